@@ -1,0 +1,89 @@
+"""What a compiled kernel tells the runtime about itself, and the C ABI between the two.
+
+    typedef struct { void *data; const int64_t *shape; } te_argument;
+
+    typedef struct te_context {
+        // Calls task(closure, begin, end, worker) on disjoint ranges that cover [0, count),
+        // and returns when all are done. Calls that overlap in time differ in `worker`,
+        // which is below `threads`.
+        void (*parallel_for)(struct te_context *, te_task task, void *closure, int64_t count);
+        void *pool;               // for parallel_for alone
+        int64_t threads;          // at least 1, and fixed during a call
+        void *workspace;          // aligned to 64 bytes, private to this call
+        int64_t workspace_bytes;
+        // Runs Signature.callbacks[index]; returns 0 on success.
+        int32_t (*callback)(struct te_context *, int64_t index, const te_argument *arguments);
+        int64_t status;           // for the kernel alone: how a failing task reports
+        int64_t details[4];
+    } te_context;
+
+    int32_t kernel(const te_argument *arguments, te_context *context);
+
+There is one argument for each parameter. An array is dense, row-major and aligned to its
+element; an output overlaps no other argument. A scalar's `data` points at a value of its dtype.
+The caller answers for dtype and rank, and the kernel checks the sizes.
+"""
+
+from dataclasses import dataclass
+from typing import Any, Literal, TypeAlias
+
+# The kernel's result. With the first two failures it has written nothing.
+OK = 0
+NEEDS_WORKSPACE = 1  # details[0] is the byte count; call again with that much
+WRONG_SHAPE = 2  # details[0] is the parameter, [1] the axis, [2] the expected size
+CALLBACK_FAILED = 3
+FIRST_FAILURE = 4  # FIRST_FAILURE + n is Signature.failures[n]
+
+# An integer that depends on the arguments: an int, ("dim", parameter, axis),
+# ("scalar", parameter), or (operator, *formulas). The operators are add, sub, mul, floordiv,
+# floormod (both 0 for a zero divisor), min, max, isqrt (0 for a negative), lt, le, eq, ne,
+# and, or, not and select.
+Formula: TypeAlias = int | tuple[Any, ...]
+
+
+@dataclass(frozen=True)
+class Parameter:
+    name: str
+    # Constants come last, and the runtime passes them itself.
+    role: Literal["input", "output", "scalar", "constant"]
+    dtype: str
+    shape: tuple[Formula, ...] = ()
+    shape_text: tuple[str, ...] = ()  # as the user declared it, such as ("n", "2 * m + 1")
+
+
+@dataclass(frozen=True)
+class Failure:
+    """An error that a kernel can report. `message` is formatted with the four details."""
+
+    kind: Literal["bounds", "argument"]
+    message: str
+
+
+@dataclass(frozen=True)
+class Callback:
+    """A call of the Python function registered as `name`."""
+
+    name: str
+    # The dtype and rank of each argument. A scalar has no rank.
+    arguments: tuple[tuple[str, int | None], ...]
+
+
+@dataclass(frozen=True)
+class Signature:
+    name: str
+    parameters: tuple[Parameter, ...]
+    failures: tuple[Failure, ...] = ()
+    callbacks: tuple[Callback, ...] = ()
+    flops: Formula = 0  # arithmetic operations of one call
+    parallel: bool = False  # whether the kernel calls parallel_for
+
+
+@dataclass(frozen=True)
+class ObjectCode:
+    """A relocatable, position-independent object file that defines one kernel."""
+
+    data: bytes
+    symbol: str
+    triple: str
+    features: tuple[str, ...]  # CPU features that the code may use, by LLVM's names
+    imports: tuple[str, ...]  # symbols that it leaves undefined

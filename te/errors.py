@@ -1,0 +1,52 @@
+"""Every exception and warning that te raises."""
+
+
+class Error(Exception):
+    """Base of te's exceptions. Raised as is for a mistake in a definition or a target."""
+
+    __module__ = "te"
+
+
+class ScheduleError(Error, ValueError):
+    """A schedule was refused: it is malformed, or it could change the result."""
+
+    __module__ = "te"
+
+
+class BoundsError(Error, IndexError):
+    """A computation reads outside a tensor."""
+
+    __module__ = "te"
+
+
+class ArgumentError(Error, ValueError, TypeError):
+    """An argument of a kernel, or the argument list given to `build`, is wrong."""
+
+    __module__ = "te"
+
+
+class DeviceError(Error, RuntimeError):
+    """The device or CPU that a kernel needs is not there."""
+
+    __module__ = "te"
+
+
+class InternalError(Error):
+    """A bug in te."""
+
+    __module__ = "te"
+
+
+class DefinitionError(Error, TypeError, ValueError, RuntimeError):
+    """A tensor or expression is malformed.
+
+    It is also each built-in exception that scripts written for the classic API catch.
+    """
+
+    __module__ = "te"
+
+
+class ScheduleWarning(UserWarning):
+    """A schedule gives the right result, but not in the way that was asked for."""
+
+    __module__ = "te"
