@@ -4,7 +4,14 @@ from collections.abc import Callable, Sequence
 from functools import partial
 
 from te.codegen.llvm.builder import Function, Value
-from te.codegen.llvm.math import composed, libm
+from te.codegen.llvm.math import (
+    composed,
+    error_function,
+    exponential,
+    libm,
+    logarithm,
+    trigonometric,
+)
 from te.codegen.llvm.math.lanes import Lanes
 
 _INTRINSICS = {
@@ -32,6 +39,24 @@ _ANY_PRECISION: dict[str, Callable[..., Lanes]] = {
     "sigmoid": composed.sigmoid,
 }
 
+# Vector code with no library call in the usual range, within 4 ULP of the true value.
+_FLOAT32: dict[str, Callable[..., Lanes]] = {
+    "cos": trigonometric.cos,
+    "erf": error_function.erf,
+    "exp": exponential.exp,
+    "exp2": exponential.exp2,
+    "exp10": exponential.exp10,
+    "log": logarithm.log,
+    "log1p": logarithm.log1p,
+    "log2": logarithm.log2,
+    "log10": logarithm.log10,
+    "sigmoid": exponential.sigmoid,
+    "sin": trigonometric.sin,
+    "tanh": exponential.tanh,
+}
+
+_ALGORITHMS = {"float": _ANY_PRECISION | _FLOAT32, "double": _ANY_PRECISION}
+
 
 def call(function: Function, name: str, arguments: Sequence[Value]) -> Value:
     """Emits the math function `name` of float or double values with any number of lanes."""
@@ -42,5 +67,6 @@ def call(function: Function, name: str, arguments: Sequence[Value]) -> Value:
     if symbol not in function.module.functions:
         types = [argument.type for argument in arguments]
         body = function.module.define(symbol, type_, types, attributes="inlinehint")
-        body.finish(_ANY_PRECISION[name](*(Lanes(body, p) for p in body.parameters)).value)
+        algorithm = _ALGORITHMS[type_.element][name]
+        body.finish(algorithm(*(Lanes(body, p) for p in body.parameters)).value)
     return function.call(type_, symbol, *arguments)

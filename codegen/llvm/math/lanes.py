@@ -1,5 +1,6 @@
 """Operators on IR values, so that an algorithm reads as the formula that it is."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -115,3 +116,10 @@ class Lanes:
         for coefficient in reversed(coefficients[:-1]):
             total = total.multiply_add(self, coefficient)
         return total
+
+
+def split_constant(number: float, bits: int) -> tuple[float, float]:
+    """The leading `bits` of a number, whose small multiples are exact in float32, and the rest."""
+    fraction, exponent = math.frexp(number)
+    high = math.ldexp(round(fraction * 2**bits), exponent - bits)
+    return high, number - high
