@@ -1,0 +1,20 @@
+"""Running built kernels: arrays, devices, threads, callbacks and timing."""
+
+from te.runtime import nd
+from te.runtime.callbacks import get_global_func, register_func
+from te.runtime.devices import Device, cpu, cuda, device
+from te.runtime.kernel import Kernel
+from te.runtime.threads import num_threads, set_num_threads
+
+__all__ = [
+    "Device",
+    "Kernel",
+    "cpu",
+    "cuda",
+    "device",
+    "get_global_func",
+    "nd",
+    "num_threads",
+    "register_func",
+    "set_num_threads",
+]

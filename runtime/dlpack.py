@@ -1,0 +1,95 @@
+"""DLPack in and out, without copies.
+
+NumPy does the work, but does not know bfloat16. Such a tensor crosses NumPy as uint16, with the
+type code in its capsule rewritten on the way.
+"""
+
+import ctypes
+from typing import Any
+
+import numpy as np
+
+from te.runtime.devices import Device
+from te.runtime.memory import Array, address_of, view_at
+
+_UNSIGNED, _BFLOAT = 1, 4
+_HOST_MEMORY = (1, 3, 11)  # plain, and pinned by CUDA or ROCm
+_VERSIONED_HEADER_BYTES = 32
+
+
+class _Tensor(ctypes.Structure):
+    """The start of DLTensor."""
+
+    _fields_ = (
+        ("data", ctypes.c_void_p),
+        ("device_type", ctypes.c_int32),
+        ("device_id", ctypes.c_int32),
+        ("ndim", ctypes.c_int32),
+        ("code", ctypes.c_uint8),
+        ("bits", ctypes.c_uint8),
+    )
+
+
+_is_capsule = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.py_object, ctypes.c_char_p)(
+    ("PyCapsule_IsValid", ctypes.pythonapi)
+)
+_capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
+    ("PyCapsule_GetPointer", ctypes.pythonapi)
+)
+
+
+class _Exporter:
+    """Hands NumPy a capsule that has been made already."""
+
+    def __init__(self, capsule: object) -> None:
+        self.capsule = capsule
+
+    def __dlpack__(self, **options: object) -> object:
+        return self.capsule
+
+
+def _tensor_in(capsule: object) -> _Tensor:
+    for name, offset in (b"dltensor_versioned", _VERSIONED_HEADER_BYTES), (b"dltensor", 0):
+        if _is_capsule(capsule, name):
+            return _Tensor.from_address(_capsule_pointer(capsule, name) + offset)
+    raise BufferError("it is neither a DLPack object nor an unused DLPack capsule")
+
+
+def _require_host(device_type: int, device_id: int) -> None:
+    if device_type not in _HOST_MEMORY:
+        raise BufferError(f"it is on {Device(int(device_type), device_id)}, expected the CPU")
+
+
+def consume(source: Any) -> tuple[Array, str]:
+    """A view of a DLPack object or capsule, and its dtype. Raises BufferError with the reason."""
+    try:
+        capsule = source
+        if hasattr(source, "__dlpack_device__"):
+            _require_host(*source.__dlpack_device__())
+        if hasattr(source, "__dlpack__"):
+            try:
+                capsule = source.__dlpack__(max_version=(1, 0))
+            except TypeError:  # a producer from before DLPack 1.0
+                capsule = source.__dlpack__()
+        tensor = _tensor_in(capsule)
+        _require_host(tensor.device_type, tensor.device_id)
+        is_bfloat16 = (tensor.code, tensor.bits) == (_BFLOAT, 16)
+        if is_bfloat16:
+            tensor.code = _UNSIGNED
+        is_unversioned = _is_capsule(capsule, b"dltensor")
+        array = np.from_dlpack(_Exporter(capsule))  # type: ignore[arg-type]
+    except (RuntimeError, TypeError, ValueError) as error:
+        raise BufferError(f"its DLPack export failed: {error}") from error
+    if is_unversioned:
+        # These capsules have no read-only flag. NumPy assumes it set, and their producers do not.
+        array = view_at(address_of(array), array.shape, array.dtype, array.strides, array)
+    return array, "bfloat16" if is_bfloat16 else array.dtype.name
+
+
+def export(array: Array, **options: Any) -> Any:
+    """A capsule for `array`. The options are those of `__dlpack__`."""
+    if array.dtype.name != "bfloat16":
+        return array.__dlpack__(**options)
+    capsule = array.view(np.uint16).__dlpack__(**options)
+    _tensor_in(capsule).code = _BFLOAT
+    return capsule

@@ -1,0 +1,179 @@
+; The CPython function through which every native kernel is called.
+;
+; It reads the arguments, checks them against a descriptor, releases the GIL and runs the kernel.
+; It words no errors and converts nothing: a call that it does not accept goes, untouched, to a
+; Python function. entry_arguments.ll reads the arguments, and entry_frames.ll keeps the memory.
+; entry.py mirrors these types.
+
+%Descriptor = type {
+  ptr,        ; 0 the kernel
+  i64,        ; 1 the number of parameters, without the constants
+  ptr,        ; 2 their %Parameter records
+  i64,        ; 3 the number of constants
+  ptr,        ; 4 their %Argument records
+  ptr,        ; 5 parallel_for
+  ptr,        ; 6 where to read the number of threads
+  ptr,        ; 7 callback
+  ptr,        ; 8 the type NDArray
+  ptr,        ; 9 the name of its attribute that holds a NumPy array
+  ptr,        ; 10 the type RawArray
+  [16 x ptr]  ; 11 frames that no call is using, or null
+}
+
+%Parameter = type {
+  i64,        ; 0 kind: 0 input, 1 output, 2 integer scalar, 3 float32 scalar, 4 float64 scalar
+  i64,        ; 1 rank
+  i64,        ; 2 bytes in an element
+  i64,        ; 3 least value of an integer scalar
+  i64,        ; 4 greatest value
+  [2 x i8]    ; 5 the format characters by which a buffer may name the dtype
+}
+
+%Buffer = type {  ; Py_buffer
+  ptr,        ; 0 buf
+  ptr,        ; 1 obj, null whenever no buffer is held
+  i64,        ; 2 len
+  i64,        ; 3 itemsize
+  i32,        ; 4 readonly
+  i32,        ; 5 ndim
+  ptr,        ; 6 format
+  ptr,        ; 7 shape
+  ptr, ptr, ptr
+}
+
+; The memory of one call.
+%Frame = type {
+  %Context,   ; 0
+  i64,        ; 1 the ticket of the exception that a callback raised, or 0
+  ptr,        ; 2 the %Argument records, which lie after the buffers
+  [0 x %Buffer]  ; 3 one for each parameter
+}
+
+@_Py_NoneStruct = external global i8
+@_Py_NotImplementedStruct = external global i8
+@failure_format = private constant [7 x i8] c"iLLLLL\00"
+
+declare ptr @PyTuple_GetItem(ptr, i64)
+declare ptr @PyLong_AsVoidPtr(ptr)
+declare ptr @PyObject_Vectorcall(ptr, ptr, i64, ptr)
+declare ptr @PyObject_CallFunction(ptr, ptr, ...)
+declare ptr @PyErr_NoMemory()
+declare ptr @PyEval_SaveThread()
+declare void @PyEval_RestoreThread(ptr)
+declare void @Py_IncRef(ptr)
+
+; A METH_FASTCALL | METH_KEYWORDS function. `self` is a tuple:
+;   0  the address of the descriptor
+;   1  the function that takes over refused calls, or None to return NotImplemented for them
+;   2  the function that is told of a kernel's failure: (status, *details, ticket)
+define ptr @te_call(ptr %self, ptr %objects, i64 %given, ptr %keywords) nounwind {
+start:
+  %address = call ptr @PyTuple_GetItem(ptr %self, i64 0)
+  %descriptor = call ptr @PyLong_AsVoidPtr(ptr %address)
+  %count.at = getelementptr %Descriptor, ptr %descriptor, i32 0, i32 1
+  %count = load i64, ptr %count.at
+  %is_complete = icmp eq i64 %given, %count
+  %is_positional = icmp eq ptr %keywords, null
+  %is_plain = and i1 %is_complete, %is_positional
+  br i1 %is_plain, label %take, label %refuse
+
+take:
+  %frame = call ptr @take_frame(ptr %descriptor)
+  %has_frame = icmp ne ptr %frame, null
+  br i1 %has_frame, label %read, label %no_memory
+
+read:
+  %is_read = call i1 @read_arguments(ptr %descriptor, ptr %frame, ptr %objects, i64 %count)
+  br i1 %is_read, label %compare, label %give_up
+
+compare:
+  %overlaps = call i1 @any_overlap(ptr %descriptor, ptr %frame, i64 %count)
+  br i1 %overlaps, label %give_up, label %run
+
+run:
+  %thread = call ptr @PyEval_SaveThread()
+  %status = call i32 @run_kernel(ptr %descriptor, ptr %frame)
+  call void @PyEval_RestoreThread(ptr %thread)
+  %is_ok = icmp eq i32 %status, 0
+  br i1 %is_ok, label %succeed, label %fail
+
+succeed:
+  call void @return_frame(ptr %descriptor, ptr %frame)
+  call void @Py_IncRef(ptr @_Py_NoneStruct)
+  ret ptr @_Py_NoneStruct
+
+fail:
+  ; Nothing is written on WRONG_SHAPE, and Python, which sees whole shapes, explains it better.
+  %is_wrong_shape = icmp eq i32 %status, 2
+  %explainer = call ptr @PyTuple_GetItem(ptr %self, i64 1)
+  %has_explainer = icmp ne ptr %explainer, @_Py_NoneStruct
+  %hands_over = and i1 %is_wrong_shape, %has_explainer
+  br i1 %hands_over, label %give_up, label %report
+
+report:
+  %details.at = getelementptr %Context, ptr %frame, i32 0, i32 7
+  %details = load [4 x i64], ptr %details.at
+  %first = extractvalue [4 x i64] %details, 0
+  %second = extractvalue [4 x i64] %details, 1
+  %third = extractvalue [4 x i64] %details, 2
+  %fourth = extractvalue [4 x i64] %details, 3
+  %ticket.at = getelementptr %Frame, ptr %frame, i32 0, i32 1
+  %ticket = load i64, ptr %ticket.at
+  store i64 0, ptr %ticket.at
+  call void @return_frame(ptr %descriptor, ptr %frame)
+  %on_failure = call ptr @PyTuple_GetItem(ptr %self, i64 2)
+  %reported = call ptr (ptr, ptr, ...) @PyObject_CallFunction(
+      ptr %on_failure, ptr @failure_format,
+      i32 %status, i64 %first, i64 %second, i64 %third, i64 %fourth, i64 %ticket)
+  ret ptr %reported
+
+give_up:
+  call void @return_frame(ptr %descriptor, ptr %frame)
+  br label %refuse
+
+refuse:
+  %on_refusal = call ptr @PyTuple_GetItem(ptr %self, i64 1)
+  %is_last_resort = icmp eq ptr %on_refusal, @_Py_NoneStruct
+  br i1 %is_last_resort, label %decline, label %hand_over
+
+decline:
+  call void @Py_IncRef(ptr @_Py_NotImplementedStruct)
+  ret ptr @_Py_NotImplementedStruct
+
+hand_over:
+  %result = call ptr @PyObject_Vectorcall(ptr %on_refusal, ptr %objects, i64 %given, ptr %keywords)
+  ret ptr %result
+
+no_memory:
+  %null = call ptr @PyErr_NoMemory()
+  ret ptr %null
+}
+
+; Runs the kernel, with as much workspace as it asks for. The result is NEEDS_WORKSPACE only if
+; that much cannot be had.
+define internal i32 @run_kernel(ptr %descriptor, ptr %frame) nounwind {
+start:
+  %kernel = load ptr, ptr %descriptor
+  %arguments.at = getelementptr %Frame, ptr %frame, i32 0, i32 2
+  %arguments = load ptr, ptr %arguments.at
+  %setting.at = getelementptr %Descriptor, ptr %descriptor, i32 0, i32 6
+  %setting = load ptr, ptr %setting.at
+  %threads = load atomic i64, ptr %setting monotonic, align 8
+  %threads.at = getelementptr %Context, ptr %frame, i32 0, i32 2
+  store i64 %threads, ptr %threads.at
+  br label %attempt
+
+attempt:
+  %status.at = getelementptr %Context, ptr %frame, i32 0, i32 6
+  store i64 0, ptr %status.at
+  %status = call i32 %kernel(ptr %arguments, ptr %frame)
+  %needs_workspace = icmp eq i32 %status, 1
+  br i1 %needs_workspace, label %grow, label %done
+
+grow:
+  %has_grown = call i1 @grow_workspace(ptr %frame)
+  br i1 %has_grown, label %attempt, label %done
+
+done:
+  ret i32 %status
+}

@@ -1,0 +1,322 @@
+; Reads the arguments of a call into its frame. Part of entry.ll.
+;
+; Each reader fills in buf, len and shape of a %Buffer and returns whether it accepts the object.
+; It leaves no Python exception set. Whatever it accepts, values.py must accept too.
+
+@PyLong_Type = external global i8
+@PyBool_Type = external global i8
+@PyFloat_Type = external global i8
+
+declare i32 @PyObject_GetBuffer(ptr, ptr, i32)
+declare ptr @PyObject_GetAttr(ptr, ptr)
+declare ptr @PyBytes_AsString(ptr)
+declare i64 @PyLong_AsLongLongAndOverflow(ptr, ptr)
+declare double @PyFloat_AsDouble(ptr)
+declare void @PyErr_Clear()
+declare void @Py_DecRef(ptr)
+declare ptr @PyErr_Occurred()
+declare i64 @llvm.umax.i64(i64, i64)
+declare i64 @llvm.umin.i64(i64, i64)
+declare float @llvm.fabs.f32(float)
+
+define internal i1 @read_arguments(ptr %descriptor, ptr %frame, ptr %objects, i64 %count) nounwind {
+start:
+  %parameters.at = getelementptr %Descriptor, ptr %descriptor, i32 0, i32 2
+  %parameters = load ptr, ptr %parameters.at
+  %arguments.at = getelementptr %Frame, ptr %frame, i32 0, i32 2
+  %arguments = load ptr, ptr %arguments.at
+  br label %each
+
+each:
+  %index = phi i64 [0, %start], [%next, %record]
+  %has_more = icmp ult i64 %index, %count
+  br i1 %has_more, label %read, label %accept
+
+read:
+  %object.at = getelementptr ptr, ptr %objects, i64 %index
+  %object = load ptr, ptr %object.at
+  %parameter = getelementptr %Parameter, ptr %parameters, i64 %index
+  %buffer = getelementptr %Frame, ptr %frame, i32 0, i32 3, i64 %index
+  %is_read = call i1 @read_argument(ptr %descriptor, ptr %parameter, ptr %object, ptr %buffer)
+  br i1 %is_read, label %check, label %refuse
+
+check:
+  %data = load ptr, ptr %buffer
+  %address = ptrtoint ptr %data to i64
+  %itemsize.at = getelementptr %Parameter, ptr %parameter, i32 0, i32 2
+  %itemsize = load i64, ptr %itemsize.at
+  %mask = sub i64 %itemsize, 1
+  %misalignment = and i64 %address, %mask
+  %is_aligned = icmp eq i64 %misalignment, 0
+  %exists = icmp ne i64 %address, 0
+  %is_usable = and i1 %is_aligned, %exists
+  %length.at = getelementptr %Buffer, ptr %buffer, i32 0, i32 2
+  %length = load i64, ptr %length.at
+  %is_empty = icmp eq i64 %length, 0
+  %is_fine = or i1 %is_usable, %is_empty
+  br i1 %is_fine, label %record, label %refuse
+
+record:
+  %buffer_shape.at = getelementptr %Buffer, ptr %buffer, i32 0, i32 7
+  %shape = load ptr, ptr %buffer_shape.at
+  %data.at = getelementptr %Argument, ptr %arguments, i64 %index, i32 0
+  %shape.at = getelementptr %Argument, ptr %arguments, i64 %index, i32 1
+  store ptr %data, ptr %data.at
+  store ptr %shape, ptr %shape.at
+  %next = add i64 %index, 1
+  br label %each
+
+accept:
+  ret i1 true
+
+refuse:
+  ret i1 false
+}
+
+; Chooses the reader by the object's exact type.
+define internal i1 @read_argument(ptr %descriptor, ptr %parameter, ptr %object, ptr %buffer) nounwind {
+start:
+  %type_offset = load i32, ptr @type_offset
+  %type.at = getelementptr i8, ptr %object, i32 %type_offset
+  %type = load ptr, ptr %type.at
+  %kind = load i64, ptr %parameter
+  %is_scalar = icmp uge i64 %kind, 2
+  br i1 %is_scalar, label %maybe_integer, label %maybe_ndarray
+
+maybe_integer:
+  %is_int = icmp eq ptr %type, @PyLong_Type
+  %is_bool = icmp eq ptr %type, @PyBool_Type
+  %is_integer = or i1 %is_int, %is_bool
+  %wants_integer = icmp eq i64 %kind, 2
+  br i1 %wants_integer, label %integer_wanted, label %float_wanted
+
+integer_wanted:
+  br i1 %is_integer, label %integer, label %exported
+
+float_wanted:
+  %is_float = icmp eq ptr %type, @PyFloat_Type
+  %is_real = or i1 %is_float, %is_integer
+  br i1 %is_real, label %float, label %exported
+
+integer:
+  %is_integer_read = call i1 @read_integer(ptr %parameter, ptr %object, ptr %buffer)
+  ret i1 %is_integer_read
+
+float:
+  %is_float_read = call i1 @read_float(i64 %kind, ptr %object, ptr %buffer)
+  ret i1 %is_float_read
+
+maybe_ndarray:
+  %ndarray_type.at = getelementptr %Descriptor, ptr %descriptor, i32 0, i32 8
+  %ndarray_type = load ptr, ptr %ndarray_type.at
+  %is_ndarray = icmp eq ptr %type, %ndarray_type
+  br i1 %is_ndarray, label %ndarray, label %maybe_raw
+
+ndarray:
+  %name.at = getelementptr %Descriptor, ptr %descriptor, i32 0, i32 9
+  %name = load ptr, ptr %name.at
+  %storage = call ptr @PyObject_GetAttr(ptr %object, ptr %name)
+  %has_storage = icmp ne ptr %storage, null
+  br i1 %has_storage, label %unwrapped, label %broken
+
+unwrapped:
+  %is_storage_read = call i1 @read_buffer(ptr %parameter, ptr %storage, ptr %buffer)
+  call void @Py_DecRef(ptr %storage)
+  ret i1 %is_storage_read
+
+broken:
+  call void @PyErr_Clear()
+  ret i1 false
+
+maybe_raw:
+  %raw_type.at = getelementptr %Descriptor, ptr %descriptor, i32 0, i32 10
+  %raw_type = load ptr, ptr %raw_type.at
+  %is_raw = icmp eq ptr %type, %raw_type
+  br i1 %is_raw, label %raw, label %exported
+
+raw:  ; the words are the address, the length in bytes and the shape
+  %words = call ptr @PyBytes_AsString(ptr %object)
+  %data = load ptr, ptr %words
+  %raw_length.at = getelementptr i64, ptr %words, i64 1
+  %length = load i64, ptr %raw_length.at
+  %shape = getelementptr i64, ptr %words, i64 2
+  %length.at = getelementptr %Buffer, ptr %buffer, i32 0, i32 2
+  %shape.at = getelementptr %Buffer, ptr %buffer, i32 0, i32 7
+  store ptr %data, ptr %buffer
+  store i64 %length, ptr %length.at
+  store ptr %shape, ptr %shape.at
+  ret i1 true
+
+exported:  ; NumPy's scalars come this way too, as buffers of rank 0
+  %is_read = call i1 @read_buffer(ptr %parameter, ptr %object, ptr %buffer)
+  ret i1 %is_read
+}
+
+define internal i1 @read_buffer(ptr %parameter, ptr %object, ptr %buffer) nounwind {
+start:
+  ; PyBUF_C_CONTIGUOUS | PyBUF_FORMAT: the exporter refuses if it is strided.
+  %error = call i32 @PyObject_GetBuffer(ptr %object, ptr %buffer, i32 60)
+  %is_exported = icmp eq i32 %error, 0
+  br i1 %is_exported, label %check_layout, label %not_exported
+
+not_exported:
+  %owner.at = getelementptr %Buffer, ptr %buffer, i32 0, i32 1
+  store ptr null, ptr %owner.at
+  call void @PyErr_Clear()
+  ret i1 false
+
+check_layout:
+  %ndim.at = getelementptr %Buffer, ptr %buffer, i32 0, i32 5
+  %ndim = load i32, ptr %ndim.at
+  %actual_rank = sext i32 %ndim to i64
+  %rank.at = getelementptr %Parameter, ptr %parameter, i32 0, i32 1
+  %rank = load i64, ptr %rank.at
+  %has_rank = icmp eq i64 %actual_rank, %rank
+  %readonly.at = getelementptr %Buffer, ptr %buffer, i32 0, i32 4
+  %readonly = load i32, ptr %readonly.at
+  %is_writable = icmp eq i32 %readonly, 0
+  %kind = load i64, ptr %parameter
+  %is_only_read = icmp ne i64 %kind, 1
+  %has_access = or i1 %is_writable, %is_only_read
+  %format.at = getelementptr %Buffer, ptr %buffer, i32 0, i32 6
+  %format = load ptr, ptr %format.at
+  %has_format = icmp ne ptr %format, null
+  %is_usable = and i1 %has_rank, %has_access
+  %is_comparable = and i1 %is_usable, %has_format
+  br i1 %is_comparable, label %check_dtype, label %refuse
+
+check_dtype:  ; another byte order starts with a prefix, so it fails here
+  %letter = load i8, ptr %format
+  %usual.at = getelementptr %Parameter, ptr %parameter, i32 0, i32 5, i32 0
+  %other.at = getelementptr %Parameter, ptr %parameter, i32 0, i32 5, i32 1
+  %usual = load i8, ptr %usual.at
+  %other = load i8, ptr %other.at
+  %is_usual = icmp eq i8 %letter, %usual
+  %is_other = icmp eq i8 %letter, %other
+  %has_letter = or i1 %is_usual, %is_other
+  br i1 %has_letter, label %check_end, label %refuse
+
+check_end:
+  %rest.at = getelementptr i8, ptr %format, i64 1
+  %rest = load i8, ptr %rest.at
+  %is_alone = icmp eq i8 %rest, 0
+  ret i1 %is_alone
+
+refuse:
+  ret i1 false
+}
+
+; Points the buffer at a word of its own, in which a scalar can be stored, and returns that.
+define internal ptr @scalar_place(ptr %buffer) nounwind {
+  %place = getelementptr %Buffer, ptr %buffer, i32 0, i32 3
+  %length.at = getelementptr %Buffer, ptr %buffer, i32 0, i32 2
+  store ptr %place, ptr %buffer
+  store i64 0, ptr %length.at
+  ret ptr %place
+}
+
+define internal i1 @read_integer(ptr %parameter, ptr %object, ptr %buffer) nounwind {
+  %overflow.at = alloca i32
+  %value = call i64 @PyLong_AsLongLongAndOverflow(ptr %object, ptr %overflow.at)
+  %place = call ptr @scalar_place(ptr %buffer)
+  store i64 %value, ptr %place  ; little-endian, so a narrower integer is at the same address
+  %overflow = load i32, ptr %overflow.at
+  %least.at = getelementptr %Parameter, ptr %parameter, i32 0, i32 3
+  %greatest.at = getelementptr %Parameter, ptr %parameter, i32 0, i32 4
+  %least = load i64, ptr %least.at
+  %greatest = load i64, ptr %greatest.at
+  %is_exact = icmp eq i32 %overflow, 0
+  %is_high_enough = icmp sge i64 %value, %least
+  %is_low_enough = icmp sle i64 %value, %greatest
+  %is_in_range = and i1 %is_high_enough, %is_low_enough
+  %is_fine = and i1 %is_exact, %is_in_range
+  ret i1 %is_fine
+}
+
+define internal i1 @read_float(i64 %kind, ptr %object, ptr %buffer) nounwind {
+start:
+  %place = call ptr @scalar_place(ptr %buffer)
+  %value = call double @PyFloat_AsDouble(ptr %object)
+  %may_have_failed = fcmp oeq double %value, -1.0
+  br i1 %may_have_failed, label %ask, label %convert
+
+ask:  ; an int can be too large for a double
+  %error = call ptr @PyErr_Occurred()
+  %has_failed = icmp ne ptr %error, null
+  br i1 %has_failed, label %refuse, label %convert
+
+refuse:
+  call void @PyErr_Clear()
+  ret i1 false
+
+convert:
+  %is_single = icmp eq i64 %kind, 3
+  br i1 %is_single, label %single, label %double
+
+double:
+  store double %value, ptr %place
+  ret i1 true
+
+single:
+  %rounded = fptrunc double %value to float
+  store float %rounded, ptr %place
+  %magnitude = call float @llvm.fabs.f32(float %rounded)
+  %is_finite = fcmp une float %magnitude, 0x7FF0000000000000
+  %widened = fpext float %rounded to double
+  %is_exact = fcmp oeq double %widened, %value
+  %is_in_range = or i1 %is_finite, %is_exact
+  ret i1 %is_in_range
+}
+
+; Whether an output shares a byte with another argument.
+define internal i1 @any_overlap(ptr %descriptor, ptr %frame, i64 %count) nounwind {
+start:
+  %parameters.at = getelementptr %Descriptor, ptr %descriptor, i32 0, i32 2
+  %parameters = load ptr, ptr %parameters.at
+  br label %each
+
+each:
+  %index = phi i64 [0, %start], [%next, %classify], [%next, %each_other]
+  %next = add i64 %index, 1
+  %has_more = icmp ult i64 %index, %count
+  br i1 %has_more, label %classify, label %disjoint
+
+classify:
+  %kind.at = getelementptr %Parameter, ptr %parameters, i64 %index
+  %kind = load i64, ptr %kind.at
+  %is_output = icmp eq i64 %kind, 1
+  br i1 %is_output, label %output, label %each
+
+output:
+  %begin.at = getelementptr %Frame, ptr %frame, i32 0, i32 3, i64 %index, i32 0
+  %length.at = getelementptr %Frame, ptr %frame, i32 0, i32 3, i64 %index, i32 2
+  %begin = load i64, ptr %begin.at
+  %length = load i64, ptr %length.at
+  %end = add i64 %begin, %length
+  br label %each_other
+
+each_other:
+  %other = phi i64 [0, %output], [%next_other, %compare]
+  %has_other = icmp ult i64 %other, %count
+  br i1 %has_other, label %compare, label %each
+
+compare:
+  %other_begin.at = getelementptr %Frame, ptr %frame, i32 0, i32 3, i64 %other, i32 0
+  %other_length.at = getelementptr %Frame, ptr %frame, i32 0, i32 3, i64 %other, i32 2
+  %other_begin = load i64, ptr %other_begin.at
+  %other_length = load i64, ptr %other_length.at
+  %other_end = add i64 %other_begin, %other_length
+  %common_begin = call i64 @llvm.umax.i64(i64 %begin, i64 %other_begin)
+  %common_end = call i64 @llvm.umin.i64(i64 %end, i64 %other_end)
+  %has_common = icmp ult i64 %common_begin, %common_end
+  %is_another = icmp ne i64 %other, %index
+  %overlaps = and i1 %has_common, %is_another
+  %next_other = add i64 %other, 1
+  br i1 %overlaps, label %overlap, label %each_other
+
+overlap:
+  ret i1 true
+
+disjoint:
+  ret i1 false
+}

@@ -1,0 +1,158 @@
+"""Built kernels, as the user sees them."""
+
+import weakref
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Self
+
+import numpy as np
+
+from te.errors import ArgumentError
+from te.runtime import devices, formulas, timing
+from te.runtime.devices import Device
+from te.runtime.memory import Array
+from te.runtime.runner import PythonRunner, Runner
+from te.runtime.signature import ObjectCode, Parameter, Signature
+from te.runtime.timing import Timing
+
+_SHOWN_PARAMETERS = 8
+
+
+class Kernel:
+    """A built kernel. Call it with one array or number for each of `args`.
+
+    Trailing outputs that are left out are allocated and returned. Unique names work as keywords.
+    """
+
+    # With `__call__` as a slot, each kernel has its own, and it can be a builtin. A method would
+    # put a Python frame into every call, which costs as much as all the rest.
+    __slots__ = ("__call__", "__dict__", "__weakref__")
+    __call__: Callable[..., Any]
+
+    def __init__(
+        self, runner: Runner, args: Sequence[object], source: Callable[[str], str]
+    ) -> None:
+        self.__call__ = runner.call
+        self._runner = runner
+        self._signature = runner.binder.signature
+        self._args = tuple(args)
+        self._source = source
+
+    @property
+    def args(self) -> tuple[Any, ...]:
+        """The tensors and variables that a call's arguments stand for, in order."""
+        return self._args
+
+    @property
+    def entry_name(self) -> str:
+        return self._signature.name
+
+    def get_source(self, fmt: str = "") -> str:
+        """The generated code: for the CPU, "ll" is LLVM IR and "asm" is assembly."""
+        return self._source(fmt)
+
+    def get_function(self, name: str) -> Self:
+        """The kernel itself, which is the only function in its module."""
+        if name != self.entry_name:
+            raise ArgumentError(f"There is no function {name!r} here, only {self.entry_name!r}.")
+        return self
+
+    __getitem__ = get_function
+
+    def time_evaluator(
+        self,
+        func_name: str,
+        dev: Device,
+        number: int = 10,
+        repeat: int = 1,
+        min_repeat_ms: float = 0,
+    ) -> Callable[..., Timing]:
+        """A function that takes the kernel's arguments and times `repeat` runs of `number` calls.
+
+        `number` grows until a run lasts `min_repeat_ms`.
+        """
+        self.get_function(func_name)
+        devices.require(dev)
+        for name, value in ("number", number), ("repeat", repeat):
+            if not hasattr(value, "__index__") or value < 1:
+                raise ArgumentError(f"time_evaluator: {name} is {value!r}, expected 1 or more.")
+
+        def measure(run: Callable[[], object]) -> tuple[float, ...]:
+            return timing.repeat_runs(run, number, repeat, min_repeat_ms / 1000)
+
+        return lambda *positional, **keywords: self._time(measure, positional, keywords)
+
+    def benchmark(self, /, *positional: object, **keywords: object) -> Timing:
+        """Times calls on these arguments for a quarter of a second, and five calls at least."""
+        return self._time(lambda run: timing.run_for(run, 0.25), positional, keywords)
+
+    def _time(
+        self,
+        measure: Callable[[Callable[[], object]], tuple[float, ...]],
+        positional: Sequence[object],
+        keywords: Mapping[str, object],
+    ) -> Timing:
+        # Arguments are converted, copied and allocated once, outside the measurement.
+        call = self._runner.binder.bind(positional, keywords)
+        arrays = [*call.values, *self._runner.constants]
+        return Timing(
+            measure(self._runner.prepare(call)),
+            flops=formulas.evaluate(self._signature.flops, call.sizes),
+            bytes=sum(array.nbytes for array in arrays if isinstance(array, np.ndarray)),
+        )
+
+    def __deepcopy__(self, memo: object) -> Self:
+        return self  # it never changes, and machine code cannot be copied
+
+    def __repr__(self) -> str:
+        shown = [_describe(each) for each in self._runner.binder.parameters]
+        if len(shown) > _SHOWN_PARAMETERS:
+            shown[_SHOWN_PARAMETERS - 2 : -1] = [f"... {len(shown) - _SHOWN_PARAMETERS + 1} more"]
+        return f"<Kernel {self.entry_name}({', '.join(shown)})>"
+
+
+def _describe(parameter: Parameter) -> str:
+    if parameter.role == "scalar":
+        return f"{parameter.name}: {parameter.dtype}"
+    sizes = ", ".join(parameter.shape_text or map(str, parameter.shape))
+    return f"{parameter.name}: {'out ' * (parameter.role == 'output')}{parameter.dtype}[{sizes}]"
+
+
+class NativeKernel(Kernel):
+    """A kernel in machine code for a CPU."""
+
+    def __init__(
+        self,
+        signature: Signature,
+        code: ObjectCode,
+        constants: Sequence[Array],
+        args: Sequence[object],
+        source: Callable[[str], str],
+    ) -> None:
+        from te.runtime.native import NativeRunner  # imports llvmlite
+
+        runner = NativeRunner(signature, constants, code)
+        super().__init__(runner, args, source)
+        reference = weakref.ref(self)
+
+        # The entry point may have to be compiled, and a kernel that is never called needs none.
+        def first_call(*positional: object, **keywords: object) -> Any:
+            entry_point = runner.entry_point()
+            if (kernel := reference()) is not None:
+                kernel.__call__ = entry_point
+            return entry_point(*positional, **keywords)
+
+        self.__call__ = first_call
+
+
+class PythonKernel(Kernel):
+    """A kernel that calls `run` with a list of dense arrays and numbers, the constants last."""
+
+    def __init__(
+        self,
+        signature: Signature,
+        run: Callable[[list[Any]], object],
+        constants: Sequence[Array],
+        args: Sequence[object],
+        source: Callable[[str], str],
+    ) -> None:
+        super().__init__(PythonRunner(signature, constants, run), args, source)

@@ -1,0 +1,61 @@
+"""PyTorch tensors as arguments. torch is never imported: whoever holds a tensor has done that.
+
+Tensors are read by address. `Tensor.numpy()` would forbid resizing their storage from then on,
+and `Tensor.__dlpack__` costs several microseconds.
+"""
+
+import sys
+from typing import Any
+
+import numpy as np
+
+from te import dtypes
+from te.runtime.memory import Array, view_at
+
+
+def is_tensor(value: object) -> bool:
+    return isinstance(value, getattr(sys.modules.get("torch"), "Tensor", ()))
+
+
+def view(tensor: Any, written: bool) -> tuple[Array, str]:
+    """A view of the tensor, with bfloat16 as uint16, and its dtype.
+
+    Raises BufferError with the reason.
+    """
+    torch = sys.modules["torch"]
+    if not tensor.is_cpu:
+        raise BufferError(f"it is on {tensor.device}, expected the CPU")
+    if tensor.layout is not torch.strided or tensor.is_nested:
+        raise BufferError("it is a sparse, nested or opaque tensor, expected a dense one")
+    if written and tensor.requires_grad and torch.is_grad_enabled():
+        raise BufferError(
+            "it requires grad, and autograd cannot follow a kernel's writes. "
+            "Pass its detach(), or call the kernel under torch.no_grad()"
+        )
+    if tensor.is_neg():
+        if written:
+            raise BufferError("its negative bit is set, so its memory does not hold its values")
+        tensor = tensor.resolve_neg()
+    dtype = str(tensor.dtype).removeprefix("torch.")
+    if dtype not in dtypes.ALL:
+        raise BufferError(f"it has dtype {dtype}, which te does not support")
+    try:
+        address = tensor.data_ptr()
+    except RuntimeError:
+        address = 0
+    if not address and tensor.numel():
+        raise BufferError("it has no memory of its own")
+    stored = np.dtype("uint16" if dtype == "bfloat16" else dtype)
+    strides = tuple([stride * stored.itemsize for stride in tensor.stride()])
+    return view_at(address, tuple(tensor.shape), stored, strides, tensor), dtype
+
+
+def empty(shape: tuple[int, ...], dtype: str) -> Any:
+    torch = sys.modules["torch"]
+    return torch.empty(shape, dtype=getattr(torch, dtype), device="cpu")
+
+
+def mark_written(tensor: Any) -> None:
+    """Lets autograd notice that a tensor which it saved for the backward pass has changed."""
+    if not tensor.is_inference():
+        sys.modules["torch"].autograd.graph.increment_version(tensor)

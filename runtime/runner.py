@@ -1,0 +1,49 @@
+"""What carries out the calls of a kernel.
+
+A runner holds no reference to its `Kernel`, so dropping the kernel frees both at once, without
+waiting for the cycle collector.
+"""
+
+import abc
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from te import dtypes
+from te.runtime import memory, pytorch
+from te.runtime.binding import Binder, Call
+from te.runtime.memory import Array
+from te.runtime.signature import Signature
+
+
+class Runner(abc.ABC):
+    def __init__(self, signature: Signature, constants: Sequence[Array]) -> None:
+        self.binder = Binder(signature)
+        self.constants = [memory.dense(constant) for constant in constants]
+
+    @abc.abstractmethod
+    def prepare(self, call: Call) -> Callable[[], object]:
+        """A function that runs the kernel on checked arguments, for as long as `call` is kept."""
+
+    def call(self, /, *positional: object, **keywords: object) -> Any:
+        call = self.binder.bind(positional, keywords)
+        run = self.prepare(call)
+        for position in self.binder.outputs:
+            if pytorch.is_tensor(call.given[position]):
+                pytorch.mark_written(call.given[position])
+        run()
+        return call.result
+
+
+class PythonRunner(Runner):
+    def __init__(
+        self, signature: Signature, constants: Sequence[Array], run: Callable[[list[Any]], object]
+    ) -> None:
+        super().__init__(signature, constants)
+        self._run = run
+
+    def prepare(self, call: Call) -> Callable[[], object]:
+        values = [
+            value.view(dtypes.to_numpy(each.dtype)) if each.role != "scalar" else value
+            for each, value in zip(self.binder.parameters, call.values, strict=True)
+        ]
+        return lambda: self._run([*values, *self.constants])
