@@ -1,3 +1,116 @@
-"""te: a tensor compiler in pure Python."""
+"""te: a tensor compiler. Declare what to compute, schedule how, and build a kernel."""
 
-from te.errors import *  # noqa: F403
+import importlib as _importlib
+import typing as _typing
+
+from te import tir
+from te.declare import compute, constant, placeholder, tag_scope
+from te.errors import (
+    ArgumentError,
+    BoundsError,
+    DefinitionError,
+    DeviceError,
+    Error,
+    InternalError,
+    ScheduleError,
+    ScheduleWarning,
+)
+from te.external import decl_tensor_intrin, extern
+from te.functions import (
+    abs,
+    acos,
+    acosh,
+    all,
+    any,
+    asin,
+    asinh,
+    atan,
+    atanh,
+    ceil,
+    const,
+    cos,
+    cosh,
+    div,
+    erf,
+    exp,
+    floor,
+    floordiv,
+    floormod,
+    fmod,
+    if_then_else,
+    indexdiv,
+    indexmod,
+    isfinite,
+    isinf,
+    isnan,
+    log,
+    log2,
+    log10,
+    max_value,
+    min_value,
+    nearbyint,
+    popcount,
+    power,
+    round,
+    rsqrt,
+    sigmoid,
+    sin,
+    sinh,
+    size_var,
+    sqrt,
+    tan,
+    tanh,
+    trunc,
+    truncdiv,
+    truncmod,
+    var,
+)
+from te.recurrence import scan
+from te.reduction import comm_reducer, max, min, reduce_axis, sum
+from te.target import Target
+from te.tensor import ComputeOp, ExternOp, Operation, PlaceholderOp, ScanOp, Tensor
+
+if _typing.TYPE_CHECKING:
+    from te import runtime
+    from te.codegen.driver import build
+    from te.runtime import cpu, cuda, device, get_global_func, nd, register_func
+    from te.schedule import Schedule, Stage, create_schedule
+    from te.schedule.lowering import lower
+
+__version__ = "0.1.0"
+
+__all__ = [  # noqa: RUF022
+    "tir", "compute", "constant", "placeholder", "tag_scope", "ArgumentError", "BoundsError",
+    "DefinitionError", "DeviceError", "Error", "InternalError", "ScheduleError", "ScheduleWarning",
+    "decl_tensor_intrin", "extern", "abs", "acos", "acosh", "all", "any", "asin", "asinh", "atan",
+    "atanh", "ceil", "cos", "cosh", "div", "erf", "exp", "floor", "floordiv", "floormod", "fmod",
+    "if_then_else", "indexdiv", "indexmod", "isfinite", "isinf", "isnan", "log", "log2", "log10",
+    "max_value", "min_value", "nearbyint", "popcount", "power", "round", "rsqrt", "sigmoid", "sin",
+    "sinh", "sqrt", "tan", "tanh", "trunc", "truncdiv", "truncmod", "const", "size_var", "var",
+    "scan", "comm_reducer", "max", "min", "reduce_axis", "sum", "Target", "ComputeOp", "ExternOp",
+    "Operation", "PlaceholderOp", "ScanOp", "Tensor", "build", "cpu", "cuda", "device",
+    "get_global_func", "nd", "register_func", "Schedule", "Stage", "create_schedule", "lower",
+    "runtime",
+]  # fmt: skip
+
+# These are imported when first used, which keeps `import te` quick.
+_LAZY = {
+    "te.codegen.driver": ("build",),
+    "te.runtime": ("cpu", "cuda", "device", "get_global_func", "nd", "register_func"),
+    "te.schedule": ("Schedule", "Stage", "create_schedule"),
+    "te.schedule.lowering": ("lower",),
+}
+
+
+def __getattr__(name: str) -> _typing.Any:
+    if name in ("runtime", "schedule", "frontend"):
+        return _importlib.import_module(f"te.{name}")
+    for module, names in _LAZY.items():
+        if name in names:
+            globals()[name] = getattr(_importlib.import_module(module), name)
+            return globals()[name]
+    raise AttributeError(f"module 'te' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return sorted(__all__)

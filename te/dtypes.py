@@ -59,7 +59,9 @@ def to_numpy(dtype: str) -> np.dtype[Any]:
     try:
         import ml_dtypes
     except ImportError:
-        raise DefinitionError("bfloat16 NumPy arrays need ml_dtypes: pip install ml_dtypes") from None
+        raise DefinitionError(
+            "bfloat16 NumPy arrays need ml_dtypes: pip install ml_dtypes"
+        ) from None
     return np.dtype(ml_dtypes.bfloat16)
 
 

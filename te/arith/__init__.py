@@ -1,0 +1,1 @@
+"""Index arithmetic: canonical forms, proofs, simplification and intervals. Internal."""

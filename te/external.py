@@ -1,0 +1,130 @@
+"""Operations whose statements the user writes: extern stages and tensor intrinsics."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from te import dtypes
+from te.declare import as_shape, resolve_tag
+from te.errors import DefinitionError
+from te.ir import stmt as ir
+from te.ir.expr import Var
+from te.ir.operand import tracing
+from te.tensor import ComputeOp, ExternOp, PlaceholderOp, Tensor
+from te.tir.buffer import Buffer, decl_buffer
+from te.tir.statement import as_body
+
+
+def _buffers(given: Any, count: int, what: str) -> list[Buffer]:
+    items = list(given) if isinstance(given, tuple | list) else [given]
+    if len(items) != count or not all(isinstance(item, Buffer) for item in items):
+        raise DefinitionError(f"{what} must be {count} results of decl_buffer, got {given!r}.")
+    return items
+
+
+def _check_body(
+    body: ir.Body, name: str, inputs: Sequence[Buffer], outputs: Sequence[Buffer]
+) -> None:
+    known = {buffer._storage for buffer in (*inputs, *outputs)}
+    known |= {stmt.buffer for stmt in ir.statements(body) if isinstance(stmt, ir.Allocate)}
+    for buffer in ir.used_buffers(body):
+        if buffer not in known:
+            raise DefinitionError(f"{name} uses the buffer {buffer.name}, which is not its own.")
+    read_only = {buffer._storage for buffer in inputs}
+    for stmt in ir.statements(body):
+        if isinstance(stmt, ir.Store) and stmt.target.buffer in read_only:
+            raise DefinitionError(f"{name} writes to its input {stmt.target.buffer.name}.")
+
+
+def extern(
+    shape: Any,
+    inputs: Sequence[Tensor],
+    fcompute: Callable[[list[Buffer], list[Buffer]], Any],
+    name: str = "extern",
+    dtype: Any = None,
+    in_buffers: Any = None,
+    out_buffers: Any = None,
+    tag: str = "",
+    attrs: Any = None,
+) -> Any:
+    """A stage that runs the statement or call that `fcompute(ins, outs)` returns.
+
+    `ins` and `outs` are lists of buffers. A list of shapes gives a list of tensors. The body is
+    trusted to stay inside its buffers and to write all of its outputs.
+    """
+    inputs = [inputs] if isinstance(inputs, Tensor) else list(inputs)
+    if not all(isinstance(tensor, Tensor) for tensor in inputs):
+        raise DefinitionError(f"The inputs of {name} must be tensors, got {inputs!r}.")
+    several = isinstance(shape, tuple | list) and bool(shape) and isinstance(shape[0], tuple | list)
+    shapes = [as_shape(item, name) for item in (shape if several else [shape])]
+    if in_buffers is None:
+        in_buffers = [decl_buffer(t.shape, t.dtype, t.name) for t in inputs]
+    if out_buffers is None:
+        if dtype is None and len({tensor.dtype for tensor in inputs}) != 1:
+            raise DefinitionError(f"{name} needs dtype=, since its inputs do not share one.")
+        dtype = inputs[0].dtype if dtype is None else dtype
+        types = dtype if isinstance(dtype, tuple | list) else [dtype] * len(shapes)
+        if len(types) != len(shapes):
+            raise DefinitionError(f"{name} has {len(shapes)} shapes but {len(types)} dtypes.")
+        out_buffers = [
+            decl_buffer(s, dtypes.normalize(t), name) for s, t in zip(shapes, types, strict=True)
+        ]
+    ins = _buffers(in_buffers, len(inputs), f"in_buffers of {name}")
+    outs = _buffers(out_buffers, len(shapes), f"out_buffers of {name}")
+    with tracing():
+        body = as_body(fcompute(list(ins), list(outs)), f"The body of {name}")
+    _check_body(body, name, ins, outs)
+    op = ExternOp(name, resolve_tag(tag, name), attrs, inputs, ins + outs, body)
+    return op.output(0) if op.num_outputs == 1 else list(op._outputs)
+
+
+@dataclass(frozen=True, eq=False)
+class TensorIntrin:
+    """Statements that compute a small operation, for `Stage.tensorize`."""
+
+    name: str
+    op: ComputeOp
+    _buffers: tuple[Buffer, ...]  # those of `op.input_tensors`, then of the outputs
+    _body: ir.Body | None
+    _reset: ir.Body | None
+    _update: ir.Body | None
+    _scalars: tuple[Var, ...]
+
+    def __repr__(self) -> str:
+        return f"TensorIntrin({self.name})"
+
+
+def decl_tensor_intrin(
+    op: ComputeOp,
+    fcompute: Callable[..., Any],
+    name: str = "tensor_intrin",
+    binds: Mapping[Tensor, Buffer] | None = None,
+    scalar_params: Sequence[Var] | None = None,
+    default_buffer_params: Mapping[str, Any] | None = None,
+) -> TensorIntrin:
+    """Declares that `fcompute(ins, outs)` computes `op`, which reads only placeholders.
+
+    It returns a statement, or for a reduction `(body, reset, update)`: `reset` clears the
+    output and `update` adds to it. `binds` gives buffers with strides of their own.
+    """
+    op = op.op if isinstance(op, Tensor) else op
+    if not isinstance(op, ComputeOp):
+        raise DefinitionError(f"{name} must describe the op of a compute, got {op!r}.")
+    for tensor in op.input_tensors:
+        if not isinstance(tensor.op, PlaceholderOp):
+            raise DefinitionError(f"{name} reads {tensor.name}, which is not a placeholder.")
+    buffers = [
+        (binds or {}).get(t) or decl_buffer(t.shape, t.dtype, t.name, **default_buffer_params or {})
+        for t in (*op.input_tensors, *op._outputs)
+    ]
+    ins, outs = buffers[: -op.num_outputs], buffers[-op.num_outputs :]
+    with tracing():
+        result = fcompute(list(ins), list(outs), *([list(scalar_params)] if scalar_params else []))
+    parts = list(result) if isinstance(result, tuple | list) else [result]
+    if len(parts) not in (1, 3):
+        raise DefinitionError(f"{name} must return one statement, or (body, reset, update).")
+    bodies = [None if part is None else as_body(part, f"The body of {name}") for part in parts]
+    for body in bodies:
+        _check_body(body or (), name, ins, outs)
+    body, reset, update = (*bodies, None, None)[:3]
+    return TensorIntrin(name, op, tuple(buffers), body, reset, update, tuple(scalar_params or ()))

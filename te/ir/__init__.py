@@ -1,0 +1,1 @@
+"""Expressions, the loop IR, and their meaning. Internal: nothing here is public."""

@@ -1,0 +1,281 @@
+"""Expression nodes.
+
+Nodes are immutable and shared: building the same expression twice gives the same object, so
+`is` compares structure. Variables are the exception, and are identified by object. `==` builds
+a comparison, so the compiler never uses it on nodes, and keys its memos by `serial`.
+
+The operators, in `op`:
+
+    arithmetic   add sub mul neg div floordiv floormod truncdiv truncmod min max
+    bits         bit_and bit_or bit_xor bit_not shift_left shift_right popcount clz
+    conditions   lt le eq ne and or not
+    others       cast select, and the functions in `semantics.MATH`
+
+Operands have one type, but for `cast` and the condition of `select`. `select`, `and` and `or`
+are lazy: they guard what the operands they skip would read.
+"""
+
+from __future__ import annotations
+
+import itertools
+import weakref
+from collections.abc import Hashable, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+
+from te import dtypes
+from te.dtypes import HANDLE, INDEX
+from te.errors import DefinitionError
+from te.ir.operand import Operand
+
+if TYPE_CHECKING:
+    from te.ir.stmt import Buffer
+    from te.tensor import Tensor
+
+_serials = itertools.count()
+_shared: weakref.WeakValueDictionary[Hashable, Any] = weakref.WeakValueDictionary()
+_NOT_FIXED_BY_OPERANDS = frozenset(["read", "load", "address", "call", "fail", "reduce"])
+_Node = TypeVar("_Node", bound="Expr")
+
+
+class Expr(Operand):
+    """A scalar expression."""
+
+    __slots__ = (
+        "__weakref__", "args", "dtype", "form", "height", "op", "payload", "reads_memory",
+        "serial", "type", "variables",
+    )  # fmt: skip
+
+    op: str
+    type: str  # what is computed: a dtype, INDEX or HANDLE
+    dtype: str  # what users see: the same, but int32 or int64 for INDEX
+    args: tuple[Expr, ...]
+    payload: Any  # what a subclass holds beside its operands
+    variables: frozenset[Var]
+    reads_memory: bool
+    height: int
+    serial: int  # greater than that of every operand
+    form: Any  # a cache for `te.arith.form`
+
+    def _fill(self, op: str, type_: str, dtype: str, args: tuple[Expr, ...], payload: Any) -> None:
+        self.op, self.type, self.dtype, self.args, self.payload = op, type_, dtype, args, payload
+        variables: frozenset[Var] = frozenset()
+        reads_memory, height = op in _NOT_FIXED_BY_OPERANDS, 0
+        for arg in args:
+            if not arg.variables <= variables:
+                variables = variables | arg.variables if variables else arg.variables
+            reads_memory = reads_memory or arg.reads_memory
+            height = max(height, arg.height)
+        self.variables, self.reads_memory, self.height = variables, reads_memory, height + 1
+        self.serial = next(_serials)
+        self.form = None
+
+    def with_args(self, args: Sequence[Expr]) -> Expr:
+        """This node on other operands of the same types."""
+        return node(type(self), self.op, self.type, args, self.payload, self.dtype)
+
+    def as_expr(self) -> Expr:
+        return self
+
+    def __repr__(self) -> str:
+        from te.ir.expr_printer import show
+
+        return show(self)
+
+    def __copy__(self) -> Expr:
+        return self
+
+    def __deepcopy__(self, memo: object) -> Expr:
+        return self
+
+
+def node(
+    kind: type[_Node],
+    op: str,
+    type_: str,
+    args: Sequence[Expr] = (),
+    payload: Hashable = None,
+    dtype: str | None = None,
+) -> _Node:
+    """The one node with these parts. It folds nothing: see `te.ir.make`."""
+    dtype = dtype or ("int32" if type_ == INDEX else type_)
+    # The text of a float tells the two zeros apart, and makes NaN equal to itself.
+    label = payload.hex() if isinstance(payload, float) else payload
+    key = (op, type_, dtype, label, *[arg.serial for arg in args])
+    found: _Node | None = _shared.get(key)
+    if found is None:
+        found = object.__new__(kind)
+        found._fill(op, type_, dtype, tuple(args), payload)
+        found = _shared.setdefault(key, found)
+    return found
+
+
+class Var(Expr):
+    """A named scalar: a size, a scalar argument, an axis or a temporary."""
+
+    __slots__ = ("name", "nonnegative")
+
+    def __init__(
+        self, name: str, type_: str = INDEX, dtype: str | None = None, nonnegative: bool = False
+    ) -> None:
+        self._fill("var", type_, dtype or ("int32" if type_ == INDEX else type_), (), None)
+        self.variables = frozenset([self])
+        self.name = name
+        self.nonnegative = nonnegative
+
+
+class Range(NamedTuple):
+    min: Expr
+    extent: Expr
+
+
+class IterVar(Var):
+    """An axis of an operation, or a loop that a schedule made from axes."""
+
+    __slots__ = ("dom", "iter_type", "thread_tag")
+
+    DataPar, ThreadIndex, CommReduce, Ordered, Opaque = range(5)
+
+    def __init__(self, name: str, dom: Range | None, iter_type: int, thread_tag: str = "") -> None:
+        super().__init__(name)
+        self.dom = dom
+        self.iter_type = iter_type
+        self.thread_tag = thread_tag
+
+    @property
+    def var(self) -> IterVar:
+        return self
+
+    @property
+    def bounds(self) -> Range:
+        """The range of an axis that was declared with one."""
+        assert self.dom is not None
+        return self.dom
+
+    @property
+    def reduces(self) -> bool:
+        return self.iter_type == IterVar.CommReduce
+
+
+class Const(Expr):
+    __slots__ = ()
+
+    @property
+    def value(self) -> Any:
+        return self.payload
+
+    def __hash__(self) -> int:
+        return hash(self.payload)
+
+    def __bool__(self) -> bool:
+        return bool(self.payload)
+
+    def __int__(self) -> int:
+        return int(self.payload)
+
+    def __float__(self) -> float:
+        return float(self.payload)
+
+    def __index__(self) -> int:
+        if dtypes.is_float(self.type):
+            raise DefinitionError(f"{self} is a float, where an integer is needed.")
+        return int(self.payload)
+
+
+class Read(Expr):
+    """An element of a tensor. Lowering turns it into a `Load`."""
+
+    __slots__ = ()
+
+    @property
+    def tensor(self) -> Tensor:
+        return self.payload  # type: ignore[no-any-return]
+
+
+class Access(Expr):
+    """An element of a buffer: its value (`Load`) or where it lies (`Address`)."""
+
+    __slots__ = ()
+
+    @property
+    def buffer(self) -> Buffer:
+        return self.payload  # type: ignore[no-any-return]
+
+
+class Load(Access):
+    __slots__ = ()
+
+
+class Address(Access):
+    __slots__ = ()
+
+
+class Failure(NamedTuple):
+    """An error that a kernel can report. `message` is formatted with the values given."""
+
+    kind: str  # "bounds" or "argument"
+    message: str
+
+
+class Fail(Expr):
+    """Stops the kernel if it is evaluated. Its operands are the values for the message."""
+
+    __slots__ = ()
+
+    @property
+    def failure(self) -> Failure:
+        return self.payload  # type: ignore[no-any-return]
+
+
+class Callee(NamedTuple):
+    name: str
+    pure: bool
+
+
+class Call(Expr):
+    """A call of a C function or an LLVM intrinsic."""
+
+    __slots__ = ()
+
+    @property
+    def callee(self) -> Callee:
+        return self.payload  # type: ignore[no-any-return]
+
+
+def const(value: Any, type_: str = INDEX, dtype: str | None = None) -> Const:
+    """The constant of this type nearest to `value`; integers wrap."""
+    if type_ == INDEX:
+        value = int(value)
+        if not -(2**31) <= value < 2**31:
+            dtype = "int64"
+    elif type_ == "bool":
+        value = bool(value)
+    elif dtypes.is_float(type_):
+        value = dtypes.round_float(float(value), type_)
+    else:
+        value = dtypes.wrap(int(value), type_)
+    return node(Const, "const", type_, (), value, dtype)
+
+
+def read(tensor: Tensor, indices: Sequence[Expr]) -> Read:
+    return node(Read, "read", tensor.dtype, indices, tensor)
+
+
+def load(buffer: Buffer, indices: Sequence[Expr]) -> Load:
+    return node(Load, "load", buffer.dtype, indices, buffer)
+
+
+def address(buffer: Buffer, indices: Sequence[Expr]) -> Address:
+    return node(Address, "address", HANDLE, indices, buffer)
+
+
+def fail(type_: str, failure: Failure, values: Sequence[Expr]) -> Fail:
+    return node(Fail, "fail", type_, values, failure)
+
+
+def integer(expr: Expr) -> int | None:
+    """The value of an integer constant."""
+    return int(expr.payload) if isinstance(expr, Const) else None
+
+
+ZERO, ONE = const(0), const(1)
+TRUE, FALSE = const(True, "bool"), const(False, "bool")

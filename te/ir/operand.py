@@ -1,0 +1,129 @@
+"""Python's operators on expressions. The typing rules behind them are in `te.operators`."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any
+
+from te.errors import DefinitionError
+
+if TYPE_CHECKING:
+    from te.ir.expr import Expr
+
+
+class _Tracing(threading.local):
+    depth = 0
+
+
+_tracing = _Tracing()
+
+
+@contextmanager
+def tracing() -> Iterator[None]:
+    """Marks the run of a user's function that builds a body."""
+    _tracing.depth += 1
+    try:
+        yield
+    finally:
+        _tracing.depth -= 1
+
+
+def is_tracing() -> bool:
+    return _tracing.depth > 0
+
+
+def _apply(op: str, *operands: Any) -> Expr:
+    from te import operators
+
+    if not all(map(operators.is_scalar, operands)):
+        return NotImplemented  # type: ignore[no-any-return]
+    return operators.apply(op, *operands)
+
+
+def _forward(op: str) -> Any:
+    return lambda a, b: _apply(op, a, b)
+
+
+def _reflected(op: str) -> Any:
+    return lambda a, b: _apply(op, b, a)
+
+
+class Operand:
+    """Something that stands for a scalar expression."""
+
+    __slots__ = ()
+    __array_ufunc__ = None  # makes NumPy scalars defer to the reflected operators
+
+    def as_expr(self) -> Expr:
+        raise NotImplementedError
+
+    __add__, __radd__ = _forward("add"), _reflected("add")
+    __sub__, __rsub__ = _forward("sub"), _reflected("sub")
+    __mul__, __rmul__ = _forward("mul"), _reflected("mul")
+    __truediv__, __rtruediv__ = _forward("true_divide"), _reflected("true_divide")
+    __floordiv__, __rfloordiv__ = _forward("floordiv"), _reflected("floordiv")
+    __mod__, __rmod__ = _forward("floormod"), _reflected("floormod")
+    __lshift__, __rlshift__ = _forward("shift_left"), _reflected("shift_left")
+    __rshift__, __rrshift__ = _forward("shift_right"), _reflected("shift_right")
+    __and__, __rand__ = _forward("bit_and"), _reflected("bit_and")
+    __or__, __ror__ = _forward("bit_or"), _reflected("bit_or")
+    __xor__, __rxor__ = _forward("bit_xor"), _reflected("bit_xor")
+    __lt__, __gt__ = _forward("lt"), _reflected("lt")
+    __le__, __ge__ = _forward("le"), _reflected("le")
+    __eq__, __ne__ = _forward("eq"), _forward("ne")
+    __hash__ = object.__hash__
+
+    def __neg__(self) -> Expr:
+        return _apply("neg", self)
+
+    def __pos__(self) -> Expr:
+        return self.as_expr()
+
+    def __abs__(self) -> Expr:
+        return _apply("abs", self)
+
+    def __invert__(self) -> Expr:
+        return _apply("bit_not", self)
+
+    def __pow__(self, exponent: object) -> Expr:
+        raise DefinitionError(f"({self}) ** {exponent}: use te.power(x, y), or multiply.")
+
+    def __bool__(self) -> bool:
+        from te.ir.expr import IterVar
+
+        expr = self.as_expr()
+        varies = expr.reads_memory or any(isinstance(v, IterVar) for v in expr.variables)
+        if expr.op in ("eq", "ne") and not (varies and is_tracing()):
+            return (expr.args[0] is expr.args[1]) == (expr.op == "eq")
+        raise DefinitionError(
+            f"{expr} is only known when the kernel runs, so Python cannot test it with if, and, "
+            "or, not, max, min or a chained comparison. "
+            "Use te.if_then_else, te.all, te.any, te.max or te.min."
+        )
+
+    def __int__(self) -> int:
+        raise DefinitionError(
+            f"{self} is only known when the kernel runs, so it is no Python number. "
+            "Convert it with .astype(dtype), and use te's math functions on it."
+        )
+
+    def __float__(self) -> float:
+        return float(int(self))
+
+    def equal(self, other: Any) -> Expr:
+        """The comparison `self == other`."""
+        from te import operators
+
+        return operators.apply("eq", self, other)
+
+    def same_as(self, other: object) -> bool:
+        """Whether the two are one expression."""
+        return isinstance(other, Operand) and self.as_expr() is other.as_expr()
+
+    def astype(self, dtype: Any) -> Expr:
+        """This value converted to `dtype`."""
+        from te import operators
+
+        return operators.cast(self, dtype)

@@ -1,0 +1,271 @@
+"""The loop IR.
+
+A body is a tuple of statements. `Let` and `Allocate` hold to the end of the body they are in,
+so a long pipeline is a long body and not a deep one.
+"""
+
+from __future__ import annotations
+
+import enum
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any, TypeAlias
+
+import numpy.typing as npt
+
+from te.ir import make, walk
+from te.ir.expr import ONE, TRUE, Access, Expr, Failure, Var
+
+# The scope of a small buffer that is only ever indexed by unrolled and vectorized loops.
+REGISTER = "register"
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Buffer:
+    """Memory that holds a tensor or a part of one."""
+
+    name: str
+    dtype: str
+    shape: tuple[Expr, ...]
+    scope: str = "global"
+    # (dimension, factor, offset): pad until that dimension's stride % factor == offset.
+    alignments: tuple[tuple[int, int, int], ...] = ()
+
+    def _strides(self) -> list[Expr]:
+        strides: list[Expr] = [ONE]
+        for dimension in reversed(range(len(self.shape))):
+            for aligned, factor, offset in self.alignments:
+                if aligned == dimension:
+                    padding = make.floormod(make.sub(offset, strides[0]), factor)
+                    strides[0] = make.add(strides[0], padding)
+            strides.insert(0, make.mul(strides[0], self.shape[dimension]))
+        return strides
+
+    @property
+    def strides(self) -> tuple[Expr, ...]:
+        return tuple(self._strides()[1:])
+
+    @property
+    def size(self) -> Expr:
+        """The number of elements, padding included."""
+        return self._strides()[0]
+
+    def offset(self, indices: Sequence[Expr]) -> Expr:
+        """The position of an element. A lone index is a position already."""
+        if len(indices) == 1:
+            return indices[0]
+        return make.total(map(make.mul, indices, self.strides))
+
+
+class LoopKind(enum.Enum):
+    SERIAL = "range"
+    PARALLEL = "parallel"
+    VECTORIZED = "vectorized"
+    UNROLLED = "unrolled"
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class For:
+    var: Var
+    begin: Expr
+    end: Expr
+    kind: LoopKind
+    body: Body
+    pragmas: tuple[tuple[str, Any], ...] = ()
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class While:
+    condition: Expr
+    body: Body
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class If:
+    condition: Expr
+    body: Body
+    otherwise: Body = ()
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Produce:
+    """The statements that compute one stage."""
+
+    name: str
+    body: Body
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Let:
+    var: Var
+    value: Expr
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Allocate:
+    buffer: Buffer
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Store:
+    target: Access
+    value: Expr
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Prefetch:
+    """A hint, which may name an element outside the buffer."""
+
+    target: Access
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Evaluate:
+    """Runs an external call for its effect."""
+
+    value: Expr
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Abort:
+    """Stops the kernel with an error."""
+
+    failure: Failure
+    values: tuple[Expr, ...]
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class CallPython:
+    """Calls a registered Python function. An array argument is the address of a whole buffer."""
+
+    name: str
+    values: tuple[Expr, ...]
+
+
+Stmt: TypeAlias = (
+    For | While | If | Produce | Let | Allocate | Store | Prefetch | Evaluate | Abort | CallPython
+)
+Body: TypeAlias = tuple[Stmt, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Parameter:
+    """An argument of a function: an array, or a scalar that is bound to a variable."""
+
+    name: str
+    role: str  # "input", "output", "scalar" or "constant"
+    target: Buffer | Var
+    extents: tuple[Var, ...] = ()  # stand for the sizes of the array that is passed
+
+
+@dataclass(frozen=True, eq=False)
+class Function:
+    name: str
+    parameters: tuple[Parameter, ...]
+    # Each symbolic size, in terms of the parameters' extents and the sizes before it.
+    sizes: tuple[Let, ...]
+    body: Body
+    flops: Expr
+    # The values of constant parameters. `prelude` computes the others, once.
+    constants: dict[Buffer, npt.NDArray[Any]] = field(default_factory=dict)
+    prelude: Function | None = None
+
+    def __repr__(self) -> str:
+        from te.ir.printer import show_function
+
+        return show_function(self)
+
+
+def guarded(condition: Expr, body: Body) -> Body:
+    return body if condition is TRUE else (If(condition, body),)
+
+
+def expressions(stmt: Stmt) -> tuple[Expr, ...]:
+    """The expressions of a statement itself, not those of the statements inside it."""
+    match stmt:
+        case Store():
+            return stmt.target, stmt.value
+        case For():
+            return stmt.begin, stmt.end
+        case If() | While():
+            return (stmt.condition,)
+        case Let() | Evaluate():
+            return (stmt.value,)
+        case Prefetch():
+            return (stmt.target,)
+        case Abort() | CallPython():
+            return stmt.values
+    return ()
+
+
+def children(stmt: Stmt) -> Body:
+    if isinstance(stmt, If):
+        return stmt.body + stmt.otherwise
+    return stmt.body if isinstance(stmt, For | While | Produce) else ()
+
+
+def statements(body: Body) -> Iterator[Stmt]:
+    """Every statement at any depth, in the order written."""
+    pending = list(body[::-1])
+    while pending:
+        stmt = pending.pop()
+        yield stmt
+        pending += children(stmt)[::-1]
+
+
+def all_expressions(body: Body) -> Iterator[Expr]:
+    return (expr for stmt in statements(body) for expr in expressions(stmt))
+
+
+def used_buffers(body: Body) -> dict[Buffer, None]:
+    """The buffers that `body` touches, in order."""
+    nodes = walk.memory_nodes(all_expressions(body))
+    return {expr.buffer: None for expr in nodes if isinstance(expr, Access)}
+
+
+def map_bodies(stmt: Stmt, change: Callable[[Body], Body]) -> Stmt:
+    match stmt:
+        case For():
+            return For(stmt.var, stmt.begin, stmt.end, stmt.kind, change(stmt.body), stmt.pragmas)
+        case If():
+            return If(stmt.condition, change(stmt.body), change(stmt.otherwise))
+        case While():
+            return While(stmt.condition, change(stmt.body))
+        case Produce():
+            return Produce(stmt.name, change(stmt.body))
+    return stmt
+
+
+def map_expressions(stmt: Stmt, change: Callable[[Expr], Any]) -> Stmt:
+    """`stmt` with its own expressions changed."""
+    match stmt:
+        case Store():
+            return Store(change(stmt.target), change(stmt.value))
+        case For():
+            begin, end = change(stmt.begin), change(stmt.end)
+            return For(stmt.var, begin, end, stmt.kind, stmt.body, stmt.pragmas)
+        case If():
+            return If(change(stmt.condition), stmt.body, stmt.otherwise)
+        case While():
+            return While(change(stmt.condition), stmt.body)
+        case Let():
+            return Let(stmt.var, change(stmt.value))
+        case Evaluate():
+            return Evaluate(change(stmt.value))
+        case Prefetch():
+            return Prefetch(change(stmt.target))
+        case Abort():
+            return Abort(stmt.failure, tuple(map(change, stmt.values)))
+        case CallPython():
+            return CallPython(stmt.name, tuple(map(change, stmt.values)))
+    return stmt
+
+
+def transform(body: Body, change: Callable[[Stmt], Body]) -> Body:
+    """Replaces each statement, inner ones first."""
+    inner = (map_bodies(stmt, lambda nested: transform(nested, change)) for stmt in body)
+    return tuple(new for stmt in inner for new in change(stmt))
+
+
+def transform_expressions(body: Body, change: Callable[[Expr], Expr]) -> Body:
+    return transform(body, lambda stmt: (map_expressions(stmt, change),))

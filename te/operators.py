@@ -1,0 +1,145 @@
+"""The typing rules of the language: how Python values and expressions meet in an operator."""
+
+from collections.abc import Sequence
+from functools import reduce
+from typing import Any
+
+import numpy as np
+
+from te import dtypes
+from te.dtypes import HANDLE, INDEX
+from te.errors import DefinitionError
+from te.ir import make
+from te.ir.expr import Const, Expr, const
+from te.ir.operand import Operand, is_tracing
+
+_INTEGER_ONLY = {
+    "floordiv": "//", "floormod": "%", "truncdiv": "truncdiv", "truncmod": "truncmod",
+    "shift_left": "<<", "shift_right": ">>", "bit_and": "&", "bit_or": "|", "bit_xor": "^",
+    "bit_not": "~", "popcount": "popcount", "clz": "clz",
+}  # fmt: skip
+# On bools these keep the type, as in NumPy. Other arithmetic is done in int32.
+_LOGICAL = {
+    "bit_and": "and", "bit_or": "or", "bit_xor": "ne", "bit_not": "not", "eq": "eq", "ne": "ne",
+    "add": "or", "mul": "and", "max": "or", "min": "and",
+}  # fmt: skip
+
+
+def is_scalar(value: object) -> bool:
+    from te.tensor import Tensor
+
+    if isinstance(value, Tensor):
+        return value.ndim == 0 and is_tracing()
+    if isinstance(value, np.ndarray):
+        return value.ndim == 0
+    return isinstance(value, Operand | int | float | np.number | np.bool_)
+
+
+def as_expr(value: Any) -> Expr:
+    """A Python or NumPy number, or anything else that stands for a scalar, as an expression."""
+    from te.tensor import Tensor
+
+    if isinstance(value, np.ndarray) and value.ndim == 0:
+        value = value[()]
+    if isinstance(value, Operand):
+        return value.as_expr()
+    if isinstance(value, bool | np.bool_):
+        return const(value, "bool")
+    if isinstance(value, int | np.integer):
+        if not -(2**63) <= int(value) < 2**64:
+            raise DefinitionError(f"{value} does not fit in 64 bits.")
+        return const(value, INDEX if int(value) < 2**63 else "uint64")
+    if isinstance(value, float):
+        return const(value, "float32")
+    if isinstance(value, np.generic) and value.dtype.name in dtypes.FLOATS:
+        return const(value, value.dtype.name)
+    if isinstance(value, Tensor):
+        if value.ndim == 0:
+            return as_expr(value[()])
+        raise DefinitionError(f"{value.name} is a whole tensor, where an element is needed.")
+    hint = " Make a tensor of it with te.constant." if isinstance(value, np.ndarray) else ""
+    raise DefinitionError(f"Expected a number or an expression, got {type(value).__name__}.{hint}")
+
+
+def as_index(value: Any, what: str) -> Expr:
+    expr = as_expr(value)
+    if dtypes.is_float(expr.type) or expr.type == HANDLE:
+        raise DefinitionError(f"{what} must be an integer, but {expr} is {expr.dtype}.")
+    return make.cast(expr, INDEX)
+
+
+def as_condition(value: Any, what: str) -> Expr:
+    expr = as_expr(value)
+    if expr.type != "bool":
+        raise DefinitionError(
+            f"{what} must be a bool, but {expr} is {expr.dtype}. Compare it, as in x != 0."
+        )
+    return expr
+
+
+def as_value(value: Any) -> Expr:
+    """An expression as it is stored: an index wraps to its dtype."""
+    expr = as_expr(value)
+    return make.cast(expr, expr.dtype)
+
+
+def cast(value: Any, dtype: Any) -> Expr:
+    return _convert(value, dtypes.normalize(dtype))
+
+
+def _convert(value: Any, type_: str) -> Expr:
+    # A Python float is rounded once, to the type that it meets.
+    return make.cast(const(value, "float64") if type(value) in _DOUBLES else as_expr(value), type_)
+
+
+_DOUBLES = (float, np.float64)
+
+
+def unify(values: Sequence[Any], comparing: bool = False) -> tuple[list[Expr], str]:
+    """The operands converted to one type, and the dtype that users see of it."""
+    exprs = [as_expr(value) for value in values]
+    if any(expr.type == HANDLE for expr in exprs):
+        raise DefinitionError("An address can only be passed to an external call.")
+    dtype = reduce(dtypes.promote, (expr.dtype for expr in exprs))
+    indices = [expr for expr in exprs if expr.type == INDEX]
+    data = [expr for expr in exprs if expr.type != INDEX]
+    # Arithmetic on axes stays exact beside typed constants, and is compared unwrapped.
+    symbolic = any(not isinstance(expr, Const) for expr in indices) and dtype in dtypes.SIGNED
+    exact = not data or (symbolic and (comparing or all(isinstance(x, Const) for x in data)))
+    return [_convert(value, INDEX if exact else dtype) for value in values], dtype
+
+
+def apply(op: str, *values: Any) -> Expr:
+    """An operator on anything that stands for scalars."""
+    args, dtype = unify(values, comparing=op in make.COMPARISONS)
+    if op == "true_divide":
+        if dtype in dtypes.SIGNED and all(dtypes.is_signed(as_expr(v).type) for v in values):
+            raise DefinitionError(
+                f"({args[0]}) / ({args[1]}) divides integers, which is ambiguous. Use // to "
+                "floor, te.truncdiv to truncate, or .astype('float32') for a fraction."
+            )
+        op = "div"
+    if op == "div" and not dtypes.is_float(dtype):
+        op = "truncdiv"
+    if op in _INTEGER_ONLY and dtypes.is_float(dtype):
+        raise DefinitionError(
+            f"{_INTEGER_ONLY[op]} needs integers, got {' and '.join(map(str, args))} of {dtype}. "
+            "For floats there are te.floor(a / b) and te.fmod(a, b)."
+        )
+    if dtype == "bool":
+        if op in _LOGICAL:
+            return make.apply(_LOGICAL[op], *args)
+        args = [make.cast(arg, "int32") for arg in args]
+    if op in ("popcount", "clz"):
+        args = [as_value(args[0])]
+    return make.apply(op, *args, dtype=_shown(dtype, args, op))
+
+
+def _shown(dtype: str, args: Sequence[Expr], op: str) -> str | None:
+    return dtype if args[-1].type == INDEX and op not in make.COMPARISONS else None
+
+
+def select(condition: Any, when_true: Any, when_false: Any) -> Expr:
+    test = as_condition(condition, "The condition of if_then_else")
+    arms, dtype = unify([when_true, when_false])
+    return make.apply("select", test, *arms, dtype=_shown(dtype, arms, "select"))

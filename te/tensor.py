@@ -1,0 +1,313 @@
+"""Tensors, and the operations that produce them."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, NoReturn
+
+import numpy.typing as npt
+
+from te import operators
+from te.errors import DefinitionError
+from te.ir import stmt as ir
+from te.ir import walk
+from te.ir.expr import Expr, Failure, IterVar, Read, Var, read
+from te.ir.operand import Operand, is_tracing
+from te.reduction import Reduction
+
+if TYPE_CHECKING:
+    from te.tir.buffer import Buffer
+
+Shape = tuple[Expr, ...]
+
+_serials = itertools.count()
+
+
+def _whole(op: str, reflected: bool = False) -> Callable[[Tensor, Any], Any]:
+    def method(self: Tensor, other: Any) -> Any:
+        from te.broadcast import elementwise
+
+        if not (isinstance(other, Tensor) or operators.is_scalar(other)):
+            return NotImplemented
+        operands = (other, self) if reflected else (self, other)
+        if all(map(operators.is_scalar, operands)):
+            return operators.apply(op, *operands)
+        return elementwise(op, lambda a, b: operators.apply(op, a, b), *operands)
+
+    return method
+
+
+class Tensor:
+    """An output of an operation. Index it to get an element: `A[i, j]`, `A[i][j]`, `A(i, j)`."""
+
+    __array_ufunc__ = None
+
+    def __init__(self, op: Operation, value_index: int, shape: Shape, dtype: str) -> None:
+        self.op = op
+        self.value_index = value_index
+        self.shape = shape
+        self.dtype = dtype
+
+    @property
+    def name(self) -> str:
+        return self.op.name if self.op.num_outputs == 1 else f"{self.op.name}.v{self.value_index}"
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    def __repr__(self) -> str:
+        return f"Tensor({self.name}, shape={self.shape}, dtype={self.dtype})"
+
+    def __call__(self, *indices: Any) -> Expr:
+        if len(indices) != self.ndim:
+            raise DefinitionError(
+                f"{self.name} has {self.ndim} dimensions but is read with {len(indices)} indices."
+            )
+        if any(isinstance(index, slice) or index is ... for index in indices):
+            raise DefinitionError(f"{self.name} cannot be sliced. Read its elements in a compute.")
+        return read(self, [operators.as_index(x, f"An index of {self.name}") for x in indices])
+
+    def __getitem__(self, indices: Any) -> Any:
+        indices = tuple(indices) if isinstance(indices, tuple | list) else (indices,)
+        return TensorSlice(self, indices) if len(indices) < self.ndim else self(*indices)
+
+    def __iter__(self) -> NoReturn:
+        raise DefinitionError(f"{self.name} is one tensor, and cannot be iterated or unpacked.")
+
+    def same_as(self, other: object) -> bool:
+        return self is other
+
+    def astype(self, dtype: Any) -> Any:
+        """This tensor converted to `dtype`."""
+        return self._unary("cast", lambda x: operators.cast(x, dtype))
+
+    def __neg__(self) -> Any:
+        return self._unary("neg", lambda x: -x)
+
+    def _unary(self, name: str, function: Callable[[Expr], Expr]) -> Tensor | Expr:
+        from te.broadcast import elementwise
+
+        scalar = self.ndim == 0 and is_tracing()
+        return function(self()) if scalar else elementwise(name, function, self)
+
+    __add__, __radd__ = _whole("add"), _whole("add", True)
+    __sub__, __rsub__ = _whole("sub"), _whole("sub", True)
+    __mul__, __rmul__ = _whole("mul"), _whole("mul", True)
+    __truediv__, __rtruediv__ = _whole("div"), _whole("div", True)
+    __floordiv__, __rfloordiv__ = _whole("floordiv"), _whole("floordiv", True)
+    __mod__, __rmod__ = _whole("floormod"), _whole("floormod", True)
+
+
+class TensorSlice(Operand):
+    """A tensor with its first indices given, as `A[i]` in `A[i][j]`."""
+
+    def __init__(self, tensor: Tensor, indices: tuple[Any, ...]) -> None:
+        self.tensor = tensor
+        self.indices = indices
+
+    def __getitem__(self, indices: Any) -> Any:
+        return self.tensor[self.indices + (indices if isinstance(indices, tuple) else (indices,))]
+
+    def as_expr(self) -> Expr:
+        return self.tensor(*self.indices)
+
+
+@dataclass(frozen=True)
+class Requirement:
+    """A condition on symbolic sizes that is checked before a kernel starts."""
+
+    condition: Expr
+    failure: Failure
+    values: tuple[Expr, ...]
+
+
+class Operation:
+    """A node of the graph. It is immutable, and has one or more output tensors."""
+
+    def __init__(
+        self, name: str, tag: str, attrs: Any, outputs: Iterable[tuple[Shape, str]]
+    ) -> None:
+        self.name = str(name)
+        self.tag = tag
+        self.attrs = dict(attrs or {})
+        self._serial = next(_serials)
+        self._outputs = tuple(Tensor(self, n, *output) for n, output in enumerate(outputs))
+        self._requirements: tuple[Requirement, ...] = ()
+
+    @property
+    def num_outputs(self) -> int:
+        return len(self._outputs)
+
+    def output(self, index: int) -> Tensor:
+        if not -self.num_outputs <= index < self.num_outputs:
+            raise DefinitionError(f"{self.name} has {self.num_outputs} outputs, and none {index}.")
+        return self._outputs[index]
+
+    @property
+    def input_tensors(self) -> list[Tensor]:
+        """The tensors that this operation reads, in order of first use."""
+        return []
+
+    def same_as(self, other: object) -> bool:
+        return self is other
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self.name})"
+
+
+class PlaceholderOp(Operation):
+    """An input."""
+
+    @property
+    def shape(self) -> Shape:
+        return self._outputs[0].shape
+
+    @property
+    def dtype(self) -> str:
+        return self._outputs[0].dtype
+
+
+class ConstantOp(Operation):
+    """A tensor whose value is known."""
+
+    def __init__(self, name: str, shape: Shape, dtype: str, value: npt.NDArray[Any]) -> None:
+        super().__init__(name, "", None, [(shape, dtype)])
+        self.value = value
+
+
+@dataclass(frozen=True, eq=False)
+class Formula:
+    """The elements of a compute: `values`, in which `results` stand for those of `reduction`."""
+
+    values: tuple[Expr, ...]
+    reduction: Reduction | None = None
+    results: tuple[Var, ...] = ()
+
+    @staticmethod
+    def reducing(reduction: Reduction) -> Formula:
+        results = tuple(Var("result", source.type) for source in reduction.sources)
+        return Formula(results, reduction, results)
+
+    @property
+    def has_epilogue(self) -> bool:
+        """Whether there is a reduction whose results are not stored as they are."""
+        serials = [[expr.serial for expr in exprs] for exprs in (self.values, self.results)]
+        return self.reduction is not None and serials[0] != serials[1]
+
+    @property
+    def operands(self) -> tuple[Expr, ...]:
+        return (self.reduction.operands if self.reduction else ()) + self.values
+
+    def map(self, change: Callable[[Expr], Expr]) -> Formula:
+        reduction = self.reduction.map(change) if self.reduction else None
+        return Formula(tuple(map(change, self.values)), reduction, self.results)
+
+    def finish(self, results: Sequence[Expr]) -> tuple[Expr, ...]:
+        """The values, given the reduction's results."""
+        given = dict(zip(self.results, results, strict=True))
+        return tuple(walk.substitute(value, given) for value in self.values)
+
+
+class ComputeOp(Operation):
+    """Tensors that are defined element by element."""
+
+    def __init__(
+        self, name: str, axes: Sequence[IterVar], formula: Formula, tag: str = "", attrs: Any = None
+    ) -> None:
+        shape = tuple(axis.bounds.extent for axis in axes)
+        super().__init__(name, tag, attrs, [(shape, value.type) for value in formula.values])
+        self._axes = tuple(axes)
+        self._formula = formula
+
+    @property
+    def axis(self) -> list[IterVar]:
+        return list(self._axes)
+
+    @property
+    def reduce_axis(self) -> list[IterVar]:
+        return list(self._formula.reduction.axes) if self._formula.reduction else []
+
+    @property
+    def body(self) -> list[Expr]:
+        reduction = self._formula.reduction
+        return list(self._formula.finish(reduction.components() if reduction else ()))
+
+    @cached_property
+    def _inputs(self) -> dict[Tensor, None]:
+        nodes = walk.memory_nodes(self._formula.operands)
+        return {expr.tensor: None for expr in nodes if isinstance(expr, Read)}
+
+    @property
+    def input_tensors(self) -> list[Tensor]:
+        return list(self._inputs)
+
+
+class ScanOp(Operation):
+    """A recurrence along dimension 0. Reads of `state_placeholder` see its earlier steps."""
+
+    def __init__(
+        self,
+        name: str,
+        tag: str,
+        attrs: Any,
+        scan_axis: IterVar,
+        init: Sequence[Tensor],
+        update: Sequence[Tensor],
+        state_placeholder: Sequence[Tensor],
+    ) -> None:
+        super().__init__(name, tag, attrs, [(s.shape, s.dtype) for s in state_placeholder])
+        self.scan_axis = scan_axis
+        self.init = tuple(init)
+        self.update = tuple(update)
+        self.state_placeholder = tuple(state_placeholder)
+
+    @property
+    def input_tensors(self) -> list[Tensor]:
+        return list(dict.fromkeys(self.init + self.update))
+
+
+class ExternOp(Operation):
+    """Tensors that the user's own statements write."""
+
+    def __init__(
+        self,
+        name: str,
+        tag: str,
+        attrs: Any,
+        inputs: Sequence[Tensor],
+        buffers: Sequence[Buffer],
+        body: ir.Body,
+    ) -> None:
+        outputs = buffers[len(inputs) :]
+        super().__init__(name, tag, attrs, [(buffer.shape, buffer.dtype) for buffer in outputs])
+        self.inputs = tuple(inputs)
+        self._buffers = tuple(buffers)  # those of the inputs, then of the outputs
+        self._body = body
+
+    @property
+    def input_tensors(self) -> list[Tensor]:
+        return list(dict.fromkeys(self.inputs))
+
+
+def producers_first(outputs: Iterable[Operation]) -> list[Operation]:
+    """Every operation that `outputs` depend on, and themselves."""
+    return topological(outputs, lambda op: [tensor.op for tensor in op.input_tensors])
+
+
+def topological(roots: Iterable[Any], needs: Callable[[Any], Sequence[Any]]) -> list[Any]:
+    """The nodes of an acyclic graph, each after those that it needs."""
+    order, seen = [], set()
+    pending = [(root, False) for root in roots][::-1]
+    while pending:
+        item, finished = pending.pop()
+        if finished:
+            order.append(item)
+        elif item not in seen:
+            seen.add(item)
+            pending.append((item, True))
+            pending += [(needed, False) for needed in reversed(needs(item))]
+    return order

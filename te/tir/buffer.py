@@ -1,0 +1,107 @@
+"""Buffers as extern stages and tensor intrinsics see them."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from te import dtypes, operators
+from te.declare import as_shape
+from te.errors import DefinitionError
+from te.ir import make
+from te.ir import stmt as ir
+from te.ir.expr import ZERO, Expr, Load, Var, address, load
+from te.tensor import Shape
+from te.tir.statement import Stmt
+
+
+class Buffer:
+    """A strided view of memory. Index it with one index a dimension, or with one flat index."""
+
+    def __init__(
+        self, name: str, dtype: str, shape: Shape, strides: Shape, elem_offset: Expr, scope: str
+    ) -> None:
+        self.name = name
+        self.dtype = dtype
+        self.shape = shape
+        self.strides = strides  # empty for a dense buffer
+        self.elem_offset = elem_offset
+        self._storage = ir.Buffer(name, dtype, shape, scope or "global")
+
+    def __repr__(self) -> str:
+        return f"Buffer({self.name}, shape={self.shape}, dtype={self.dtype})"
+
+    @property
+    def data(self) -> Expr:
+        """The address that `elem_offset` counts from."""
+        return address(self._storage, [ZERO])
+
+    def scope(self) -> str:
+        return self._storage.scope
+
+    def _element(self, indices: Any) -> Load:
+        given = indices if isinstance(indices, tuple | list) else [indices]
+        exprs = [operators.as_index(index, f"An index of {self.name}") for index in given]
+        if len(exprs) == len(self.shape):
+            exprs = list(map(make.mul, exprs, self.strides or self._storage.strides))
+        elif len(exprs) != 1:
+            raise DefinitionError(
+                f"{self.name} has {len(self.shape)} dimensions, but got {len(exprs)} indices."
+            )
+        return load(self._storage, [make.total([self.elem_offset, *exprs])])
+
+    def __getitem__(self, indices: Any) -> Expr:
+        return self._element(indices)
+
+    def vload(self, begin: Any, dtype: str | None = None) -> Expr:
+        """The element at `begin`."""
+        if dtype not in (None, self.dtype):
+            raise DefinitionError(
+                f"{self.name} holds {self.dtype} and cannot be loaded as {dtype}. "
+                'For vector code, use for_range(..., kind="vectorize").'
+            )
+        return self._element(begin)
+
+    def vstore(self, begin: Any, value: Any) -> Stmt:
+        """The statement that stores `value` at `begin`."""
+        return Stmt((ir.Store(self._element(begin), operators.cast(value, self.dtype)),))
+
+    def access_ptr(
+        self,
+        access_mask: Any,
+        ptr_type: str = "handle",
+        content_lanes: int = 1,
+        offset: Any = 0,
+        extent: Any = None,
+    ) -> Expr:
+        """The address of the element `offset` places after the first, for an external call."""
+        position = operators.as_index(offset, f"The offset into {self.name}")
+        return address(self._storage, [make.add(self.elem_offset, position)])
+
+
+def decl_buffer(
+    shape: Any,
+    dtype: Any = None,
+    name: str = "buffer",
+    data: None = None,
+    strides: Sequence[Any] | None = None,
+    elem_offset: Any = None,
+    scope: str = "",
+    data_alignment: int = -1,
+    offset_factor: int = 0,
+    buffer_type: str = "",
+) -> Buffer:
+    """Describes the memory of an operand.
+
+    Without `strides` it must be dense. A size, a stride or an `elem_offset` that is a variable
+    takes the value that the operand has.
+    """
+    if data is not None or buffer_type:
+        raise DefinitionError(f"decl_buffer {name}: data= and buffer_type= are not supported.")
+    extents = as_shape(shape, name)
+    steps = tuple(operators.as_index(x, f"A stride of {name}") for x in strides or ())
+    if steps and len(steps) != len(extents):
+        raise DefinitionError(f"{name} has {len(extents)} dimensions but {len(steps)} strides.")
+    if elem_offset is None:
+        elem_offset = Var(f"{name}_elem_offset") if offset_factor else 0
+    offset = operators.as_index(elem_offset, f"The elem_offset of {name}")
+    dtype = dtypes.normalize("float32" if dtype is None else dtype)
+    return Buffer(str(name), dtype, extents, steps, offset, scope)
