@@ -14,16 +14,21 @@ from te.runtime.signature import Signature
 _OMITTED = object()
 _LISTED_NAMES = 12
 # Exact overlap of strided arrays is NP-hard. Past this effort they are taken to overlap.
-_OVERLAP_EFFORT = 100_000
+_OVERLAP_EFFORT: Any = 100_000
 
 
 class Call(NamedTuple):
-    """Checked arguments. The lists have an entry for each parameter but the constants."""
+    """Checked arguments. Three lists have an entry for each parameter but the constants."""
 
     given: list[Any]  # as the user passed them
     values: list[Any]  # dense arrays of the storage dtypes, and Python numbers
     sizes: list[Any]  # what formulas are evaluated on
-    result: Any  # the outputs that were allocated: None, one or a tuple
+    allocated: list[object]  # the outputs that were left out
+
+
+def as_result(allocated: Sequence[object]) -> Any:
+    """What a call returns: None, one array or a tuple."""
+    return allocated[0] if len(allocated) == 1 else tuple(allocated) or None
 
 
 class Binder:
@@ -49,21 +54,42 @@ class Binder:
         for position in self.outputs:
             if position not in omitted:
                 self._check_overlap(position, checked)
-        like = None
-        for position in reversed(self._arrays):
+        for position in self._arrays:
             if position not in omitted:
                 checked[position] = memory.dense(checked[position])
+        allocated = self._allocate(given, omitted)
+        for position, array in zip(omitted, allocated, strict=True):
+            checked[position] = values.read_array(self.parameters[position], array)
+            sizes[position] = omitted[position]
+        return Call(given, checked, sizes, allocated)
+
+    def allocate_as_before(self, positional: Sequence[object]) -> list[object] | None:
+        """The trailing outputs, if the last call had arrays of these shapes and left them out too.
+
+        This is a guess that skips the checks, for a kernel that checks its arguments itself.
+        """
+        sizes, omitted = self._last_shapes
+        if not sizes or not omitted:
+            return None
+        if list(omitted) != list(range(len(positional), len(self.parameters))):
+            return None
+        for position in self._arrays[: -len(omitted)]:
+            if getattr(positional[position], "shape", None) != sizes[position]:
+                return None
+        return self._allocate(positional, omitted)
+
+    def _allocate(
+        self, given: Sequence[object], omitted: dict[int, tuple[int, ...]]
+    ) -> list[object]:
+        like = None
+        for position in self._arrays:
+            if position not in omitted:
                 like = given[position]
-        results = []
-        for position, shape in omitted.items():
-            result, checked[position] = values.allocate(
-                shape, self.parameters[position].dtype, like
-            )
-            sizes[position] = shape
-            results.append(result)
-        return Call(
-            given, checked, sizes, results[0] if len(results) == 1 else tuple(results) or None
-        )
+                break
+        return [
+            values.allocate(shape, self.parameters[position].dtype, like)
+            for position, shape in omitted.items()
+        ]
 
     def error(self, position: int, complaint: str) -> ArgumentError:
         return ArgumentError(

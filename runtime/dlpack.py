@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from te import dtypes
 from te.runtime.devices import Device
 from te.runtime.memory import Array, address_of, view_at
 
@@ -38,8 +39,8 @@ _capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c
 )
 
 
-class _Exporter:
-    """Hands NumPy a capsule that has been made already."""
+class Exported:
+    """A DLPack object for a capsule that has been made already."""
 
     def __init__(self, capsule: object) -> None:
         self.capsule = capsule
@@ -77,7 +78,7 @@ def consume(source: Any) -> tuple[Array, str]:
         if is_bfloat16:
             tensor.code = _UNSIGNED
         is_unversioned = _is_capsule(capsule, b"dltensor")
-        array = np.from_dlpack(_Exporter(capsule))  # type: ignore[arg-type]
+        array = np.from_dlpack(Exported(capsule))  # type: ignore[arg-type]
     except (RuntimeError, TypeError, ValueError) as error:
         raise BufferError(f"its DLPack export failed: {error}") from error
     if is_unversioned:
@@ -93,3 +94,17 @@ def export(array: Array, **options: Any) -> Any:
     capsule = array.view(np.uint16).__dlpack__(**options)
     _tensor_in(capsule).code = _BFLOAT
     return capsule
+
+
+def export_as_bfloat16(bits: Array) -> Exported:
+    """A dense uint16 array, even a read-only one, as bfloat16 in an unversioned capsule."""
+    capsule = view_at(address_of(bits), bits.shape, bits.dtype, owner=bits).__dlpack__()
+    _tensor_in(capsule).code = _BFLOAT
+    return Exported(capsule)
+
+
+def type_word(dtype: str) -> int:
+    """DLDataType as one little-endian word: the code, the bits, and one lane."""
+    codes = {"int": 0, "index": 0, "uint": _UNSIGNED, "float": 2, "bfloat": _BFLOAT, "bool": 6}
+    code = codes.get(dtype.rstrip("0123456789"), _UNSIGNED)
+    return code | 8 * dtypes.itemsize(dtype) << 8 | 1 << 16

@@ -2,8 +2,8 @@
 ;
 ; It reads the arguments, checks them against a descriptor, releases the GIL and runs the kernel.
 ; It words no errors and converts nothing: a call that it does not accept goes, untouched, to a
-; Python function. entry_arguments.ll reads the arguments, and entry_frames.ll keeps the memory.
-; entry.py mirrors these types.
+; Python function. entry_arguments.ll and entry_dlpack.ll read the arguments, and entry_frames.ll
+; keeps the memory. entry.py mirrors these types.
 
 %Descriptor = type {
   ptr,        ; 0 the kernel
@@ -16,17 +16,18 @@
   ptr,        ; 7 callback
   ptr,        ; 8 the type NDArray
   ptr,        ; 9 the name of its attribute that holds a NumPy array
-  ptr,        ; 10 the type RawArray
+  ptr,        ; 10 the function that gives a DLPack capsule for an object without a buffer
   [16 x ptr]  ; 11 frames that no call is using, or null
 }
 
 %Parameter = type {
-  i64,        ; 0 kind: 0 input, 1 output, 2 integer scalar, 3 float32 scalar, 4 float64 scalar
+  i64,        ; 0 kind: 0 input, 1 output; a scalar: 2 integer, 3 float32, 4 float64, 5 other
   i64,        ; 1 rank
   i64,        ; 2 bytes in an element
   i64,        ; 3 least value of an integer scalar
   i64,        ; 4 greatest value
-  [2 x i8]    ; 5 the format characters by which a buffer may name the dtype
+  [2 x i8],   ; 5 the format characters by which a buffer may name the dtype
+  i32         ; 6 the dtype as a DLDataType
 }
 
 %Buffer = type {  ; Py_buffer
@@ -58,6 +59,7 @@ declare ptr @PyLong_AsVoidPtr(ptr)
 declare ptr @PyObject_Vectorcall(ptr, ptr, i64, ptr)
 declare ptr @PyObject_CallFunction(ptr, ptr, ...)
 declare ptr @PyErr_NoMemory()
+declare ptr @PyErr_Occurred()
 declare ptr @PyEval_SaveThread()
 declare void @PyEval_RestoreThread(ptr)
 declare void @Py_IncRef(ptr)
@@ -129,7 +131,9 @@ report:
 
 give_up:
   call void @return_frame(ptr %descriptor, ptr %frame)
-  br label %refuse
+  %exception = call ptr @PyErr_Occurred()
+  %is_interrupted = icmp ne ptr %exception, null
+  br i1 %is_interrupted, label %raise, label %refuse
 
 refuse:
   %on_refusal = call ptr @PyTuple_GetItem(ptr %self, i64 1)
@@ -145,8 +149,11 @@ hand_over:
   ret ptr %result
 
 no_memory:
-  %null = call ptr @PyErr_NoMemory()
-  ret ptr %null
+  call ptr @PyErr_NoMemory()
+  br label %raise
+
+raise:
+  ret ptr null
 }
 
 ; Runs the kernel, with as much workspace as it asks for. The result is NEEDS_WORKSPACE only if

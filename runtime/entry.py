@@ -2,35 +2,20 @@
 
 import ctypes
 import functools
-import struct
 import sys
 from collections.abc import Callable, Sequence
 from ctypes import c_char, c_char_p, c_int, c_int64, c_void_p, py_object
 from typing import Any
 
 from te import dtypes
-from te.runtime import loader, support, threads, values
+from te.runtime import dlpack, loader, pytorch, support, threads, values
 from te.runtime.memory import Array, address_of
 from te.runtime.nd import NDArray
 from te.runtime.signature import Parameter, Signature
 
-_INPUT, _OUTPUT, _INTEGER, _FLOAT32, _FLOAT64 = range(5)
+_INPUT, _OUTPUT, _INTEGER, _FLOAT32, _FLOAT64, _HALF = range(6)
 _METH_FASTCALL_KEYWORDS = 0x80 | 0x02
 _ONE_THREAD = c_int64(1)
-
-
-class RawArray(bytes):
-    """An array that has no buffer, as 64-bit words: its address, its length in bytes, its shape.
-
-    Whoever makes one answers for its dtype, rank and density, and keeps the memory alive.
-    """
-
-    __slots__ = ()
-
-
-def raw_array(array: Array) -> RawArray:
-    words = (address_of(array), array.nbytes, *array.shape)
-    return RawArray(struct.pack(f"{len(words)}Q", *words))
 
 
 class Argument(ctypes.Structure):
@@ -49,6 +34,7 @@ class _Parameter(ctypes.Structure):
         ("least", c_int64),
         ("greatest", c_int64),
         ("formats", c_char * 2),
+        ("dlpack_type", ctypes.c_int32),
     )
 
 
@@ -64,7 +50,7 @@ class _Descriptor(ctypes.Structure):
         ("callback", c_void_p),
         ("ndarray_type", py_object),
         ("ndarray_attribute", py_object),
-        ("raw_array_type", py_object),
+        ("capsule_for", py_object),
         ("frames", c_void_p * 16),
     )
 
@@ -91,7 +77,7 @@ def _describe(parameter: Parameter) -> _Parameter:
     kind = _OUTPUT if parameter.role == "output" else _INPUT
     least = greatest = 0
     if parameter.role == "scalar" and dtypes.is_float(dtype):
-        kind = {"float32": _FLOAT32, "float64": _FLOAT64}.get(dtype, _INPUT)
+        kind = {"float32": _FLOAT32, "float64": _FLOAT64}.get(dtype, _HALF)
     elif parameter.role == "scalar":
         kind = _INTEGER
         least, greatest = dtypes.integer_range(dtype)
@@ -100,8 +86,22 @@ def _describe(parameter: Parameter) -> _Parameter:
     formats = {"l": "lq", "L": "LQ"}.get(stored.char, stored.char * 2).encode()
     if dtype == "bfloat16":
         formats = b"\xff\xff"
-    rank = len(parameter.shape)
-    return _Parameter(kind, rank, stored.itemsize, least, min(greatest, sys.maxsize), formats)
+    return _Parameter(
+        kind=kind,
+        rank=len(parameter.shape),
+        itemsize=stored.itemsize,
+        least=least,
+        greatest=min(greatest, sys.maxsize),
+        formats=formats,
+        dlpack_type=dlpack.type_word(dtype),
+    )
+
+
+def _capsule_for(value: object, kind: int) -> object:
+    """What the entry point asks about an argument that has no buffer: a capsule, or None."""
+    if type(value) is dlpack.Exported:
+        return value.capsule
+    return pytorch.capsule(value, kind == _OUTPUT) if kind <= _OUTPUT else None
 
 
 class Entry:
@@ -132,7 +132,7 @@ class Entry:
             callback=c_void_p.from_buffer(callback).value if callback else None,
             ndarray_type=NDArray,
             ndarray_attribute="_array",
-            raw_array_type=RawArray,
+            capsule_for=_capsule_for,
         )
         self._free_frames = ctypes.PYFUNCTYPE(None, c_void_p)(support.free_frames())
         self._descriptor = descriptor

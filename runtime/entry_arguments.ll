@@ -1,7 +1,7 @@
 ; Reads the arguments of a call into its frame. Part of entry.ll.
 ;
 ; Each reader fills in buf, len and shape of a %Buffer and returns whether it accepts the object.
-; It leaves no Python exception set. Whatever it accepts, values.py must accept too.
+; Whatever it accepts, values.py must accept too.
 
 @PyLong_Type = external global i8
 @PyBool_Type = external global i8
@@ -9,12 +9,11 @@
 
 declare i32 @PyObject_GetBuffer(ptr, ptr, i32)
 declare ptr @PyObject_GetAttr(ptr, ptr)
-declare ptr @PyBytes_AsString(ptr)
+declare i32 @PyObject_CheckBuffer(ptr)
 declare i64 @PyLong_AsLongLongAndOverflow(ptr, ptr)
 declare double @PyFloat_AsDouble(ptr)
 declare void @PyErr_Clear()
 declare void @Py_DecRef(ptr)
-declare ptr @PyErr_Occurred()
 declare i64 @llvm.umax.i64(i64, i64)
 declare i64 @llvm.umin.i64(i64, i64)
 declare float @llvm.fabs.f32(float)
@@ -91,12 +90,14 @@ maybe_integer:
   br i1 %wants_integer, label %integer_wanted, label %float_wanted
 
 integer_wanted:
-  br i1 %is_integer, label %integer, label %exported
+  br i1 %is_integer, label %integer, label %other
 
 float_wanted:
   %is_float = icmp eq ptr %type, @PyFloat_Type
   %is_real = or i1 %is_float, %is_integer
-  br i1 %is_real, label %float, label %exported
+  %wants_float = icmp ule i64 %kind, 4
+  %is_convertible = and i1 %is_real, %wants_float
+  br i1 %is_convertible, label %float, label %other
 
 integer:
   %is_integer_read = call i1 @read_integer(ptr %parameter, ptr %object, ptr %buffer)
@@ -110,7 +111,7 @@ maybe_ndarray:
   %ndarray_type.at = getelementptr %Descriptor, ptr %descriptor, i32 0, i32 8
   %ndarray_type = load ptr, ptr %ndarray_type.at
   %is_ndarray = icmp eq ptr %type, %ndarray_type
-  br i1 %is_ndarray, label %ndarray, label %maybe_raw
+  br i1 %is_ndarray, label %ndarray, label %other
 
 ndarray:
   %name.at = getelementptr %Descriptor, ptr %descriptor, i32 0, i32 9
@@ -128,24 +129,14 @@ broken:
   call void @PyErr_Clear()
   ret i1 false
 
-maybe_raw:
-  %raw_type.at = getelementptr %Descriptor, ptr %descriptor, i32 0, i32 10
-  %raw_type = load ptr, ptr %raw_type.at
-  %is_raw = icmp eq ptr %type, %raw_type
-  br i1 %is_raw, label %raw, label %exported
+other:
+  %buffer_flag = call i32 @PyObject_CheckBuffer(ptr %object)
+  %has_buffer = icmp ne i32 %buffer_flag, 0
+  br i1 %has_buffer, label %exported, label %capsule
 
-raw:  ; the words are the address, the length in bytes and the shape
-  %words = call ptr @PyBytes_AsString(ptr %object)
-  %data = load ptr, ptr %words
-  %raw_length.at = getelementptr i64, ptr %words, i64 1
-  %length = load i64, ptr %raw_length.at
-  %shape = getelementptr i64, ptr %words, i64 2
-  %length.at = getelementptr %Buffer, ptr %buffer, i32 0, i32 2
-  %shape.at = getelementptr %Buffer, ptr %buffer, i32 0, i32 7
-  store ptr %data, ptr %buffer
-  store i64 %length, ptr %length.at
-  store ptr %shape, ptr %shape.at
-  ret i1 true
+capsule:
+  %is_capsule_read = call i1 @read_capsule(ptr %descriptor, ptr %parameter, ptr %object, ptr %buffer)
+  ret i1 %is_capsule_read
 
 exported:  ; NumPy's scalars come this way too, as buffers of rank 0
   %is_read = call i1 @read_buffer(ptr %parameter, ptr %object, ptr %buffer)

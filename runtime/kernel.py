@@ -92,10 +92,11 @@ class Kernel:
         keywords: Mapping[str, object],
     ) -> Timing:
         # Arguments are converted, copied and allocated once, outside the measurement.
+        # The first run is not measured either, and warms up.
         call = self._runner.binder.bind(positional, keywords)
         arrays = [*call.values, *self._runner.constants]
         return Timing(
-            measure(self._runner.prepare(call)),
+            measure(self._runner.run(call)),
             flops=formulas.evaluate(self._signature.flops, call.sizes),
             bytes=sum(array.nbytes for array in arrays if isinstance(array, np.ndarray)),
         )

@@ -1,7 +1,6 @@
 """Runs machine code: the calls that the native entry point hands back, and their failures."""
 
 import functools
-import struct
 import sys
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -9,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from te.errors import ArgumentError, BoundsError, DeviceError, InternalError
-from te.runtime import loader, pytorch, threads, trampoline, values
-from te.runtime.binding import Binder, Call
-from te.runtime.entry import Entry, RawArray, raw_array
+from te.runtime import dlpack, loader, threads, trampoline, values
+from te.runtime.binding import Binder, Call, as_result
+from te.runtime.entry import Entry
 from te.runtime.memory import Array
 from te.runtime.runner import Runner
 from te.runtime.signature import (
@@ -33,7 +32,6 @@ class NativeRunner(Runner):
         if not self._obstacle:
             self._library = loader.Library(signature.name, code.data, code.imports)
         self._entry: Entry | None = None
-        self._tensor_layouts: list[tuple[object, Callable[..., bytes], bool]] = []
         self._on_failure = functools.partial(_on_failure, self.binder)
         parameters = self.binder.parameters
         self._scalars = [i for i, each in enumerate(parameters) if each.role == "scalar"]
@@ -59,61 +57,25 @@ class NativeRunner(Runner):
         return self._load().builtin(self._second_path, self._on_failure)
 
     def _second_path(self, /, *positional: object, **keywords: object) -> Any:
-        if not keywords and len(positional) == len(self.binder.parameters):
-            described = self._describe_tensors(positional)
-            if described is not None and self._attempt(*described) is None:
-                return None
+        """Takes the calls that the entry point refuses. Most only leave their outputs out."""
+        if not keywords and (allocated := self.binder.allocate_as_before(positional)):
+            if self._attempt(*positional, *allocated) is None:
+                return as_result(allocated)
+            del allocated  # a wrong guess may be large
         return self.call(*positional, **keywords)
 
-    def _describe_tensors(self, arguments: Sequence[Any]) -> list[object] | None:
-        """The arguments with PyTorch tensors as raw arrays, if there are some and all are plain."""
-        torch = sys.modules.get("torch")
-        if torch is None:
-            return None
-        if not self._tensor_layouts:
-            self._tensor_layouts = [_tensor_layout(torch, each) for each in self.binder.parameters]
-        plain_types = (torch.Tensor, torch.nn.Parameter)
-        described = None
-        for position, value in enumerate(arguments):
-            if type(value) not in plain_types:
-                continue
-            dtype, pack, is_output = self._tensor_layouts[position]
-            try:
-                if value.dtype is not dtype or not value.is_cpu or value.is_neg():
-                    return None
-                if not value.is_contiguous() or (is_output and value.requires_grad):
-                    return None
-                described = described or list(arguments)
-                described[position] = RawArray(pack(value.data_ptr(), value.nbytes, *value.shape))
-            except (RuntimeError, struct.error):  # no memory of its own, or another rank
-                return None
-            if is_output:
-                pytorch.mark_written(value)
-        return described
-
-    def prepare(self, call: Call) -> Callable[[], object]:
+    def _execute(self, call: Call) -> Callable[[], object]:
         self._load()
-        attempt = self._attempt
         arguments = call.values.copy()
         for position in self._scalars:
             arguments[position] = _stored(self.binder.parameters[position], arguments[position])
-        stored = arguments.copy()
         for position in self._bfloat16:
-            arguments[position] = raw_array(stored[position])
-
-        def run(kept_alive: object = stored) -> None:
-            if (refusal := attempt(*arguments)) is NotImplemented:
-                raise InternalError("The native entry point refused arguments that were checked.")
-            if refusal is not None:
-                raise refusal
-
-        return run
-
-
-def _tensor_layout(torch: Any, parameter: Parameter) -> tuple[object, Callable[..., bytes], bool]:
-    """The dtype of a tensor for this parameter, what packs its words, and whether it is written."""
-    dtype = None if parameter.role == "scalar" else getattr(torch, parameter.dtype)
-    return dtype, struct.Struct(f"{2 + len(parameter.shape)}Q").pack, parameter.role == "output"
+            arguments[position] = dlpack.export_as_bfloat16(arguments[position])
+        if (refusal := self._attempt(*arguments)) is NotImplemented:
+            raise InternalError("The native entry point refused arguments that were checked.")
+        if refusal is not None:
+            raise refusal
+        return functools.partial(self._attempt, *arguments)
 
 
 def _stored(parameter: Parameter, number: int | float) -> Array:

@@ -1,6 +1,5 @@
 """`te.nd`: the arrays of the classic API. Kernels take NumPy arrays just as well."""
 
-import operator
 from collections.abc import Iterable
 from typing import Any, Self, SupportsIndex
 
@@ -125,10 +124,9 @@ def from_dlpack(source: object) -> NDArray:
 
 def _size(size: Any) -> int:
     # The constant expressions in a tensor's shape convert with int(), which must not round floats.
-    result = operator.index(size) if isinstance(size, float | np.generic | str) else int(size)
-    if result < 0:
-        raise ValueError(result)
-    return result
+    if isinstance(size, float | np.floating | str) or int(size) < 0:
+        raise ValueError(size)
+    return int(size)
 
 
 def _typed(storage: Array, dtype: str) -> Array:

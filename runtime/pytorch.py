@@ -1,7 +1,7 @@
 """PyTorch tensors as arguments. torch is never imported: whoever holds a tensor has done that.
 
-Tensors are read by address. `Tensor.numpy()` would forbid resizing their storage from then on,
-and `Tensor.__dlpack__` costs several microseconds.
+Two obvious ways in are avoided. `Tensor.numpy()` forbids resizing the storage from then on, and
+`Tensor.__dlpack__` costs several microseconds and refuses tensors that require grad.
 """
 
 import sys
@@ -14,6 +14,8 @@ from te.runtime.memory import Array, view_at
 
 
 def is_tensor(value: object) -> bool:
+    if type(value) is np.ndarray:
+        return False
     return isinstance(value, getattr(sys.modules.get("torch"), "Tensor", ()))
 
 
@@ -57,5 +59,24 @@ def empty(shape: tuple[int, ...], dtype: str) -> Any:
 
 def mark_written(tensor: Any) -> None:
     """Lets autograd notice that a tensor which it saved for the backward pass has changed."""
-    if not tensor.is_inference():
+    try:
         sys.modules["torch"].autograd.graph.increment_version(tensor)
+    except RuntimeError:  # older versions refuse inference tensors, which autograd never saves
+        if not tensor.is_inference():
+            raise
+
+
+def capsule(value: Any, written: bool) -> object:
+    """A DLPack capsule if `value` is a tensor whose memory can be used as it is, or else None."""
+    torch = sys.modules.get("torch")
+    try:
+        if torch is None or type(value) not in (torch.Tensor, torch.nn.Parameter):
+            return None
+        if value.is_neg() or (written and value.requires_grad):
+            return None
+        exported = torch.to_dlpack(value)
+    except (AttributeError, BufferError, RuntimeError, ValueError):
+        return None  # `view` finds the reason
+    if written:
+        mark_written(value)
+    return exported

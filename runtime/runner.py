@@ -10,7 +10,7 @@ from typing import Any
 
 from te import dtypes
 from te.runtime import memory, pytorch
-from te.runtime.binding import Binder, Call
+from te.runtime.binding import Binder, Call, as_result
 from te.runtime.memory import Array
 from te.runtime.signature import Signature
 
@@ -21,17 +21,20 @@ class Runner(abc.ABC):
         self.constants = [memory.dense(constant) for constant in constants]
 
     @abc.abstractmethod
-    def prepare(self, call: Call) -> Callable[[], object]:
-        """A function that runs the kernel on checked arguments, for as long as `call` is kept."""
+    def _execute(self, call: Call) -> Callable[[], object]:
+        """Does the work of `run`."""
 
-    def call(self, /, *positional: object, **keywords: object) -> Any:
-        call = self.binder.bind(positional, keywords)
-        run = self.prepare(call)
+    def run(self, call: Call) -> Callable[[], object]:
+        """Runs the kernel, and returns a function that runs it again at the least cost."""
         for position in self.binder.outputs:
             if pytorch.is_tensor(call.given[position]):
                 pytorch.mark_written(call.given[position])
-        run()
-        return call.result
+        return self._execute(call)
+
+    def call(self, /, *positional: object, **keywords: object) -> Any:
+        call = self.binder.bind(positional, keywords)
+        self.run(call)
+        return as_result(call.allocated)
 
 
 class PythonRunner(Runner):
@@ -41,9 +44,11 @@ class PythonRunner(Runner):
         super().__init__(signature, constants)
         self._run = run
 
-    def prepare(self, call: Call) -> Callable[[], object]:
+    def _execute(self, call: Call) -> Callable[[], object]:
         values = [
             value.view(dtypes.to_numpy(each.dtype)) if each.role != "scalar" else value
             for each, value in zip(self.binder.parameters, call.values, strict=True)
         ]
-        return lambda: self._run([*values, *self.constants])
+        values += self.constants
+        self._run(values.copy())
+        return lambda: self._run(values.copy())

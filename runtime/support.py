@@ -58,7 +58,7 @@ def source(name: str, triple: str) -> str:
     if architecture not in ("x86_64", "aarch64"):
         raise DeviceError(f"Kernels run on x86-64 and AArch64, and this machine is {triple}.")
     files = {
-        "entry": ["entry", "entry_frames", "entry_arguments"],
+        "entry": ["entry", "entry_frames", "entry_arguments", "entry_dlpack"],
         "pool": ["pool", "pool_workers", f"pool_{architecture}"],
     }[name]
     constants = {

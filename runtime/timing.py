@@ -85,8 +85,7 @@ def _sample(run: Callable[[], object], number: int, least_seconds: float) -> tup
 def repeat_runs(
     run: Callable[[], object], number: int, repeat: int, least_seconds: float
 ) -> tuple[float, ...]:
-    """`repeat` samples, after one call to warm up."""
-    run()
+    """`repeat` samples of at least `number` calls and `least_seconds` each."""
     results = []
     for _ in range(repeat):
         seconds, number = _sample(run, number, least_seconds)
@@ -95,8 +94,7 @@ def repeat_runs(
 
 
 def run_for(run: Callable[[], object], seconds: float) -> tuple[float, ...]:
-    """As many samples as fit in `seconds`, after warming up."""
-    run()
+    """As many samples as fit in `seconds`."""
     _, number = _sample(run, 1, _SAMPLE_SECONDS)
     deadline = time.perf_counter() + seconds
     results: list[float] = []

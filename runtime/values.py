@@ -108,13 +108,11 @@ def read_scalar(parameter: Parameter, value: Any) -> int | float:
     return bool(number) if dtype == "bool" else int(number)
 
 
-def allocate(shape: tuple[int, ...], dtype: str, like: object) -> tuple[object, Array]:
-    """A new output of the same kind as the argument `like`, and a view with its storage dtype."""
+def allocate(shape: tuple[int, ...], dtype: str, like: object) -> object:
+    """A new output of the same kind as the argument `like`."""
+    if isinstance(like, NDArray):
+        return NDArray(aligned_empty(shape, dtypes.to_numpy(dtype)))
     if pytorch.is_tensor(like):
-        tensor = pytorch.empty(shape, dtype)
-        return tensor, pytorch.view(tensor, written=True)[0]
-    is_classic = isinstance(like, NDArray)
-    make = aligned_empty if is_classic or math.prod(shape) >= _WORTH_ALIGNING else np.empty
-    array = make(shape, dtypes.to_numpy(dtype))
-    stored = array.view(np.uint16) if dtype == "bfloat16" else array
-    return NDArray(array) if is_classic else array, stored
+        return pytorch.empty(shape, dtype)
+    make = aligned_empty if math.prod(shape) >= _WORTH_ALIGNING else np.empty
+    return make(shape, dtypes.to_numpy(dtype))
