@@ -122,7 +122,7 @@ class Entry:
         thread_count = threads.count if signature.parallel else _ONE_THREAD
         self._kept = (library, constants, callback, parameters, shapes, arguments, thread_count)
         descriptor = _Descriptor(
-            kernel=library.address(symbol),
+            kernel=library.addresses[symbol],
             count=len(parameters),
             parameters=ctypes.addressof(parameters),
             constant_count=len(arguments),

@@ -3,10 +3,12 @@
 import ctypes
 import functools
 import os
+import weakref
+from collections.abc import Sequence
 
 import llvmlite.binding as llvm
 
-from te.errors import Error, InternalError
+from te.errors import Error
 from te.runtime.signature import ObjectCode
 
 # The reentrant lock that llvmlite takes around each call into LLVM. It also guards the runtime's
@@ -54,35 +56,53 @@ def why_not_runnable(code: ObjectCode) -> str | None:
 
 
 class Library:
-    """Object code in executable memory, which is released with this object."""
+    """Object code in executable memory, which is released with this object.
 
-    def __init__(self, name: str, data: bytes, imports: tuple[str, ...]) -> None:
-        # An engine cannot be made without a module, but would spend time on compiling it.
-        with llvm.create_context() as context, llvm.parse_assembly("", context) as module:
-            # llvmlite's memory manager keeps the sections within reach of relative addresses.
-            machine = host_target().create_target_machine()
-            self._engine = llvm.create_mcjit_compiler(module, machine, use_lmm=True)
-            self._engine.remove_module(module)
-        # LLVM aborts on an undefined symbol. It sees the process's symbols once an engine exists.
-        missing = [
-            symbol
-            for symbol in imports
-            if symbol != _DEFINED_BY_LINKER and not llvm.address_of_symbol(symbol)
-        ]
+    Each has a JIT of its own, because a shared one keeps some kilobytes for every library it ever
+    held. JITLink puts all sections in one block, within reach of relative addresses, and reports
+    errors where LLVM's older linker aborts.
+    """
+
+    def __init__(
+        self, name: str, data: bytes, imports: Sequence[str], exports: Sequence[str]
+    ) -> None:
+        host_target()
+        builder = llvm.JITLibraryBuilder().add_object_img(data).add_current_process()
+        missing = []
+        for symbol in imports:
+            if address := llvm.address_of_symbol(symbol):  # knows those of llvmlite's add_symbol
+                builder.import_symbol(symbol, address)
+            elif symbol != _DEFINED_BY_LINKER and not _process_defines(symbol):
+                missing.append(symbol)
         if missing:
             raise Error(
                 f"{name} calls {', '.join(missing)}, which this process does not define. Check the "
                 "spelling, or load the library first: ctypes.CDLL(path, ctypes.RTLD_GLOBAL)."
             )
-        with llvm.ObjectFileRef.from_data(data) as object_file:
-            self._engine.add_object_file(object_file)
-        self._engine.finalize_object()
-
-    def address(self, symbol: str) -> int:
-        if not (address := self._engine.get_function_address(symbol)):
-            raise InternalError(f"The object code does not define {symbol}.")
-        return int(address)
+        for symbol in exports:
+            builder.export_symbol(symbol)
+        jit = llvm.create_lljit_compiler(use_jit_link=True, suppress_errors=True)
+        try:
+            tracker = builder.link(jit, "library")
+        except RuntimeError as error:
+            raise Error(f"{name} cannot be loaded: {error}") from None
+        self.addresses: dict[str, int] = {symbol: tracker[symbol] for symbol in exports}
+        # Not at exit, when a daemon thread may still be inside the code.
+        weakref.finalize(self, _unload, tracker, jit).atexit = False
 
     def keep_forever(self) -> None:
-        """Leaves the code in place through interpreter shutdown, for threads that are inside it."""
+        """Leaves the code in place even while the interpreter takes its modules apart."""
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(self))
+
+
+def _process_defines(symbol: str) -> bool:
+    try:
+        ctypes.pythonapi[symbol]  # this handle is the whole process's
+    except AttributeError:
+        return False
+    return True
+
+
+def _unload(tracker: llvm.ResourceTracker, jit: llvm.LLJIT) -> None:
+    tracker.close()  # first, since it refers to the JIT
+    jit.close()

@@ -30,7 +30,7 @@ class NativeRunner(Runner):
         self._obstacle = loader.why_not_runnable(code)
         self._library = None
         if not self._obstacle:
-            self._library = loader.Library(signature.name, code.data, code.imports)
+            self._library = loader.Library(signature.name, code.data, code.imports, [code.symbol])
         self._entry: Entry | None = None
         self._on_failure = functools.partial(_on_failure, self.binder)
         parameters = self.binder.parameters

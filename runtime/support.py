@@ -12,22 +12,26 @@ import llvmlite.binding as llvm
 from te.errors import DeviceError
 from te.runtime import cache, loader
 
+_EXPORTS = {
+    "entry": ["te_call", "te_free_frames"],
+    "pool": ["te_parallel_for", "te_forget_workers"],
+}
 _MADV_NORMAL, _MADV_HUGEPAGE = 0, 14
 
 
 def entry_point() -> int:
     """The address of the CPython function through which kernels are called."""
-    return _library("entry").address("te_call")
+    return _library("entry").addresses["te_call"]
 
 
 def free_frames() -> int:
     """The address of the function that frees the memory which a kernel keeps between calls."""
-    return _library("entry").address("te_free_frames")
+    return _library("entry").addresses["te_free_frames"]
 
 
 def parallel_for() -> int:
     """The address of the pool's `parallel_for`."""
-    return _library("pool").address("te_parallel_for")
+    return _library("pool").addresses["te_parallel_for"]
 
 
 def _library(name: str) -> loader.Library:
@@ -44,10 +48,10 @@ def _load(name: str) -> loader.Library:
         entry = compile_source(text, triple)
         cache.store(key, *entry)
     metadata, data = entry
-    library = loader.Library("te's runtime", data, tuple(metadata["imports"]))
+    library = loader.Library("te's runtime", data, metadata["imports"], _EXPORTS[name])
     library.keep_forever()
     if name == "pool":
-        forget_workers = ctypes.PYFUNCTYPE(None)(library.address("te_forget_workers"))
+        forget_workers = ctypes.PYFUNCTYPE(None)(library.addresses["te_forget_workers"])
         os.register_at_fork(after_in_child=forget_workers)
     return library
 
