@@ -4,6 +4,7 @@ Two obvious ways in are avoided. `Tensor.numpy()` forbids resizing the storage f
 `Tensor.__dlpack__` costs several microseconds and refuses tensors that require grad.
 """
 
+import math
 import sys
 from typing import Any
 
@@ -54,7 +55,11 @@ def view(tensor: Any, written: bool) -> tuple[Array, str]:
 
 def empty(shape: tuple[int, ...], dtype: str) -> Any:
     torch = sys.modules["torch"]
-    return torch.empty(shape, dtype=getattr(torch, dtype), device="cpu")
+    try:
+        return torch.empty(shape, dtype=getattr(torch, dtype), device="cpu")
+    except RuntimeError as error:
+        size = math.prod(shape) * dtypes.itemsize(dtype)
+        raise MemoryError(f"Cannot allocate {size} bytes for a {dtype} tensor {shape}.") from error
 
 
 def mark_written(tensor: Any) -> None:

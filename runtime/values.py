@@ -36,7 +36,9 @@ def read_array(parameter: Parameter, value: object) -> Array:
         raise Refusal(f"cannot be used: {error}") from None
     if dtype != parameter.dtype:
         raise Refusal(f"has dtype {dtype}, expected {parameter.dtype}")
-    if written and not array.flags.writeable:
+    if array.dtype.byteorder == "<":  # native, but the entry point knows only the spelling "="
+        array = array.view(storage_dtype(dtype))
+    if written and array.data.readonly:
         raise Refusal("is read-only, expected a writable array, as it is an output")
     if written and not is_dense(array):
         raise Refusal(f"{_why_not_dense(array)}. It is an output, so a copy would not do")
