@@ -62,7 +62,8 @@ def to_numpy(dtype: str) -> np.dtype[Any]:
         raise DefinitionError(
             "bfloat16 NumPy arrays need ml_dtypes: pip install ml_dtypes"
         ) from None
-    return np.dtype(ml_dtypes.bfloat16)
+    found: np.dtype[Any] = np.dtype(ml_dtypes.bfloat16)
+    return found
 
 
 @functools.cache

@@ -8,8 +8,10 @@ from te import dtypes
 from te.declare import as_shape, resolve_tag
 from te.errors import DefinitionError
 from te.ir import stmt as ir
-from te.ir.expr import Var
+from te.ir import walk
+from te.ir.expr import Access, Expr, IterVar, Var
 from te.ir.operand import tracing
+from te.ir.rebind import rebind
 from te.tensor import ComputeOp, ExternOp, PlaceholderOp, Tensor
 from te.tir.buffer import Buffer, decl_buffer
 from te.tir.statement import as_body
@@ -22,6 +24,29 @@ def _buffers(given: Any, count: int, what: str) -> list[Buffer]:
     return items
 
 
+def _check_scopes(body: ir.Body, name: str, visible: frozenset[object], own: set[Any]) -> None:
+    """Refuses the use of an axis, a variable or scratch memory outside the block that has it."""
+    own = own | {stmt.buffer for stmt in ir.statements(body) if isinstance(stmt, ir.Allocate)}
+    for stmt in body:
+        for expr in walk.postorder(ir.expressions(stmt)):
+            thing = (
+                expr.buffer if isinstance(expr, Access) else expr if isinstance(expr, Var) else None
+            )
+            if (
+                thing is not None
+                and thing not in visible
+                and (thing in own or isinstance(thing, IterVar))
+            ):
+                raise DefinitionError(
+                    f"{name} uses {thing.name} outside the block that defines it."
+                )
+        if isinstance(stmt, ir.For | ir.While | ir.If):
+            _check_scopes(stmt.body, name, visible | {getattr(stmt, "var", None)}, own)
+            _check_scopes(getattr(stmt, "otherwise", ()), name, visible, own)
+        elif isinstance(stmt, ir.Let | ir.Allocate):
+            visible |= {stmt.var if isinstance(stmt, ir.Let) else stmt.buffer}
+
+
 def _check_body(
     body: ir.Body, name: str, inputs: Sequence[Buffer], outputs: Sequence[Buffer]
 ) -> None:
@@ -30,6 +55,13 @@ def _check_body(
     for buffer in ir.used_buffers(body):
         if buffer not in known:
             raise DefinitionError(f"{name} uses the buffer {buffer.name}, which is not its own.")
+    defined = {stmt.var for stmt in ir.statements(body) if isinstance(stmt, ir.For | ir.Let)}
+    for buffer in known:
+        if any(extent.variables & defined for extent in buffer.shape):
+            raise DefinitionError(
+                f"In {name}, the size of {buffer.name} must be known at the call."
+            )
+    _check_scopes(body, name, frozenset(), defined)
     read_only = {buffer._storage for buffer in inputs}
     for stmt in ir.statements(body):
         if isinstance(stmt, ir.Store) and stmt.target.buffer in read_only:
@@ -74,7 +106,22 @@ def extern(
     with tracing():
         body = as_body(fcompute(list(ins), list(outs)), f"The body of {name}")
     _check_body(body, name, ins, outs)
-    op = ExternOp(name, resolve_tag(tag, name), attrs, inputs, ins + outs, body)
+    values: dict[Var, Expr] = {}
+    for buffer, extents, type_ in zip(
+        ins + outs,
+        [tensor.shape for tensor in inputs] + shapes,
+        [tensor.dtype for tensor in inputs] + [buffer.dtype for buffer in outs],
+        strict=True,
+    ):
+        dense = ir.Buffer("", type_, extents).strides
+        fits = buffer.dtype == type_ and len(buffer.shape) == len(extents)
+        if not fits or any(a is not b for _, a, b in buffer._match(extents, dense, values)):
+            raise DefinitionError(
+                f"In {name}, {buffer!r} is not a dense {type_} tensor of shape {extents}."
+            )
+    tensors = [(extents, buffer.dtype) for extents, buffer in zip(shapes, outs, strict=True)]
+    body = rebind(body, values, {})
+    op = ExternOp(name, resolve_tag(tag, name), attrs, inputs, tensors, ins + outs, body)
     return op.output(0) if op.num_outputs == 1 else list(op._outputs)
 
 
@@ -107,7 +154,6 @@ def decl_tensor_intrin(
     It returns a statement, or for a reduction `(body, reset, update)`: `reset` clears the
     output and `update` adds to it. `binds` gives buffers with strides of their own.
     """
-    op = op.op if isinstance(op, Tensor) else op
     if not isinstance(op, ComputeOp):
         raise DefinitionError(f"{name} must describe the op of a compute, got {op!r}.")
     for tensor in op.input_tensors:

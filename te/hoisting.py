@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 from te.arith.facts import Facts
 from te.arith.form import form_of
-from te.arith.interval import Interval, Relaxer
+from te.arith.interval import Relaxer
 from te.errors import DefinitionError
 from te.ir import make, walk
 from te.ir.expr import TRUE, ZERO, Call, Expr, IterVar, Range, Var, read
@@ -93,7 +93,7 @@ def _hoist(name: str, scope: _Scope, found: list[tuple[Reduction, Expr]]) -> dic
         unused = frozenset(scope.keys() - needed)
         parts = [part for part in make.conjuncts(condition) if part.variables.isdisjoint(unused)]
 
-        axes, indices, values = [], [], {}
+        axes, indices, values = [], [], dict[Var, Expr]()
         for axis, hull in _hulls(name, used).items():
             axes.append(IterVar(axis.name, Range(ZERO, hull.extent), IterVar.DataPar))
             indices.append(make.sub(axis, hull.min))
@@ -108,13 +108,13 @@ def _hoist(name: str, scope: _Scope, found: list[tuple[Reduction, Expr]]) -> dic
     return replacements
 
 
-def _hulls(name: str, scope: _Scope) -> dict[Var, Range]:
+def _hulls(name: str, scope: _Scope) -> _Scope:
     """For each axis, a range that holds it whatever the other axes are."""
     relaxer = Relaxer({}, Facts())
-    hulls: dict[Var, Range] = {}
+    hulls: _Scope = {}
     for axis, bounds in scope.items():
         relaxer.relax(axis, *bounds)
-        interval: Interval = relaxer.of(form_of(axis))
+        interval = relaxer.of(form_of(axis))
         if interval.low is None or interval.high is None or any(b.reads_memory for b in bounds):
             raise DefinitionError(
                 f"A reduction inside {name} depends on {axis.name}, whose range is loaded from a "

@@ -279,11 +279,11 @@ class ExternOp(Operation):
         tag: str,
         attrs: Any,
         inputs: Sequence[Tensor],
+        outputs: Iterable[tuple[Shape, str]],
         buffers: Sequence[Buffer],
         body: ir.Body,
     ) -> None:
-        outputs = buffers[len(inputs) :]
-        super().__init__(name, tag, attrs, [(buffer.shape, buffer.dtype) for buffer in outputs])
+        super().__init__(name, tag, attrs, outputs)
         self.inputs = tuple(inputs)
         self._buffers = tuple(buffers)  # those of the inputs, then of the outputs
         self._body = body

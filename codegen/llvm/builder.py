@@ -2,7 +2,7 @@
 
 import re
 import struct
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
 
@@ -68,7 +68,7 @@ class Module:
         *,
         linkage: str = "internal",
         attributes: str = "",
-        noalias: bool = False,
+        noalias: Container[int] = (),
     ) -> "Function":
         function = Function(self, name, result, parameters, linkage, attributes, noalias)
         self.functions[name] = function
@@ -93,14 +93,14 @@ class Function:
         parameters: Sequence[Type],
         linkage: str,
         attributes: str,
-        noalias: bool,
+        noalias: Container[int],
     ) -> None:
         self.module = module
         self.name = name
         self.parameters = [Value(type_, f"%arg{n}") for n, type_ in enumerate(parameters)]
         listed = ", ".join(
-            f"ptr noalias {p.text}" if noalias and p.type == POINTER else str(p)
-            for p in self.parameters
+            f"ptr noalias {p.text}" if n in noalias and p.type == POINTER else str(p)
+            for n, p in enumerate(self.parameters)
         )
         self._header = f'define {linkage} {result} @"{name}"({listed}) {attributes} #0 {{'
         self._allocas: list[str] = []

@@ -132,7 +132,8 @@ def form_of(expr: Expr) -> Form:
                 item.form = _combine(item)
         else:
             expr.form = _combine(expr)
-    return expr.form  # type: ignore[no-any-return]
+    assert isinstance(expr.form, Form)
+    return expr.form
 
 
 def _unformed_operands(expr: Expr) -> list[Expr]:

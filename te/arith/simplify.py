@@ -11,6 +11,7 @@ from te.dtypes import INDEX
 from te.ir import make, walk
 from te.ir.expr import FALSE, TRUE, Expr, const, integer
 
+_FIT_AN_INDEX = frozenset([INDEX, *dtypes.SIGNED, *dtypes.UNSIGNED]) - {"uint64"}
 _SUMS = ("add", "sub", "mul", "neg")
 
 
@@ -134,9 +135,8 @@ def assume(facts: Facts, condition: Expr, truth: bool = True) -> Facts:
             pending.append((item.args[0], not holds))
         elif item.op == ("and" if holds else "or"):
             pending += [(arg, holds) for arg in item.args[::-1]]
-        elif item.op in make.COMPARISONS and dtypes.is_integer(item.args[0].type):
-            if item.args[0].type != "uint64":
-                facts = facts.adding(_implied(item, holds, facts))
+        elif item.op in make.COMPARISONS and item.args[0].type in _FIT_AN_INDEX:
+            facts = facts.adding(_implied(item, holds, facts))
     return facts
 
 

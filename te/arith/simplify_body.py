@@ -16,6 +16,8 @@ from te.ir import make, walk
 from te.ir import stmt as ir
 from te.ir.expr import FALSE, TRUE, Const, Expr, Var
 
+_NO_VALUES: Mapping[Var, Expr] = {}
+
 
 def function_facts(function: ir.Function) -> Facts:
     """What holds once the arguments have been checked."""
@@ -31,9 +33,8 @@ def under(facts: Facts, condition: Expr, truth: bool = True) -> Facts:
     return facts
 
 
-def simplify_body(body: ir.Body, facts: Facts, values: Mapping[Var, Expr] | None = None) -> ir.Body:
+def simplify_body(body: ir.Body, facts: Facts, values: Mapping[Var, Expr] = _NO_VALUES) -> ir.Body:
     """`body`, with `values` substituted."""
-    values = values or {}
     result: list[ir.Stmt] = []
 
     def simplified(expr: Expr) -> Expr:

@@ -20,7 +20,7 @@ from __future__ import annotations
 import itertools
 import weakref
 from collections.abc import Hashable, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeVar
 
 from te import dtypes
 from te.dtypes import HANDLE, INDEX
@@ -212,7 +212,7 @@ class Address(Access):
 class Failure(NamedTuple):
     """An error that a kernel can report. `message` is formatted with the values given."""
 
-    kind: str  # "bounds" or "argument"
+    kind: Literal["bounds", "argument"]
     message: str
 
 
@@ -229,6 +229,7 @@ class Fail(Expr):
 class Callee(NamedTuple):
     name: str
     pure: bool
+    site: object = None  # keeps two calls that have effects from being shared as one
 
 
 class Call(Expr):

@@ -126,11 +126,11 @@ def negate(condition: Expr) -> Expr:
 
 
 def all_of(conditions: Iterable[Expr]) -> Expr:
-    return reduce(lambda a, b: apply("and", a, b), conditions, TRUE)
+    return reduce(lambda a, b: apply("and", a, b), conditions, TRUE.as_expr())
 
 
 def any_of(conditions: Iterable[Expr]) -> Expr:
-    return reduce(lambda a, b: apply("or", a, b), conditions, FALSE)
+    return reduce(lambda a, b: apply("or", a, b), conditions, FALSE.as_expr())
 
 
 def within(value: Expr, begin: Expr | int, end: Expr | int) -> Expr:

@@ -18,6 +18,8 @@ from te.ir.expr import ONE, TRUE, Access, Expr, Failure, Var
 
 # The scope of a small buffer that is only ever indexed by unrolled and vectorized loops.
 REGISTER = "register"
+# A vectorized loop with more iterations than this runs as a series of vectors.
+WIDEST_VECTOR = 64
 
 
 @dataclass(frozen=True, eq=False, slots=True)
@@ -104,6 +106,8 @@ class Let:
 @dataclass(frozen=True, eq=False, slots=True)
 class Allocate:
     buffer: Buffer
+    # Once memory is planned: the place in the workspace, in bytes. None is the stack.
+    offset: Expr | None = None
 
 
 @dataclass(frozen=True, eq=False, slots=True)
@@ -169,6 +173,7 @@ class Function:
     # The values of constant parameters. `prelude` computes the others, once.
     constants: dict[Buffer, npt.NDArray[Any]] = field(default_factory=dict)
     prelude: Function | None = None
+    args: tuple[object, ...] = ()  # the user's tensors and variables, in the order of a call
 
     def __repr__(self) -> str:
         from te.ir.printer import show_function
@@ -195,6 +200,8 @@ def expressions(stmt: Stmt) -> tuple[Expr, ...]:
             return (stmt.target,)
         case Abort() | CallPython():
             return stmt.values
+        case Allocate() if stmt.offset is not None:
+            return (stmt.offset,)
     return ()
 
 
@@ -263,9 +270,17 @@ def map_expressions(stmt: Stmt, change: Callable[[Expr], Any]) -> Stmt:
 
 def transform(body: Body, change: Callable[[Stmt], Body]) -> Body:
     """Replaces each statement, inner ones first."""
-    inner = (map_bodies(stmt, lambda nested: transform(nested, change)) for stmt in body)
-    return tuple(new for stmt in inner for new in change(stmt))
+    result: list[Stmt] = []
+    for stmt in body:
+        result += change(map_bodies(stmt, lambda nested: transform(nested, change)))
+    return tuple(result)
 
 
 def transform_expressions(body: Body, change: Callable[[Expr], Expr]) -> Body:
     return transform(body, lambda stmt: (map_expressions(stmt, change),))
+
+
+def indexes_registers(loop: For) -> bool:
+    """Whether a register tile would have to live in memory if this loop were a real one."""
+    stores = (stmt.target for stmt in statements(loop.body) if isinstance(stmt, Store))
+    return any(x.buffer.scope == REGISTER and loop.var in x.variables for x in stores)

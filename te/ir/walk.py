@@ -1,9 +1,9 @@
 """Walks over expressions. They visit a shared node once, and never recurse."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from te.ir import make
+from te.ir import make, semantics
 from te.ir.expr import Expr, Var
 
 
@@ -156,3 +156,15 @@ def reaching_conditions(root: Expr, wanted: Callable[[Expr], bool]) -> list[tupl
                     way = make.all_of([way, guard[0] if guard[1] else make.negate(guard[0])])
                 ways.setdefault(arg.serial, {})[way.serial] = way
     return found[::-1]
+
+
+def evaluate(roots: Sequence[Expr], values: Mapping[Var, Any]) -> list[Any]:
+    """The values of expressions that read no memory."""
+    found = {var.serial: value for var, value in values.items()}
+    for expr in postorder(roots):
+        if expr.op == "const":
+            found[expr.serial] = expr.payload
+        elif expr.op != "var":
+            operands = [found[arg.serial] for arg in expr.args]
+            found[expr.serial] = semantics.evaluate(expr.op, expr.type, operands)
+    return [found[root.serial] for root in roots]

@@ -4,9 +4,11 @@ from collections.abc import Sequence
 from typing import Any
 
 from te import dtypes, operators
+from te.arith.facts import Facts
+from te.arith.simplify import simplify
 from te.declare import as_shape
 from te.errors import DefinitionError
-from te.ir import make
+from te.ir import make, walk
 from te.ir import stmt as ir
 from te.ir.expr import ZERO, Expr, Load, Var, address, load
 from te.tensor import Shape
@@ -24,7 +26,9 @@ class Buffer:
         self.shape = shape
         self.strides = strides  # empty for a dense buffer
         self.elem_offset = elem_offset
-        self._storage = ir.Buffer(name, dtype, shape, scope or "global")
+        self._storage = ir.Buffer(
+            name, dtype, shape, scope if scope not in ("", ir.REGISTER) else "global"
+        )
 
     def __repr__(self) -> str:
         return f"Buffer({self.name}, shape={self.shape}, dtype={self.dtype})"
@@ -36,6 +40,28 @@ class Buffer:
 
     def scope(self) -> str:
         return self._storage.scope
+
+    def _match(
+        self, shape: Sequence[Expr], strides: Sequence[Expr | None], values: dict[Var, Expr]
+    ) -> list[tuple[str, Expr, Expr]]:
+        """Binds this buffer's variables in `values` to an operand's sizes and strides.
+
+        Returns what must be equal besides: its name, the declared value and the actual one.
+        A stride of None is that of a dimension along which the operand does not move.
+        """
+        pairs = [("size", a, b) for a, b in zip(self.shape, shape, strict=True)]
+        for declared, actual in zip(self.strides or self._storage.strides, strides, strict=True):
+            if actual is not None or (self.strides and isinstance(declared, Var)):
+                pairs.append(("stride", declared, ZERO if actual is None else actual))
+        pairs.append(("offset", self.elem_offset, ZERO))
+        remaining = []
+        for what, declared, actual in pairs:
+            if isinstance(declared, Var) and declared not in values:
+                values[declared] = actual
+            else:
+                expected = simplify(walk.substitute(declared, values), Facts())
+                remaining.append((what, expected, simplify(actual, Facts())))
+        return remaining
 
     def _element(self, indices: Any) -> Load:
         given = indices if isinstance(indices, tuple | list) else [indices]

@@ -21,7 +21,9 @@ def _call(dtype: Any, name: str, args: Sequence[Any], pure: bool) -> Expr:
         raise DefinitionError(f"{name!r} is not the name of a C function.")
     # The result of a function that returns nothing is never used, so any type will do.
     type_ = "int32" if dtype in ("", "void") else dtypes.normalize(dtype)
-    return node(Call, "call", type_, _operands(args), Callee(name, pure))
+    return node(
+        Call, "call", type_, _operands(args), Callee(name, pure, None if pure else object())
+    )
 
 
 def call_extern(dtype: Any, func_name: str, *args: Any) -> Expr:

@@ -1,0 +1,69 @@
+"""Builds a kernel: lowers the schedule, computes what is constant, and calls a back end."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from te import dtypes
+from te.errors import ArgumentError
+from te.ir import stmt as ir
+from te.runtime.kernel import Kernel
+from te.schedule import Schedule
+from te.schedule.lowering import lower_for_build
+from te.target import Target
+from te.tensor import Tensor
+
+
+def build(
+    inputs: Schedule | ir.Function,
+    args: Sequence[Any] | str | Target | None = None,
+    target: str | Target | None = None,
+    target_host: str | Target | None = None,
+    *,
+    name: str = "default_function",
+    binds: Mapping[Tensor, Any] | None = None,
+) -> Kernel:
+    """Compiles a schedule, or the result of `te.lower`, to a kernel.
+
+    `args` lists tensors and scalar variables in the order of a call. Left out, it is the
+    placeholders as created, the scalars that no shape determines, and the outputs. `target`
+    defaults to that of the enclosing `with te.Target(...)`, or else to the host CPU.
+    `target_host` is accepted for the classic API; a CPU target is its own host.
+    """
+    if isinstance(args, str | Target) and target is None:
+        args, target = None, args
+    chosen = Target(target or Target.current() or "llvm")
+    if not isinstance(inputs, ir.Function):
+        return _build(lower_for_build(inputs, args, str(name), binds), chosen)  # type: ignore[arg-type]
+    if args is not None:
+        raise ArgumentError("A lowered function has its arguments already. Give args to te.lower.")
+    return _build(inputs, chosen)
+
+
+def _build(function: ir.Function, target: Target) -> Kernel:
+    values = dict(function.constants)
+    if function.prelude is not None:
+        results = [p.target for p in function.prelude.parameters if p.role == "output"]
+        for buffer in results:
+            assert isinstance(buffer, ir.Buffer)
+            values[buffer] = _aligned_zeros(buffer)
+        here = target if target._kind == "interpret" else Target("llvm")
+        _build(function.prelude, here)(*(values[buffer] for buffer in results))  # type: ignore[index]
+    constants = [values[p.target] for p in function.parameters if p.role == "constant"]  # type: ignore[index]
+    if target._kind == "interpret":
+        from te.codegen.interpreter import build_interpreted
+
+        return build_interpreted(function, constants)
+    from te.codegen.llvm.backend import build_native
+
+    return build_native(function, constants, target._processor)
+
+
+def _aligned_zeros(buffer: ir.Buffer) -> Any:
+    """Memory for a stage that is computed at build. Packed weights are read as whole vectors."""
+    size = int(buffer.size) * dtypes.itemsize(buffer.dtype)
+    raw = np.zeros(size + 64, np.uint8)
+    start = -raw.ctypes.data % 64
+    flat = raw[start : start + size].view(dtypes.to_numpy(buffer.dtype))
+    return flat if buffer.alignments else flat.reshape([int(extent) for extent in buffer.shape])

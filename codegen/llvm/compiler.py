@@ -1,0 +1,88 @@
+"""From LLVM IR text to object code, through the disk cache."""
+
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+from te.errors import DefinitionError, InternalError
+from te.hardware import Processor, binding
+from te.runtime import cache
+from te.runtime.signature import ObjectCode
+
+_machines: dict[Processor, Any] = {}
+# A target machine is costly to set up, so builds share one, and take turns with it.
+_lock = threading.Lock()
+
+
+@dataclass(frozen=True)
+class Source:
+    text: str
+    symbol: str
+    processor: Processor
+    libraries: Sequence[str]  # the user's own LLVM IR, to link in
+    has_user_calls: bool
+
+    def object_code(self) -> ObjectCode:
+        processor = self.processor
+        version = str(binding().llvm_version_info)
+        key = cache.make_key(
+            "llvm-O2", version, processor.cpu, processor.flags, self.text, *self.libraries
+        )
+        entry = cache.load(key)
+        if entry is None:
+            with self._optimized() as (module, machine):
+                undefined = [
+                    x.name
+                    for x in (*module.functions, *module.global_variables)
+                    if x.is_declaration
+                ]
+                imports = [name for name in undefined if not name.startswith("llvm.")]
+                entry = {"imports": imports}, machine.emit_object(module)
+            cache.store(key, *entry)
+        features = tuple(sorted(processor.features))
+        return ObjectCode(
+            entry[1], self.symbol, processor.triple, features, tuple(entry[0]["imports"])
+        )
+
+    def show(self, language: str) -> str:
+        if language not in ("", "ll", "asm", "s"):
+            raise DefinitionError(f'The source of a CPU kernel is "ll" or "asm", not {language!r}.')
+        with self._optimized() as (module, machine):
+            return str(module if language in ("", "ll") else machine.emit_assembly(module))
+
+    @contextmanager
+    def _optimized(self) -> Iterator[tuple[Any, Any]]:
+        llvm = binding()
+        with _lock, ExitStack() as stack:
+            if self.processor not in _machines:
+                _machines[self.processor] = self.processor.machine()
+            machine = _machines[self.processor]
+            # Types and constants live as long as their context, so each build has its own.
+            context = stack.enter_context(llvm.create_context())
+            module = self._parse(llvm, context, machine, stack)
+            # The schedule decides what is vectorized and unrolled.
+            tuning = stack.enter_context(llvm.create_pipeline_tuning_options(2))
+            tuning.loop_vectorization = tuning.slp_vectorization = False
+            tuning.loop_unrolling = tuning.loop_interleaving = False
+            builder = stack.enter_context(llvm.create_pass_builder(machine, tuning))
+            stack.enter_context(builder.getModulePassManager()).run(module, builder)
+            yield module, machine
+
+    def _parse(self, llvm: Any, context: Any, machine: Any, stack: ExitStack) -> Any:
+        try:
+            module = stack.enter_context(llvm.parse_assembly(self.text, context))
+            module.data_layout = str(machine.target_data)
+            for text in self.libraries:
+                library = stack.enter_context(llvm.parse_assembly(text, context))
+                library.triple, library.data_layout = module.triple, module.data_layout
+                module.link_in(library, preserve=True)
+            module.verify()
+        except RuntimeError as error:
+            if self.libraries or self.has_user_calls:
+                raise DefinitionError(
+                    f"LLVM refuses an external call or imported code: {error}"
+                ) from None
+            raise InternalError(f"te generated invalid LLVM IR: {error}") from None
+        return module

@@ -1,0 +1,153 @@
+"""Expressions as straight-line LLVM code.
+
+Inside a vectorized loop the loop's variable is the vector 0, 1, 2, ... What depends on it is a
+vector, and the rest stays scalar.
+"""
+
+from collections.abc import Sequence
+
+from te import dtypes
+from te.arith.form import Form, form_of, margin
+from te.codegen.llvm.arithmetic import Arithmetic, literal, memory_element, register_element
+from te.codegen.llvm.builder import I32, Function, Type, Value, constant, sequence
+from te.codegen.llvm.memory import Memory, Place
+from te.hardware import Processor
+from te.ir import stmt as ir
+from te.ir import walk
+from te.ir.expr import Access, Address, Call, Const, Expr, Var
+
+# Lane conditions are compared in 32 bits, with their scalar part clamped to this.
+_CLAMP = 1 << 24
+_FUSABLE = ("float32", "float64")
+
+
+class Expressions:
+    def __init__(self, function: Function, processor: Processor) -> None:
+        self.function = function
+        self.arithmetic = Arithmetic(function, processor)
+        self.memory = Memory(function)
+        self.names: dict[Var | ir.Buffer, Value] = {}
+        self.lane: Var | None = None
+        self.lanes = 1
+        self.varying: frozenset[Var] = frozenset()
+        self.mask: Value | None = None  # the active lanes, of which there is at least one
+
+    def evaluate(self, *roots: Expr) -> list[Value]:
+        values: dict[int, Value] = {}
+        operands: dict[int, Sequence[Expr]] = {}
+
+        def find(expr: Expr) -> Sequence[Expr]:
+            return operands.setdefault(expr.serial, self._operands(expr))
+
+        for expr in walk.postorder(roots, find):
+            values[expr.serial] = self._emit(
+                expr, [values[x.serial] for x in operands[expr.serial]]
+            )
+        return [values[root.serial] for root in roots]
+
+    def wide(self, value: Value) -> Value:
+        return self.function.broadcast(value, self.lanes)
+
+    def _linear(self, form: Form) -> tuple[Form, int] | None:
+        """`form` at lane 0 and its step from lane to lane, if that is a constant."""
+        rest = form if self.lane is None else form.without(self.lane)
+        if not rest.variables.isdisjoint(self.varying):
+            return None
+        return rest, 0 if self.lane is None else form.terms.get(self.lane, 0)
+
+    def _lane_test(self, expr: Expr) -> tuple[Form, int] | None:
+        form = margin(expr) if self.lane in expr.variables else None
+        linear = form and self._linear(form)
+        return linear if linear and 0 < abs(linear[1]) * self.lanes < _CLAMP else None
+
+    def _product(self, expr: Expr) -> int | None:
+        """Which operand of a float sum is the product to fuse with it."""
+        if expr.op not in ("add", "sub") or expr.type not in _FUSABLE:
+            return None
+        products = [n for n, arg in enumerate(expr.args) if arg.op == "mul"]
+        # Fusing one side of a * b - c * d would make equal products differ.
+        return products[-1] if len(products) == 1 or (products and expr.op == "add") else None
+
+    def address_operand(self, access: Access) -> Expr:
+        """The part of an offset that has to be computed. Constants go into the instruction."""
+        form = form_of(access.args[0])
+        linear = self._linear(form)
+        return Form((linear[0] if linear else form).terms).expr()
+
+    def _operands(self, expr: Expr) -> Sequence[Expr]:
+        if isinstance(expr, Access):
+            return self.address_operand(expr), *expr.args[1:]
+        if test := self._lane_test(expr):
+            return (test[0].expr(),)
+        if (position := self._product(expr)) is not None:
+            return *expr.args[position].args, expr.args[1 - position]
+        return expr.args
+
+    def place(self, access: Access, offset: Value, lanes: int) -> Place:
+        """Where `access` is, given the value of its `address_operand`."""
+        f, dtype = self.function, access.buffer.dtype
+        form, element = form_of(access.args[0]), memory_element(dtype)
+        linear = self._linear(form)
+        pointer = f.offset(
+            f.offset(self.names[access.buffer], offset, element), form.constant, element
+        )
+        return Place(
+            pointer, Type(element, lanes), linear[1] if linear else None, dtypes.itemsize(dtype)
+        )
+
+    def _emit(self, expr: Expr, args: list[Value]) -> Value:
+        f = self.function
+        if isinstance(expr, Const):
+            return literal(expr.type, expr.value)
+        if isinstance(expr, Var):
+            return self.names[expr]
+        lanes = 1 if expr.variables.isdisjoint(self.varying) else self.lanes
+        if isinstance(expr, Access):
+            return self._access(expr, args, lanes)
+        if isinstance(expr, Call):
+            return self._call(expr, args, lanes)
+        if test := self._lane_test(expr):
+            clamped = f.intrinsic("smin", args[0], literal("int64", _CLAMP))
+            clamped = f.intrinsic("smax", clamped, literal("int64", -_CLAMP))
+            steps = sequence("i32", [-test[1] * lane for lane in range(lanes)])
+            return f.compare("sle", steps, self.wide(f.convert("trunc", clamped, "i32")))
+        args = [f.broadcast(arg, lanes) for arg in args]
+        if (position := self._product(expr)) is not None:
+            if expr.op == "sub":
+                negated = 0 if position else 2
+                args[negated] = self.arithmetic.apply("neg", expr.type, [args[negated]])
+            return f.intrinsic("fmuladd", *args)
+        if expr.op == "cast":
+            return self.arithmetic.cast(args[0], expr.args[0].type, expr.type)
+        return self.arithmetic.apply(expr.op, expr.args[-1].type, args)
+
+    def _access(self, expr: Access, args: list[Value], lanes: int) -> Value:
+        f, place = self.function, self.place(expr, args[0], lanes)
+        if isinstance(expr, Address):
+            return place.pointer if lanes == 1 else self.memory.pointers(place)
+        # Every lane of a register tile exists, and a scalar is safe since some lane is active.
+        mask = self.mask if lanes > 1 and expr.buffer.scope != ir.REGISTER else None
+        if len(args) > 1:
+            own = f.broadcast(args[1], lanes)
+            mask = own if mask is None else f.select(mask, own, 0)
+        return self.arithmetic.from_memory(self.memory.load(place, mask), expr.type)
+
+    def _call(self, expr: Call, args: list[Value], lanes: int) -> Value:
+        """Calls the function once for each active lane."""
+        f, result = self.function, Type(register_element(expr.type))
+        mask = self.mask if lanes > 1 else None
+        if expr.op == "guarded_call":
+            own, args = f.broadcast(args[0], lanes), args[1:]
+            mask = own if mask is None else f.select(mask, own, 0)
+        results = []
+        for lane in range(lanes):
+            operands = [f.extract(arg, constant(I32, lane)) for arg in args]
+            if mask is None:
+                results.append(f.call(result, expr.callee.name, *operands))
+                continue
+            skipped = f.block
+            with f.when(f.extract(mask, lane)):
+                called = f.call(result, expr.callee.name, *operands), f.block
+            results.append(f.phi(called, (constant(result, 0), skipped)))
+        value = f.pack(results)
+        return self.arithmetic.rounded(value, expr.type)

@@ -1,0 +1,77 @@
+"""Loads and stores of scalars and vectors. A lane that is masked off never touches memory."""
+
+from typing import NamedTuple
+
+from te.codegen.llvm.builder import VOID, Function, Type, Value, constant, sequence
+
+# Up to this stride, one wide load and a shuffle beat a gather.
+_WIDEST_STRIDE = 4
+
+
+class Place(NamedTuple):
+    """Lane `n` is at `pointer + n * stride`. With no stride, `pointer` is a vector."""
+
+    pointer: Value
+    type: Type  # of what is moved
+    stride: int | None
+    align: int
+
+
+class Memory:
+    def __init__(self, function: Function) -> None:
+        self.function = function
+
+    def load(self, place: Place, mask: Value | None) -> Value:
+        f, (pointer, type_, stride, align) = self.function, place
+        if type_.lanes == 1:
+            if mask is not None:  # reading a spare word needs no branch
+                pointer = f.select(mask, pointer, self._spare())
+            return f.load(type_, pointer, align)
+        if stride == -1:
+            return self._reversed(self.load(self._forward(place), mask and self._reversed(mask)))
+        if stride == 1 and mask is None:
+            return f.load(type_, pointer, align)
+        if stride is not None and 1 < stride <= _WIDEST_STRIDE and mask is None:
+            span = (type_.lanes - 1) * stride + 1
+            return f.shuffle(
+                f.load(Type(type_.element, span), pointer, align), range(0, span, stride)
+            )
+        name, pointer = ("load", pointer) if stride == 1 else ("gather", self.pointers(place))
+        mask = mask or constant(type_.of("i1"), 1)
+        intrinsic = f"llvm.masked.{name}.{type_.suffix}.{pointer.type.suffix}"
+        return f.call(type_, intrinsic, self._aligned(pointer, align), mask, constant(type_, 0))
+
+    def store(self, place: Place, value: Value, mask: Value | None) -> None:
+        f, (pointer, type_, stride, align) = self.function, place
+        if type_.lanes == 1 or (stride == 1 and mask is None):
+            f.store(value, pointer, align)
+        elif stride == -1:
+            self.store(self._forward(place), self._reversed(value), mask and self._reversed(mask))
+        else:
+            name, pointer = ("store", pointer) if stride == 1 else ("scatter", self.pointers(place))
+            mask = mask or constant(type_.of("i1"), 1)
+            intrinsic = f"llvm.masked.{name}.{type_.suffix}.{pointer.type.suffix}"
+            f.call(VOID, intrinsic, value, self._aligned(pointer, align), mask)
+
+    def _spare(self) -> Value:
+        definition = "@te.spare = private constant i64 0, align 8"
+        if definition not in self.function.module.globals:
+            self.function.module.globals.append(definition)
+        return Value(Type("ptr"), "@te.spare")
+
+    @staticmethod
+    def _aligned(pointer: Value, align: int) -> Value:
+        return Value(pointer.type, f"align {align} {pointer.text}")
+
+    def _reversed(self, vector: Value) -> Value:
+        return self.function.shuffle(vector, range(vector.type.lanes - 1, -1, -1))
+
+    def _forward(self, place: Place) -> Place:
+        last = self.function.offset(place.pointer, 1 - place.type.lanes, place.type.element)
+        return place._replace(pointer=last, stride=1)
+
+    def pointers(self, place: Place) -> Value:
+        if place.stride is None:
+            return place.pointer
+        steps = sequence("i64", [lane * place.stride for lane in range(place.type.lanes)])
+        return self.function.offset(place.pointer, steps, place.type.element)

@@ -1,0 +1,307 @@
+"""Statements as LLVM functions.
+
+Each root stage and each parallel loop is a function of its own, whose buffers are `noalias`
+parameters. That also keeps LLVM's time linear in the number of stages. Such a function returns
+true after it has put a failure in the context.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+
+from te import dtypes
+from te.arith.form import form_of
+from te.codegen.llvm import context as layout
+from te.codegen.llvm.builder import (
+    I1,
+    I32,
+    I64,
+    POINTER,
+    VOID,
+    Function,
+    Module,
+    Type,
+    Value,
+    constant,
+    sequence,
+)
+from te.codegen.llvm.expressions import Expressions
+from te.hardware import Processor
+from te.ir import make
+from te.ir import stmt as ir
+from te.ir.expr import Address, Expr, Failure, Var
+from te.ir.rebind import free_variables
+from te.runtime import signature as abi
+
+CONTEXT, WORKSPACE = Var("context", dtypes.HANDLE), Var("workspace", dtypes.HANDLE)
+
+
+@dataclass
+class Unit:
+    """What the functions of one kernel share."""
+
+    module: Module
+    processor: Processor
+    worker: Var
+    failures: dict[Failure, int] = field(default_factory=dict)
+    callbacks: dict[abi.Callback, int] = field(default_factory=dict)
+    parallel: bool = False
+
+
+def can_fail(body: ir.Body) -> bool:
+    return any(isinstance(stmt, ir.Abort | ir.CallPython) for stmt in ir.statements(body))
+
+
+class Statements:
+    def __init__(self, unit: Unit, function: Function) -> None:
+        self.unit, self.function = unit, function
+        self.values = Expressions(function, unit.processor)
+        self.names = self.values.names
+        # The lane conditions around the current statement, and those around the first store to
+        # each element of a register tile. A lane that missed that store is never read.
+        self.conditions: frozenset[object] = frozenset()
+        self.first_stores: dict[ir.Buffer, dict[int, tuple[Expr, frozenset[object]]]] = {}
+
+    def emit(self, body: ir.Body) -> None:
+        for stmt in body:
+            match stmt:
+                case ir.Store():
+                    self.store(stmt)
+                case ir.For():
+                    self.loop(stmt)
+                case ir.If():
+                    self.branch(stmt)
+                case ir.Produce():
+                    self.emit(stmt.body)
+                case ir.While():
+                    self.repeat(stmt)
+                case ir.Let():
+                    self.let(stmt)
+                case ir.Allocate():
+                    self.allocate(stmt)
+                case ir.Evaluate():
+                    self.values.evaluate(stmt.value)
+                case ir.Prefetch():
+                    self.prefetch(stmt)
+                case ir.Abort():
+                    self.abort(stmt)
+                case ir.CallPython():
+                    self.call_python(stmt)
+
+    def let(self, stmt: ir.Let) -> None:
+        (value,) = self.values.evaluate(stmt.value)
+        self.names[stmt.var] = value
+        self.values.varying -= {stmt.var}
+        self.values.varying |= {stmt.var} if value.type.lanes > 1 else set()
+
+    def allocate(self, stmt: ir.Allocate) -> None:
+        buffer = stmt.buffer
+        if stmt.offset is None:
+            size = max(form_of(buffer.size).constant, 1) * dtypes.itemsize(buffer.dtype)
+            self.names[buffer] = self.function.alloca(size, buffer.name, 64 if size >= 32 else 8)
+            self.first_stores[buffer] = {}
+        else:
+            (offset,) = self.values.evaluate(stmt.offset)
+            self.names[buffer] = self.function.offset(self.names[WORKSPACE], offset)
+
+    def store(self, stmt: ir.Store) -> None:
+        values, target = self.values, stmt.target
+        value, offset = values.evaluate(stmt.value, values.address_operand(target))
+        place = values.place(target, offset, values.lanes)
+        value, mask = values.arithmetic.to_memory(values.wide(value), target.type), values.mask
+        if target.buffer.scope == ir.REGISTER:
+            firsts = self.first_stores[target.buffer]
+            _, first = firsts.setdefault(target.serial, (target, self.conditions))
+            if mask is not None and not self.conditions <= first:
+                value = self.function.select(mask, value, values.memory.load(place, None))
+            mask = None
+        values.memory.store(place, value, mask)
+
+    def prefetch(self, stmt: ir.Prefetch) -> None:
+        pointer = self.function.extract(self.values.evaluate(stmt.target)[0], 0)
+        for_reading, keep_close, data = (constant(I32, n) for n in (0, 3, 1))
+        self.function.call(VOID, "llvm.prefetch.p0", pointer, for_reading, keep_close, data)
+
+    @contextmanager
+    def lanes_where(self, condition: Value, labels: Sequence[object]) -> Iterator[None]:
+        f, values = self.function, self.values
+        saved = values.mask, self.conditions
+        values.mask = condition if values.mask is None else f.select(values.mask, condition, 0)
+        self.conditions = self.conditions.union(labels)
+        with f.when(f.any(values.mask)):
+            yield
+        values.mask, self.conditions = saved
+
+    def branch(self, stmt: ir.If) -> None:
+        f = self.function
+        (condition,) = self.values.evaluate(stmt.condition)
+        if condition.type.lanes > 1:
+            parts = make.conjuncts(stmt.condition)
+            varying = [part for part in parts if not part.variables.isdisjoint(self.values.varying)]
+            with self.lanes_where(condition, [part.serial for part in varying]):
+                self.emit(stmt.body)
+            if stmt.otherwise:
+                with self.lanes_where(f.binary("xor", condition, 1), [object()]):
+                    self.emit(stmt.otherwise)
+            return
+        then, otherwise, after = map(f.fresh, ("then", "otherwise", "after"))
+        f.do(f"br {condition}, label %{then}, label %{otherwise}")
+        for label, body in ((then, stmt.body), (otherwise, stmt.otherwise)):
+            f.start(label)
+            self.emit(body)
+            f.do(f"br label %{after}")
+        f.start(after)
+
+    def repeat(self, stmt: ir.While) -> None:
+        f = self.function
+        test, body, after = map(f.fresh, ("test", "repeat", "after"))
+        f.do(f"br label %{test}")
+        f.start(test)
+        f.do(f"br {self.values.evaluate(stmt.condition)[0]}, label %{body}, label %{after}")
+        f.start(body)
+        self.emit(stmt.body)
+        f.do(f"br label %{test}")
+        f.start(after)
+
+    def loop(self, stmt: ir.For) -> None:
+        f, values = self.function, self.values
+        if stmt.kind is ir.LoopKind.VECTORIZED:
+            values.lane, values.lanes, values.varying = (
+                stmt.var,
+                stmt.end.payload,
+                frozenset([stmt.var]),
+            )
+            self.names[stmt.var] = sequence("i64", range(values.lanes))
+            self.emit(stmt.body)
+            values.lane, values.lanes, values.varying = None, 1, frozenset()
+            return
+        begin, end = values.evaluate(stmt.begin, stmt.end)
+        if stmt.kind is ir.LoopKind.PARALLEL:
+            self.parallel(stmt, begin, end)
+        elif begin.type.lanes == end.type.lanes == 1:
+            with f.loop(begin, end, stmt.var.name) as self.names[stmt.var]:
+                self.emit(stmt.body)
+        else:  # each lane has its own range, so run over them all
+            begin, end = values.wide(begin), values.wide(end)
+            with f.loop(
+                self.extreme("min", begin), self.extreme("max", end), stmt.var.name
+            ) as counter:
+                self.names[stmt.var], wide = counter, values.wide(counter)
+                inside = f.binary("and", f.compare("sle", begin, wide), f.compare("slt", wide, end))
+                with self.lanes_where(inside, [object()]):
+                    self.emit(stmt.body)
+
+    def extreme(self, which: str, vector: Value) -> Value:
+        if self.values.mask is not None:
+            ignored = dtypes.integer_range("int64")[which == "min"]
+            vector = self.function.select(self.values.mask, vector, ignored)
+        return self.function.call(I64, f"llvm.vector.reduce.s{which}.{vector.type.suffix}", vector)
+
+    def outline(
+        self, name: str, body: ir.Body, given: Sequence[Var] = ()
+    ) -> tuple[Function, list[Value]]:
+        """A function of `body`, and what to pass to it after the `given` indices."""
+        own = {stmt.buffer for stmt in ir.statements(body) if isinstance(stmt, ir.Allocate)}
+        variables = sorted(free_variables(body) - set(given), key=lambda var: var.serial)
+        captured: list[Var | ir.Buffer] = [CONTEXT, WORKSPACE, *variables]
+        captured += [buffer for buffer in ir.used_buffers(body) if buffer not in own]
+        values = [self.names[item] for item in captured]
+        module, types = self.unit.module, [I64] * len(given) + [value.type for value in values]
+        symbol = f"te.{self.function.fresh(name).rpartition('.')[0]}.{len(module.functions)}"
+        # The context and the workspace are also reached through other pointers.
+        shared = {len(given), len(given) + 1}
+        function = module.define(
+            symbol, I1, types, attributes="noinline", noalias=set(range(len(types))) - shared
+        )
+        inner = Statements(self.unit, function)
+        inner.names.update(zip([*given, *captured], function.parameters, strict=True))
+        inner.emit(body)
+        function.finish(constant(I1, 0))
+        return function, values
+
+    def parallel(self, stmt: ir.For, begin: Value, end: Value) -> None:
+        f, unit = self.function, self.unit
+        first, last = Var("first"), Var("last")
+        share = replace(stmt, begin=first, end=last, kind=ir.LoopKind.SERIAL)
+        body, captured = self.outline(stmt.var.name, (share,), (first, last, unit.worker))
+        closure = f.alloca(8 * (len(captured) + 1), "closure")
+        for slot, value in enumerate([begin, *captured]):
+            f.store(value, f.offset(closure, 8 * slot))
+
+        task = unit.module.define(f"{body.name}.task", VOID, [POINTER, I64, I64, I64])
+        packed, low, high, worker = task.parameters
+        origin, *unpacked = (
+            task.load(x.type, task.offset(packed, 8 * n)) for n, x in enumerate([begin, *captured])
+        )
+        task.call(
+            I1,
+            body.name,
+            task.binary("add", origin, low),
+            task.binary("add", origin, high),
+            worker,
+            *unpacked,
+        )
+        task.finish()
+
+        unit.parallel = True
+        context = self.names[CONTEXT]
+        with f.when(f.compare("slt", begin, end)):
+            launch = f.load(POINTER, f.offset(context, layout.PARALLEL_FOR))
+            f.call_pointer(
+                VOID,
+                launch.text,
+                context,
+                Value(POINTER, f'@"{task.name}"'),
+                closure,
+                f.binary("sub", end, begin),
+            )
+        if can_fail(stmt.body):
+            with f.when(f.compare("ne", f.load(I64, f.offset(context, layout.STATUS)), 0)):
+                f.ret(constant(I1, 1))
+
+    def abort(self, stmt: ir.Abort) -> None:
+        f, failures = self.function, self.unit.failures
+        details = self.values.evaluate(*stmt.values)
+        lane = constant(I32, 0)
+        if self.values.mask is not None:
+            lanes = f.select(
+                self.values.mask, sequence("i32", range(self.values.lanes)), self.values.lanes
+            )
+            lane = f.call(I32, f"llvm.vector.reduce.umin.{lanes.type.suffix}", lanes)
+        code = abi.FIRST_FAILURE + failures.setdefault(stmt.failure, len(failures))
+        self.fail(code, [f.extract(detail, lane) for detail in details])
+
+    def fail(self, code: int, details: Sequence[Value]) -> None:
+        """Of several threads that fail, the first reports."""
+        f, context = self.function, self.names[CONTEXT]
+        status = f.offset(context, layout.STATUS)
+        pair = f.emit(Type("{i64, i1}"), f"cmpxchg {status}, i64 0, i64 {code} monotonic monotonic")
+        with f.when(f.emit(I1, f"extractvalue {pair}, 1")):
+            layout.write_details(f, context, details)
+        f.ret(constant(I1, 1))
+
+    def call_python(self, stmt: ir.CallPython) -> None:
+        f, callbacks = self.function, self.unit.callbacks
+        arguments, described = f.alloca(layout.ARGUMENT_BYTES * max(len(stmt.values), 1)), []
+        for number, expr in enumerate(stmt.values):
+            (data,) = self.values.evaluate(expr)
+            shape = expr.buffer.shape if isinstance(expr, Address) else ()
+            extents = f.alloca(8 * max(len(shape), 1))
+            for axis, extent in enumerate(self.values.evaluate(*shape)):
+                f.store(extent, f.offset(extents, 8 * axis))
+            if isinstance(expr, Address):
+                described.append((expr.buffer.dtype, len(shape)))
+            else:
+                value, data = self.values.arithmetic.to_memory(data, expr.type), f.alloca(8)
+                f.store(value, data)
+                described.append((expr.type, None))  # type: ignore[arg-type]
+            f.store(data, f.offset(arguments, layout.ARGUMENT_BYTES * number))
+            f.store(extents, f.offset(arguments, layout.ARGUMENT_BYTES * number + layout.SHAPE))
+        index = callbacks.setdefault(abi.Callback(stmt.name, tuple(described)), len(callbacks))
+        context = self.names[CONTEXT]
+        callback = f.load(POINTER, f.offset(context, layout.CALLBACK))
+        result = f.call_pointer(I32, callback.text, context, constant(I64, index), arguments)
+        with f.when(f.compare("ne", result, 0)):
+            self.fail(abi.CALLBACK_FAILED, [])

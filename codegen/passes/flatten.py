@@ -1,0 +1,82 @@
+"""Gives each access one offset, and makes every expression safe to evaluate in full.
+
+Code generation evaluates both arms of a select. So a load that a lazy operator was guarding
+gets a second operand, a predicate, unless it is provably inside its buffer. The predicate is
+the load's own range check and not the conditions around it, so shared expressions stay shared.
+
+    B[j - 1] if j >= 1 else 0     ->     B[j - 1, when 0 <= j - 1] if j >= 1 else 0
+
+A guarded external call gets the conditions around it as its first operand. Divisions of indices
+that cannot be negative become `udiv` and `urem`.
+"""
+
+from te.arith.facts import Facts
+from te.arith.form import form_of
+from te.arith.simplify import simplify
+from te.arith.simplify_body import under
+from te.dtypes import INDEX
+from te.ir import make, walk
+from te.ir import stmt as ir
+from te.ir.expr import TRUE, Access, Call, Expr, Load, node
+
+
+def flatten(body: ir.Body, facts: Facts) -> ir.Body:
+    result: list[ir.Stmt] = []
+    for stmt in body:
+        original, stmt = stmt, ir.map_expressions(stmt, lambda expr: _flatten(expr, facts))
+        if isinstance(original, ir.If) and isinstance(stmt, ir.If):
+            then = flatten(stmt.body, under(facts, original.condition))
+            stmt = ir.If(stmt.condition, then, flatten(stmt.otherwise, facts))
+        else:
+            inside = facts
+            if isinstance(original, ir.For):
+                inside = facts.bind(original.var, original.begin, original.end)
+            stmt = ir.map_bodies(stmt, lambda inner: flatten(inner, inside))  # noqa: B023
+        result.append(stmt)
+    return tuple(result)
+
+
+def _flatten(root: Expr, facts: Facts) -> Expr:
+    if not root.args and not isinstance(root, Access):
+        return root
+    nodes = walk.postorder([root])
+    lazy = any(expr.op in ("select", "and", "or") for expr in nodes)
+    certain = {x.serial for x in walk.postorder([root], _eager_operands)} if lazy else None
+    done: dict[int, Expr] = {}
+    for expr in nodes:
+        new = make.rebuild(expr, [done[arg.serial] for arg in expr.args])
+        if isinstance(new, Access):
+            offset = simplify(new.buffer.offset(new.args), facts)
+            operands = [offset]
+            if isinstance(new, Load) and certain is not None and expr.serial not in certain:
+                inside = simplify(make.within(offset, 0, new.buffer.size), facts)
+                operands += [] if inside is TRUE else [inside]
+            new = new.with_args(operands)
+        done[expr.serial] = new
+    flat = done[root.serial]
+    if lazy and any(isinstance(expr, Call) for expr in nodes):
+        flat = _guard_calls(flat)
+    return walk.rewrite(flat, lambda expr: _unsigned(expr, facts))
+
+
+def _eager_operands(expr: Expr) -> list[Expr]:
+    return [arg for position, arg in enumerate(expr.args) if walk.guard_of(expr, position) is None]
+
+
+def _guard_calls(root: Expr) -> Expr:
+    replacements: dict[int, Expr] = {}
+    for call, condition in walk.reaching_conditions(root, lambda expr: isinstance(expr, Call)):
+        if condition is not TRUE:
+            operands = [walk.replace(operand, replacements) for operand in (condition, *call.args)]
+            replacements[call.serial] = node(
+                Call, "guarded_call", call.type, operands, call.payload
+            )
+    return walk.replace(root, replacements)
+
+
+def _unsigned(expr: Expr, facts: Facts) -> Expr:
+    if expr.type == INDEX and expr.op in ("floordiv", "floormod") and not expr.reads_memory:
+        numerator, divisor = map(form_of, expr.args)
+        if divisor.value is not None and divisor.value > 0 and facts.nonnegative(numerator):
+            return node(Expr, "udiv" if expr.op == "floordiv" else "urem", INDEX, expr.args)
+    return expr

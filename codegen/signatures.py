@@ -1,0 +1,66 @@
+"""Describes a lowered function's parameters to the runtime."""
+
+from typing import Any, cast
+
+from te import dtypes
+from te.errors import DefinitionError
+from te.ir import stmt as ir
+from te.ir import walk
+from te.ir.expr import Const, Expr, Var
+from te.runtime import signature as abi
+
+_OPERATORS = frozenset(
+    "add sub mul floordiv floormod min max lt le eq ne and or not select".split()  # noqa: SIM905
+)
+
+
+def describe(function: ir.Function) -> abi.Signature:
+    known: dict[int, abi.Formula] = {}
+    for number, parameter in enumerate(function.parameters):
+        if isinstance(parameter.target, Var):
+            known[parameter.target.serial] = ("scalar", number)
+        for axis, extent in enumerate(parameter.extents):
+            known[extent.serial] = ("dim", number, axis)
+    for let in function.sizes:
+        known[let.var.serial] = _formula(let.value, known)
+    parameters = []
+    for parameter in function.parameters:
+        target = parameter.target
+        shape = () if isinstance(target, Var) else target.shape
+        if isinstance(target, ir.Buffer) and target.alignments:  # a padded constant
+            shape = (target.size,)
+        formulas = tuple(_formula(size, known) for size in shape)
+        role = cast(Any, parameter.role)
+        parameters.append(
+            abi.Parameter(parameter.name, role, target.dtype, formulas, tuple(map(str, shape)))
+        )
+    return abi.Signature(function.name, tuple(parameters), flops=_formula(function.flops, known))
+
+
+def _formula(root: Expr, known: dict[int, abi.Formula]) -> abi.Formula:
+    for expr in walk.postorder([root], lambda x: () if x.serial in known else x.args):
+        if expr.serial not in known:
+            known[expr.serial] = _translate(expr, [known[arg.serial] for arg in expr.args])
+    return known[root.serial]
+
+
+def _translate(expr: Expr, args: list[abi.Formula]) -> abi.Formula:
+    if isinstance(expr, Const) and not dtypes.is_float(expr.type):
+        return int(expr.value)
+    if expr.op == "cast":
+        return args[0]
+    if expr.op == "sqrt":
+        return ("isqrt", *args)
+    if expr.op == "neg":
+        return ("sub", 0, *args)
+    if expr.op in ("truncdiv", "truncmod"):
+        # They differ from flooring only when the signs do.
+        a, b = args
+        flipped = ("ne", ("lt", a, 0), ("lt", b, 0))
+        op = expr.op.replace("trunc", "floor")
+        return ("select", flipped, ("sub", 0, (op, ("sub", 0, a), b)), (op, a, b))
+    if expr.op not in _OPERATORS or dtypes.is_float(expr.args[-1].type):
+        raise DefinitionError(
+            f"A shape or a range uses {expr}. It may use arithmetic, min, max and conditions."
+        )
+    return (expr.op, *args)

@@ -1,0 +1,69 @@
+"""A primitive's call: how errors cite it, and the checks of its plain arguments."""
+
+import operator
+from collections.abc import Sequence
+from typing import Any, NamedTuple, NoReturn
+
+from te.errors import ScheduleError
+from te.ir.expr import IterVar
+from te.schedule.trace import call_site
+
+SCOPES = (
+    "global", "local", "shared", "shared.dyn", "warp",
+    "wmma.matrix_a", "wmma.matrix_b", "wmma.accumulator",
+)  # fmt: skip
+
+
+class Call(NamedTuple):
+    """A primitive's call, for error messages."""
+
+    text: str
+    site: str
+
+    def refuse(self, reason: str) -> NoReturn:
+        raise ScheduleError(f"{self.text}: {reason}")
+
+    def refuse_late(self, reason: str) -> NoReturn:
+        raise ScheduleError(f"{self.text}: {reason}\nThe call is at {self.site}.")
+
+
+def describe_call(receiver: str, method: str, *arguments: Any) -> Call:
+    def text(value: Any) -> str:
+        if isinstance(value, list | tuple):
+            return f"[{', '.join(map(text, value))}]"
+        return str(getattr(value, "name", None) or repr(value))
+
+    return Call(f"{receiver}.{method}({', '.join(map(text, arguments))})", call_site())
+
+
+def axis_names(axes: Sequence[IterVar]) -> str:
+    return ", ".join(axis.name for axis in axes) or "none"
+
+
+def as_int(value: Any, what: str, least: int, call: Call) -> int:
+    try:
+        number = (
+            int(value) if isinstance(value, float) and value % 1 == 0 else operator.index(value)
+        )
+    except TypeError:
+        call.refuse(f"{what} must be an integer, got {value!r}.")
+    if not least <= number < 2**48:
+        call.refuse(f"{what} must be at least {least} and below 2**48, got {number}.")
+    return number
+
+
+def checked_scope(scope: Any, call: Call) -> str:
+    if not isinstance(scope, str) or (scope or "global") not in SCOPES:
+        call.refuse(f"the scope must be one of {', '.join(SCOPES)}.")
+    return scope or "global"
+
+
+def llvm_text(value: Any, call: Call) -> str:
+    text = str(value)
+    if "\n" in text or not text.endswith(".ll"):
+        return text
+    try:
+        with open(text, encoding="utf-8-sig") as file:
+            return file.read()
+    except (OSError, UnicodeError) as error:
+        call.refuse(f"cannot read {text}: {error}")

@@ -1,0 +1,190 @@
+"""Which part of each tensor is needed, and whether each read stays inside its tensor.
+
+This looks at the definition alone. An operation's box is the bounding box of what its consumers
+read. Its own reads are checked over that box, and no schedule computes it outside the box.
+"""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+
+from te.arith.facts import Facts
+from te.arith.form import Form, form_of, margin
+from te.arith.interval import Interval, Relaxer
+from te.arith.simplify import assume_all, maximum, minimum, simple_form, simplify
+from te.errors import DefinitionError
+from te.ir import make, walk
+from te.ir.expr import ONE, ZERO, Expr, Failure, IterVar, Range, Read, integer
+from te.recurrence import cell_of
+from te.schedule.lowering.bounds import out_of_range, settle
+from te.schedule.schedule import Schedule
+from te.tensor import ComputeOp, Operation, Requirement, ScanOp, Tensor, producers_first
+
+Box = list[Range]
+# A bound that would be a deeper expression than this is widened to the tensor's edge.
+_DEEPEST_BOUND = 8
+
+
+@dataclass
+class Demand:
+    boxes: dict[Operation, Box] = field(default_factory=dict)
+    # The scan at whose steps an operation runs. Its box then depends on the scan's axis.
+    cells: dict[Operation, ScanOp] = field(default_factory=dict)
+    # By reader and tensor read: the dimensions to check in the kernel, and their limits.
+    checks: dict[tuple[Operation, Operation], dict[int, tuple[Expr, Failure]]] = field(
+        default_factory=dict
+    )
+    requirements: list[Requirement] = field(default_factory=list)
+
+
+def whole(shape: Iterable[Expr]) -> Box:
+    return [Range(ZERO, extent) for extent in shape]
+
+
+def analyse_demand(schedule: Schedule, arguments: Sequence[Tensor], facts: Facts) -> Demand:
+    demand = Demand()
+    order = producers_first(schedule.outputs)
+    passed = [schedule[t]._source for t in arguments if t.op in schedule._stage_map]
+    wanted_whole = {*schedule.outputs, *passed}
+    for op in order:
+        demand.requirements += op._requirements
+        if isinstance(op, ScanOp):
+            _enter_cell(op, demand, wanted_whole)
+    for op in reversed(order):
+        if op in wanted_whole or op not in demand.boxes:
+            demand.boxes[op] = whole(op.output(0).shape)
+        for tensor in op.input_tensors:
+            scan = demand.cells.get(tensor.op)
+            if scan is not None and scan is not demand.cells.get(op) and scan is not op:
+                raise DefinitionError(
+                    f"{op.name} reads {tensor.name}, which exists only during a step of "
+                    f"{scan.name}. Read the result of the scan instead."
+                )
+        if isinstance(op, ComputeOp):
+            _analyse_compute(op, demand, facts)
+            continue
+        for tensor in op.input_tensors:
+            box = whole(tensor.shape)
+            if isinstance(op, ScanOp) and tensor not in op.init:
+                box[0] = (
+                    Range(op.scan_axis, ONE) if tensor.op in demand.cells else op.scan_axis.bounds
+                )
+            _include(demand, tensor, [Interval.counting(*bounds) for bounds in box], facts)
+    return demand
+
+
+def _enter_cell(scan: ScanOp, demand: Demand, wanted_whole: set[Operation]) -> None:
+    cell = cell_of(scan)
+    for op in [state.op for state in scan.state_placeholder] + cell:
+        if op in demand.cells or (op in cell and not isinstance(op, ComputeOp)):
+            raise DefinitionError(
+                f"{op.name} depends on the state of {scan.name}, so it must be a compute that "
+                "belongs to that scan alone."
+            )
+        if op in wanted_whole:
+            raise DefinitionError(
+                f"{op.name} exists only during a step of {scan.name}, so it cannot be an output "
+                "or an argument. Make it a state of the scan."
+            )
+        demand.cells[op] = scan
+
+
+def _analyse_compute(op: ComputeOp, demand: Demand, facts: Facts) -> None:
+    scan, reduction = demand.cells.get(op), op._formula.reduction
+    time = {scan.scan_axis: scan.scan_axis.bounds} if scan else {}
+    spatial = time | dict(zip(op.axis, demand.boxes[op], strict=True))
+    parts: list[tuple[dict[IterVar, Range], list[tuple[Expr, walk.Path]]]]
+    parts = [(spatial, [(value, ()) for value in op._formula.values])]
+    if reduction is not None:
+        parts[0][1].extend((value, ()) for value in reduction.initial)
+        scope = spatial
+        for axis, bounds in zip(reduction.axes, reduction.ranges, strict=True):
+            parts.append((scope, [(bound, ()) for bound in bounds]))
+            scope = scope | {axis: bounds}
+        where = tuple((part, True) for part in make.conjuncts(reduction.where))
+        parts.append((scope, [(reduction.where, ()), *((x, where) for x in reduction.sources)]))
+    for scope, roots in parts:
+        reads = walk.accesses(root for root in roots if root[0].reads_memory)
+        if reads and all(
+            (integer(bounds.extent) or 0) > 0 or bounds.extent.op != "const"
+            for bounds in scope.values()
+        ):
+            _analyse_reads(op, scope, reads, demand, facts)
+
+
+def _analyse_reads(
+    op: ComputeOp,
+    scope: dict[IterVar, Range],
+    reads: list[walk.Reached],
+    demand: Demand,
+    outer: Facts,
+) -> None:
+    facts, scan = outer, demand.cells.get(op)
+    for axis, bounds in scope.items():
+        facts = facts.bind(axis, bounds.min, make.add(*bounds))
+    at_one_step, at_all_steps = Relaxer({}, facts), Relaxer({}, facts)
+    for axis, bounds in scope.items():
+        at_all_steps.relax(axis, *bounds)
+        if scan is not None and axis is not scan.scan_axis:
+            at_one_step.relax(axis, *bounds)
+    for way in reads:
+        assert isinstance(way.expr, Read)
+        tensor, inside = way.expr.tensor, assume_all(facts, way.path)
+        relaxer = at_one_step if tensor.op in demand.cells else at_all_steps
+        intervals = []
+        for dimension, given in enumerate(way.expr.args):
+            index, limit = simple_form(given, inside), _limit(demand, tensor, dimension)
+            intervals.append(_interval(index, way.path, relaxer))
+            if inside.nonnegative(index) and inside.nonnegative(form_of(limit) - 1 - index):
+                continue
+            is_time = limit is not tensor.shape[dimension]
+            failure = out_of_range(op, tensor, dimension, scan if is_time else None)
+            requirements = settle(way, index, limit, failure, scope, outer)
+            if requirements is None:
+                demand.checks.setdefault((op, tensor.op), {})[dimension] = limit, failure
+            else:
+                demand.requirements += requirements
+        _include(demand, tensor, intervals, outer)
+
+
+def _limit(demand: Demand, tensor: Tensor, dimension: int) -> Expr:
+    """The end of a dimension. For the time of a state, that is the present step."""
+    scan = demand.cells.get(tensor.op)
+    is_time = dimension == 0 and scan is not None and tensor in scan.state_placeholder
+    return scan.scan_axis if scan is not None and is_time else tensor.shape[dimension]
+
+
+def _interval(index: Form, path: walk.Path, relaxer: Relaxer) -> Interval:
+    """The values of `index`, narrowed by the inequalities on the way to it."""
+    found = relaxer.of(index)
+    low, high = found.low, found.high
+    for condition, truth in path:
+        condition = simplify(condition if truth else make.negate(condition), relaxer.facts)
+        for slack in map(margin, make.conjuncts(condition)):
+            if slack is not None and slack.terms.keys() & index.terms.keys():
+                least, greatest = relaxer.of(index - slack).low, relaxer.of(index + slack).high
+                if least and (low is None or relaxer.facts.nonnegative(least - low)):
+                    low = least
+                if greatest and (high is None or relaxer.facts.nonnegative(high - greatest)):
+                    high = greatest
+    return Interval(low, high)
+
+
+def _include(demand: Demand, tensor: Tensor, intervals: Sequence[Interval], facts: Facts) -> None:
+    """Grows the box of `tensor` to hold `intervals`, as far as they lie inside it."""
+    if scan := demand.cells.get(tensor.op):
+        facts = facts.bind(
+            scan.scan_axis, scan.scan_axis.bounds.min, make.add(*scan.scan_axis.bounds)
+        )
+    known, box = demand.boxes.get(tensor.op), []
+    for dimension, interval in enumerate(intervals):
+        first, last = Form(), form_of(_limit(demand, tensor, dimension)) - 1
+        low = maximum(interval.low or first, first, facts)
+        high = minimum(interval.high or last, last, facts)
+        if known is not None:
+            begin, extent = map(form_of, known[dimension])
+            low, high = minimum(low, begin, facts), maximum(high, begin + extent - 1, facts)
+        low = low if low.expr().height <= _DEEPEST_BOUND else first
+        high = high if high.expr().height <= _DEEPEST_BOUND else last
+        extent = high - low + 1
+        box.append(Range(low.expr(), ZERO if (extent.value or 0) < 0 else extent.expr()))
+    demand.boxes[tensor.op] = box

@@ -1,0 +1,114 @@
+"""The steps of lowering, in order."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from te.arith.facts import Facts
+from te.arith.form import form_of
+from te.arith.simplify import simplify
+from te.arith.simplify_body import simplify_body
+from te.errors import ScheduleError
+from te.ir import make
+from te.ir import stmt as ir
+from te.schedule.lowering import limits
+from te.schedule.lowering.arguments import Interface, make_interface
+from te.schedule.lowering.assemble import build_nests
+from te.schedule.lowering.demand import analyse_demand
+from te.schedule.lowering.flops import count_flops
+from te.schedule.lowering.graph import Node, build_graph
+from te.schedule.lowering.placement import place_nodes
+from te.schedule.lowering.regions import infer_regions
+from te.schedule.schedule import Schedule
+from te.tensor import ComputeOp, ConstantOp, Tensor
+
+
+def lower(
+    inp: Schedule,
+    args: Sequence[Any] | None = None,
+    name: str = "main",
+    binds: Mapping[Tensor, Any] | None = None,
+    simple_mode: bool = False,
+) -> ir.Function:
+    """The loop nest of a schedule, which prints as Python.
+
+    Whatever `args` leaves out is added to it. `simple_mode` is accepted and has no effect.
+    """
+    return _lower(inp, make_interface(_checked(inp), args, binds, complete=True), name)
+
+
+def lower_for_build(
+    schedule: Schedule, args: Sequence[Any] | None, name: str, binds: Mapping[Tensor, Any] | None
+) -> ir.Function:
+    """The function for exactly these arguments."""
+    interface = make_interface(_checked(schedule), args, binds, complete=False)
+    return _lower(schedule, interface, name)
+
+
+def _checked(schedule: object) -> Schedule:
+    if not isinstance(schedule, Schedule):
+        raise ScheduleError(f"Expected a schedule from te.create_schedule, got {schedule!r}.")
+    return schedule
+
+
+def _lower(schedule: Schedule, interface: Interface, name: str) -> ir.Function:
+    shapes = (extent for tensor in interface.tensors for extent in tensor.shape)
+    facts = Facts().adding(map(form_of, shapes))
+    # Bounds are checked on the definition, so that no schedule changes what is an error.
+    demand = analyse_demand(schedule, interface.tensors, facts)
+    graph = build_graph(schedule, interface.tensors, demand, facts)
+    place_nodes(graph)
+    infer_regions(graph, facts)
+    nests = build_nests(graph)
+
+    def finish(body: Sequence[ir.Stmt]) -> ir.Body:
+        limits.check_depth(tuple(body))
+        simplified = simplify_body(tuple(body), facts)
+        limits.check_unrolling(simplified)
+        return simplified
+
+    constants = {
+        node.buffers[0]: node.op.value for node in graph.nodes if isinstance(node.op, ConstantOp)
+    }
+    early = _known_at_build(graph.nodes, nests)
+    checks = [
+        ir.If(make.negate(item.condition), (ir.Abort(item.failure, item.values),))
+        for item in demand.requirements
+    ]
+    body = finish(
+        [*checks, *(s for node, nest in nests.items() if node not in early for s in nest)]
+    )
+    used = ir.used_buffers(body)
+    prelude = None
+    if early:
+        inner = [stmt for node in early for stmt in nests[node]]
+        results = [buffer for node in early for buffer in node.buffers if buffer in used]
+        kept = [s for s in inner if not (isinstance(s, ir.Allocate) and s.buffer in results)]
+        parameters = _hidden(constants, "constant") + _hidden(results, "output")
+        prelude = ir.Function(
+            f"{name}_constants", parameters, (), finish(kept), make.index(0), constants
+        )
+    hidden = [*constants, *(buffer for node in early for buffer in node.buffers)]
+    parameters = interface.parameters(graph.buffer_of)
+    parameters += _hidden([buffer for buffer in hidden if buffer in used], "constant")
+    flops = simplify(count_flops(demand, {node.source for node in early}, facts), facts)
+    return ir.Function(
+        name, parameters, interface.sizes, body, flops, constants, prelude, interface.args
+    )
+
+
+def _hidden(buffers: Any, role: str) -> tuple[ir.Parameter, ...]:
+    return tuple(ir.Parameter(buffer.name, role, buffer) for buffer in buffers)
+
+
+def _known_at_build(nodes: Sequence[Node], nests: Mapping[Node, ir.Body]) -> dict[Node, None]:
+    """The root stages that depend on constants and on nothing else."""
+    known = {node.buffers[0] for node in nodes if isinstance(node.op, ConstantOp)}
+    early: dict[Node, None] = {}
+    for node, nest in nests.items() if known else ():
+        own = {stmt.buffer for stmt in ir.statements(nest) if isinstance(stmt, ir.Allocate)}
+        inputs = ir.used_buffers(nest).keys() - own
+        plain = isinstance(node.op, ComputeOp) and node.scan is None and not node.is_argument
+        if plain and inputs and inputs <= known and not limits.needs_the_call(nest):
+            early[node] = None
+            known.update(node.buffers)
+    return early

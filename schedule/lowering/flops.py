@@ -1,0 +1,42 @@
+"""Counts the arithmetic of a definition, for reports of speed."""
+
+from collections.abc import Iterable
+
+from te.arith.facts import Facts
+from te.dtypes import INDEX
+from te.ir import make, walk
+from te.ir.expr import Expr, IterVar, Range, Read
+from te.schedule.lowering.demand import Demand
+from te.schedule.ranges import hull
+from te.tensor import ComputeOp, Operation
+
+
+def _operations(exprs: Iterable[Expr]) -> int:
+    nodes = walk.postorder(exprs, lambda expr: () if isinstance(expr, Read) else expr.args)
+    counted = (x for x in nodes if type(x) is Expr and x.type not in (INDEX, "bool"))
+    return sum(expr.op not in ("cast", "select") for expr in counted)
+
+
+def _points(scope: dict[IterVar, Range], facts: Facts) -> Expr:
+    """The size of an iteration space. A triangle counts as its box, and a ragged axis as 1."""
+    extents = []
+    for axis, (_, extent) in scope.items():
+        if extent.reads_memory or not extent.variables.isdisjoint(scope):
+            extent = (hull(axis, scope, facts) or Range(extent, make.index(1))).extent
+        extents.append(make.maximum(extent, 0))
+    return make.product(extents)
+
+
+def count_flops(demand: Demand, skipped: set[Operation], facts: Facts) -> Expr:
+    counts = []
+    for op, box in demand.boxes.items():
+        if isinstance(op, ComputeOp) and op not in skipped:
+            scan = demand.cells.get(op)
+            scope = {scan.scan_axis: scan.scan_axis.bounds} if scan else {}
+            scope |= dict(zip(op.axis, box, strict=True))
+            counts.append(make.mul(_points(scope, facts), _operations(op._formula.values)))
+            if reduction := op._formula.reduction:
+                scope |= dict(zip(reduction.axes, reduction.ranges, strict=True))
+                each = _operations(reduction.sources) + _operations(reduction.combiner.results)
+                counts.append(make.mul(_points(scope, facts), each))
+    return make.total(counts)

@@ -1,0 +1,282 @@
+"""The stages that get storage, with inlined stages expanded into their readers."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from te.arith.facts import Facts
+from te.arith.simplify import simplify
+from te.declare import spatial_axis
+from te.ir import make, walk
+from te.ir import stmt as ir
+from te.ir.expr import ONE, Expr, IterVar, Load, Range, Read, Var, fail, load, read
+from te.schedule.lowering.demand import Box, Demand, whole
+from te.schedule.schedule import Schedule
+from te.schedule.stage import Stage
+from te.tensor import ComputeOp, ExternOp, Formula, Operation, ScanOp, Tensor, topological
+
+if TYPE_CHECKING:
+    from te.schedule.lowering.loops import Loops
+    from te.schedule.lowering.regions import Region
+
+
+@dataclass(eq=False)
+class Node:
+    """What lowering knows about a stage. Each step fills in its own part."""
+
+    stage: Stage
+    # Stand for the whole tensors, in their storage layout. Formulas load from these.
+    tensors: list[ir.Buffer]
+    axes: list[IterVar]
+    box: Box  # all that may be computed, in the storage layout
+    is_argument: bool = False
+    formula: Formula | None = None
+    conditions: list[Expr] = field(default_factory=list)  # the part of the box that is defined
+    inputs: list[Node] = field(default_factory=list)
+    consumers: list[Node] = field(default_factory=list)
+    cell: Node | None = None  # the scan at whose steps this runs
+    scan: Node | None = None  # the scan into whose result this writes
+    state: int = 0  # which of that scan's results
+    # Placement: the loop that this is computed in.
+    parent: Node | None = None
+    position: int = -1
+    attached: dict[int, list[Node]] = field(default_factory=dict)
+    # Region inference.
+    region: Region = field(init=False)
+    loops: Loops = field(init=False)
+    buffers: list[ir.Buffer] = field(default_factory=list)
+
+    @property
+    def name(self) -> str:
+        return self.stage.name
+
+    @property
+    def op(self) -> Operation:
+        return self.stage.op
+
+    @property
+    def source(self) -> Operation:
+        return self.stage._source
+
+    @property
+    def is_computed(self) -> bool:
+        return isinstance(self.op, ComputeOp | ScanOp | ExternOp)
+
+    @cached_property
+    def loads(self) -> dict[ir.Buffer, list[Load]]:
+        found: dict[ir.Buffer, list[Load]] = {}
+        for expr in walk.memory_nodes(self.formula.operands if self.formula else ()):
+            if isinstance(expr, Load):
+                found.setdefault(expr.buffer, []).append(expr)
+        return found
+
+    def loads_of(self, producer: Node) -> list[Load]:
+        return [item for tensor in producer.tensors for item in self.loads.get(tensor, ())]
+
+
+class Graph:
+    def __init__(self, schedule: Schedule) -> None:
+        self.schedule = schedule
+        self.nodes: list[Node] = []  # producers first
+        self.by_stage: dict[Stage, Node] = {}
+        self.owners: dict[ir.Buffer, tuple[Node, int]] = {}
+
+    def add(self, node: Node) -> Node:
+        self.by_stage[node.stage] = node
+        self.owners |= {tensor: (node, slot) for slot, tensor in enumerate(node.tensors)}
+        return node
+
+    def node_of(self, tensor: Tensor) -> Node:
+        return self.by_stage[self.schedule[tensor]]
+
+    def buffer_of(self, tensor: Tensor) -> ir.Buffer:
+        """The buffer of an argument."""
+        node = self.by_stage.get(self.schedule._stage_map.get(tensor.op))  # type: ignore[arg-type]
+        if node is None:
+            return ir.Buffer(tensor.name, tensor.dtype, tensor.shape)
+        return node.tensors[tensor.value_index]
+
+
+def build_graph(
+    schedule: Schedule, arguments: Sequence[Tensor], demand: Demand, facts: Facts
+) -> Graph:
+    graph = Graph(schedule)
+    passed = {schedule[tensor] for tensor in arguments if tensor.op in schedule._stage_map}
+    _check_dense(schedule, passed)
+    scans = [stage for stage in schedule._stages if isinstance(stage.op, ScanOp)]
+    states = {schedule[t]: (s, n) for s in scans for n, t in enumerate(s.op.state_placeholder)}  # type: ignore[attr-defined]
+    for stage in schedule._stages:
+        if not stage._inlined and stage not in states:
+            graph.add(_make_node(stage, stage in passed, demand))
+
+    expand = _Expander(graph, states, demand)
+    for node in list(graph.by_stage.values()):
+        if isinstance(node.op, ComputeOp):
+            expand.define(node)
+        elif isinstance(node.op, ExternOp):
+            node.inputs = list(dict.fromkeys(map(graph.node_of, node.op.inputs)))
+    for stage in scans:
+        _add_writers(graph, graph.by_stage[stage], expand, demand)
+
+    roots = [
+        graph.by_stage[stage] for stage in schedule._stages if stage.is_output or stage in passed
+    ]
+    graph.nodes = topological(roots, lambda node: node.inputs)
+    for node in graph.nodes:
+        for producer in node.inputs:
+            producer.consumers.append(node)
+    return graph
+
+
+def _check_dense(schedule: Schedule, passed: set[Stage]) -> None:
+    """What the caller or an extern stage sees must be stored whole and as declared."""
+    reasons = dict.fromkeys(passed, "an argument of the kernel")
+    for stage in schedule._stages:
+        if isinstance(stage.op, ExternOp):
+            reasons |= {
+                schedule[t]: f"read by the extern stage {stage.name}" for t in stage.op.inputs
+            }
+    for stage, reason in reasons.items():
+        if stage._inlined:
+            stage._calls["place"].refuse_late(f"{stage.name} is {reason}, so it needs storage.")
+        if stage._layout or stage._alignments:
+            stage._calls["storage"].refuse_late(
+                f"{stage.name} is {reason}, so it keeps its layout. Make a copy with s.cache_read "
+                "or s.cache_write, and change the layout of that."
+            )
+
+
+def _make_node(stage: Stage, is_argument: bool, demand: Demand) -> Node:
+    axes, outputs = stage._storage_axes, stage.origin_op._outputs
+    shapes = [tuple(a.bounds.extent for a in axes) if stage._layout else t.shape for t in outputs]
+    tensors = [
+        ir.Buffer(t.name, t.dtype, shape, stage.scope)
+        for t, shape in zip(outputs, shapes, strict=True)
+    ]
+    node = Node(stage, tensors, axes, whole(shapes[0]), is_argument)
+    if isinstance(stage.op, ComputeOp) and stage._coordinates is None and stage._layout is None:
+        node.box = demand.boxes[stage._source]
+    return node
+
+
+class _Expander:
+    """Turns reads into loads, and reads of inlined stages into their formulas."""
+
+    def __init__(
+        self, graph: Graph, states: dict[Stage, tuple[Stage, int]], demand: Demand
+    ) -> None:
+        self.graph, self.states, self.demand = graph, states, demand
+        self.formulas: dict[Stage, Formula] = {}
+        self.memo: dict[int, Expr] = {}
+        self.plain = Facts()
+
+    def define(self, node: Node) -> None:
+        stage = node.stage
+        assert isinstance(stage.op, ComputeOp)
+        formula = self.checked(stage)
+        if stage._coordinates is not None or stage._layout is not None:
+            element: dict[Var, Expr] = {}
+            if stage._layout is not None:
+                element = dict(zip(stage.op.axis, stage._layout.inverse, strict=True))
+                formula = formula.map(lambda expr: walk.substitute(expr, element))
+            coordinates = stage.op.axis if stage._coordinates is None else stage._coordinates
+            limits = zip(coordinates, self.demand.boxes[stage._source], strict=True)
+            own = [(axis, axis.bounds) for axis in stage.op.axis]
+            for expr, bounds in [*own, *limits]:
+                inside = make.within(expr, bounds.min, make.add(*bounds))
+                node.conditions.append(walk.substitute(inside, element))
+        node.formula = formula.map(lambda expr: walk.rewrite(expr, self.expand, memo=self.memo))
+        producers = dict.fromkeys(self.graph.owners[tensor][0] for tensor in node.loads)
+        if scan := self.demand.cells.get(stage._source):
+            node.cell = self.graph.node_of(scan.output(0))
+        node.inputs = [producer for producer in producers if producer is not node.cell]
+
+    def checked(self, stage: Stage) -> Formula:
+        """The formula of a stage, with a check around each read that needs one."""
+        assert isinstance(stage.op, ComputeOp)
+        schedule, checks = self.graph.schedule, self.demand.checks
+
+        def check(expr: Expr) -> Expr:
+            if isinstance(expr, Read):
+                needed = checks.get((stage._source, schedule[expr.tensor]._source), {})
+                indices = expr.args
+                for dimension, (limit, failure) in sorted(needed.items(), reverse=True):
+                    error = fail(expr.type, failure, [indices[dimension], limit])
+                    expr = make.select(make.within(indices[dimension], 0, limit), expr, error)
+            return expr
+
+        if stage not in self.formulas:
+            formula = stage.op._formula
+            self.formulas[stage] = (
+                formula.map(lambda x: walk.rewrite(x, check)) if checks else formula
+            )
+        return self.formulas[stage]
+
+    def expand(self, expr: Expr) -> Expr | walk.Again:
+        if not isinstance(expr, Read):
+            return expr
+        stage, slot = self.graph.schedule[expr.tensor], expr.tensor.value_index
+        # Equal indices must become equal nodes, or a chain of stencils would grow exponentially.
+        indices = [simplify(index, self.plain) for index in expr.args]
+        if stage._inlined:
+            assert isinstance(stage.op, ComputeOp)
+            values: dict[Var, Expr] = dict(zip(stage.op.axis, indices, strict=True))
+            return walk.Again(walk.substitute(self.checked(stage).values[slot], values))
+        stage, slot = self.states.get(stage, (stage, slot))
+        position = stage._layout.physical(indices) if stage._layout else indices
+        return load(self.graph.by_stage[stage].tensors[slot], position)
+
+
+def _add_writers(graph: Graph, scan: Node, expand: _Expander, demand: Demand) -> None:
+    """Finds or makes the stages that write a scan's first steps and each later one."""
+    op = scan.op
+    assert isinstance(op, ScanOp)
+    read_outside = {
+        p for node in graph.by_stage.values() if node.cell is not scan for p in node.inputs
+    }
+    listed = op.init + op.update
+    for count, tensor in enumerate(listed):
+        is_update, state = count >= len(op.init), count % len(op.init)
+        box = whole(tensor.shape)
+        if is_update:
+            box[0] = Range(op.scan_axis, ONE)
+        writer = graph.by_stage.get(graph.schedule[tensor])
+        direct = (
+            writer is not None
+            and writer.formula is not None
+            and tensor.op.num_outputs == listed.count(tensor) == 1
+            and not (
+                writer.is_argument or writer.stage.is_output or writer.scan or writer.conditions
+            )
+            and not (writer.stage._attachment or writer.stage._alignments or writer.stage._rolling)
+            and (writer.cell is scan) == is_update
+            and all(
+                a is b
+                for x, y in zip(writer.box, box, strict=True)
+                for a, b in zip(x, y, strict=True)
+            )
+            and writer not in read_outside
+            and (is_update or not _read_elsewhere(graph, writer, scan))
+        )
+        if writer is None or not direct:
+            axes = [spatial_axis(f"ax{n}", extent) for n, extent in enumerate(tensor.shape)]
+            copy = ComputeOp(op.output(state).name, axes, Formula((read(tensor, axes),)))
+            demand.boxes[copy] = box
+            if is_update:
+                demand.cells[copy] = op
+            writer = graph.add(_make_node(Stage(graph.schedule, copy), False, demand))
+            expand.define(writer)
+        writer.scan, writer.state = scan, state
+        scan.inputs.append(writer)
+
+
+def _read_elsewhere(graph: Graph, writer: Node, scan: Node) -> bool:
+    others = [node.op for node in graph.by_stage.values() if node is not scan]
+    scanned = any(
+        isinstance(op, ScanOp) and writer.stage.origin_op.output(0) in op.input_tensors
+        for op in others
+    )
+    return scanned or any(writer in node.inputs for node in graph.by_stage.values())

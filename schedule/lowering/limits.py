@@ -1,0 +1,51 @@
+"""Limits on a loop nest, checked before any work that grows with it."""
+
+from te.arith.form import form_of
+from te.errors import ScheduleError
+from te.ir import stmt as ir
+from te.ir.rebind import free_variables
+
+MOST_COPIES = 4096
+# Walks over statements recurse, and must fit Python's default recursion limit.
+DEEPEST_NEST = 180
+
+
+def check_depth(body: ir.Body) -> None:
+    pending = [(stmt, 1, "") for stmt in body]
+    deepest = 0, ""
+    while pending:
+        stmt, depth, root = pending.pop()
+        root = root or (stmt.name if isinstance(stmt, ir.Produce) else "")
+        deepest = max(deepest, (depth, root))
+        pending += [(child, depth + 1, root) for child in ir.children(stmt)]
+    if deepest[0] > DEEPEST_NEST:
+        raise ScheduleError(
+            f"The loops, guards and attached stages of {deepest[1]} nest {deepest[0]} deep, and "
+            f"the limit is {DEEPEST_NEST}. Attach the stages at one loop, or some at the root."
+        )
+
+
+def check_unrolling(body: ir.Body, stage: str = "", copies: int = 1) -> None:
+    for stmt in body:
+        count = copies
+        if isinstance(stmt, ir.For) and stmt.kind is ir.LoopKind.UNROLLED:
+            extent = form_of(stmt.end) - form_of(stmt.begin)
+            if extent.value is None:
+                raise ScheduleError(
+                    f"{stage} unrolls {stmt.var.name}, whose extent {extent} is not a constant. "
+                    "Split it by a factor and unroll the inner loop."
+                )
+            count *= extent.value
+            if count > MOST_COPIES:
+                raise ScheduleError(
+                    f"Unrolling {stmt.var.name} of {stage} makes {count} copies of its body, and "
+                    f"the limit is {MOST_COPIES}. Split it and unroll the inner loop."
+                )
+        name = stmt.name if isinstance(stmt, ir.Produce) else stage
+        check_unrolling(ir.children(stmt), name, count)
+
+
+def needs_the_call(body: ir.Body) -> bool:
+    """Whether `body` uses a size or a scalar, or calls Python."""
+    calls = any(isinstance(stmt, ir.CallPython) for stmt in ir.statements(body))
+    return calls or bool(free_variables(body))

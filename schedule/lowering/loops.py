@@ -1,0 +1,190 @@
+"""The loops of one stage over its region: their extents, the indices they give, their guards."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from te.arith.facts import Facts
+from te.arith.form import form_of
+from te.arith.interval import Relaxer
+from te.arith.simplify import proves, simplify
+from te.errors import ScheduleError
+from te.ir import make, walk
+from te.ir import stmt as ir
+from te.ir.expr import ZERO, Expr, IterVar, Range, Var, integer
+from te.schedule.lowering.graph import Node
+from te.schedule.ranges import hull, loops_follow
+from te.schedule.relations import Guard, Split, Unfolding, descendants
+from te.tensor import ScanOp
+
+
+@dataclass
+class Level:
+    """One loop."""
+
+    leaf: IterVar
+    var: Var
+    kind: ir.LoopKind
+    pragmas: dict[str, Any]
+    extent: Expr = ZERO
+    lets: list[ir.Let] = field(default_factory=list)  # just before the loop
+    unroll_steps: int = 0
+
+
+class Loops:
+    def __init__(self, node: Node, facts: Facts, outer: Mapping[Var, Expr]) -> None:
+        """`facts` hold where the stage is computed, and `outer` gives the steps of scans there."""
+        stage = node.stage
+        self.node = node
+        self.outer = outer
+        self.levels = [
+            Level(
+                leaf,
+                Var(leaf.name),
+                stage._kinds.get(leaf, ir.LoopKind.SERIAL),
+                stage._pragmas.get(leaf, {}),
+            )
+            for leaf in stage._leaves
+        ]
+        self.ranges = {
+            a: Range(d.base, d.size)
+            for a, d in zip(node.axes, node.region.dimensions, strict=False)
+        }
+        self._conditions: list[Expr] = []
+        if isinstance(node.op, ScanOp):
+            self.ranges = {node.op.scan_axis: node.op.scan_axis.bounds}
+        elif node.formula is not None and node.formula.reduction is not None:
+            reduction = node.formula.reduction
+            for axis, bounds in zip(reduction.axes, reduction.ranges, strict=True):
+                self.ranges[axis] = self._reduction_range(axis, bounds, facts)
+
+        extents = {axis: bounds.extent for axis, bounds in self.ranges.items()}
+        self.unfolding = Unfolding(stage._relations, extents, facts)
+        self.offsets = self.unfolding.values({level.leaf: level.var for level in self.levels})
+        self.indices = self._indices(self.offsets)
+        self.facts = [facts]  # outside each loop, and then inside the last
+        for level in self.levels:
+            level.lets = [ir.Let(let.var, self.at(let.value)) for let in level.lets]
+            level.extent = simplify(self.at(self.unfolding.extents[level.leaf]), self.facts[-1])
+            self.facts.append(self.facts[-1].bind(level.var, ZERO, level.extent))
+        self._check_unpredicated()
+        self._unroll_small_loops()
+
+    def _reduction_range(self, axis: IterVar, bounds: Range, facts: Facts) -> Range:
+        stage = self.node.stage
+        bounds = Range(*(walk.substitute(bound, self.outer) for bound in bounds))
+        needed = [root for root in self.ranges if any(root in bound.variables for bound in bounds)]
+        loaded = any(bound.reads_memory for bound in bounds)
+        if not loops_follow(stage._relations, stage._leaves, axis, needed):
+            wider = None if loaded else hull(axis, self.ranges | {axis: bounds}, facts)
+            lets = {let.var for level in self.levels for let in level.lets}
+            if wider is None or any(bound.variables & lets for bound in wider):
+                names = ", ".join(root.name for root in needed)
+                raise ScheduleError(
+                    f"In {stage.name}, the range of {axis.name} is loaded at an index that depends "
+                    f"on {names}, so its loops must stay inside all the loops of {names}."
+                )
+            self._conditions.append(make.within(axis, bounds.min, make.add(*bounds)))
+            return wider
+        if not loaded:
+            return bounds
+        # Named, a loaded bound is as good as a loop variable to the stages attached inside.
+        names_ = Var(f"{axis.name}.begin"), Var(f"{axis.name}.extent")
+        loops = descendants(stage._relations, [axis])
+        first = next(level for level in self.levels if level.leaf in loops)
+        first.lets += [ir.Let(v, x) for v, x in zip(names_, bounds, strict=True) if x.reads_memory]
+        return Range(*(v if x.reads_memory else x for v, x in zip(names_, bounds, strict=True)))
+
+    def _indices(self, offsets: Mapping[IterVar, Expr]) -> dict[Var, Expr]:
+        """The value of each root axis, in terms of loop variables."""
+        indices: dict[Var, Expr] = {a: make.add(r.min, offsets[a]) for a, r in self.ranges.items()}
+        for axis in indices:
+            # A range may depend on other axes, whose loops lie further out.
+            while indices[axis].variables & indices.keys():
+                indices[axis] = walk.substitute(indices[axis], indices)
+        return {**self.outer, **indices}
+
+    def at(self, expr: Expr) -> Expr:
+        """`expr` with the axes of the stage in terms of its loop variables."""
+        return walk.substitute(expr, self.indices)
+
+    @property
+    def guards(self) -> list[Guard]:
+        guards = self.unfolding.guards(self.offsets)
+        guards += [Guard(condition, False) for condition in self.node.region.conditions]
+        guards += [Guard(condition, True) for condition in self._conditions]
+        return [Guard(self.at(guard.condition), guard.reduces) for guard in guards]
+
+    @property
+    def steps(self) -> Mapping[Var, Expr]:
+        """The steps of the scans that enclose what is attached here."""
+        return self.indices if isinstance(self.node.op, ScanOp) else self.outer
+
+    def relax(self, relaxer: Relaxer, begin: int, end: int | None = None) -> None:
+        """Lets the loops from position `begin` range."""
+        for level in self.levels[begin:end]:
+            for let in level.lets:
+                relaxer.relax(let.var, let.value, make.index(1))
+            relaxer.relax(level.var, ZERO, level.extent)
+
+    def relaxed_indices(self, relaxer: Relaxer, begin: int) -> dict[Var, Expr]:
+        """The indices while the loops from position `begin` range.
+
+        An axis that lies wholly in those loops ranges as one variable, which leaves out the
+        overhang of its splits and needs no division.
+        """
+        self.relax(relaxer, begin)
+        given: dict[IterVar, Expr] = {level.leaf: level.var for level in self.levels}
+        tight = dict(zip(self.node.axes, self.node.region.dimensions, strict=False))
+        for axis in sorted(
+            self.unfolding.covered(x.leaf for x in self.levels[begin:]), key=lambda a: a.serial
+        ):
+            narrowed = relaxer.tight and axis in tight
+            if axis in given and not narrowed:
+                continue
+            given[axis] = var = Var(axis.name)
+            first, extent = ZERO, self.at(self.unfolding.extents[axis])
+            relaxer.facts = relaxer.facts.bind(var, first, extent)
+            if narrowed:
+                low, high = tight[axis].low, tight[axis].high
+                first = (low - form_of(tight[axis].base)).expr()  # type: ignore[assignment]
+                extent = (high - low + 1).expr()
+            relaxer.relax(var, first, extent)
+        return self._indices(self.unfolding.values(given))
+
+    def _check_unpredicated(self) -> None:
+        stage, extents = self.node.stage, self.unfolding.extents
+        for relation in stage._relations:
+            if isinstance(relation, Split) and relation in stage._calls:
+                covered = make.mul(extents[relation.outer], extents[relation.inner])
+                if not proves(self.at(make.le(covered, extents[relation.parent])), self.facts[-1]):
+                    stage._calls[relation].refuse_late(
+                        f"disable_predication needs proof that {relation.amount} divides the "
+                        f"extent {self.at(extents[relation.parent])}. Leave it out: full tiles "
+                        "have no guards anyway."
+                    )
+
+    def _unroll_small_loops(self) -> None:
+        parent = self.node.parent
+        steps = parent.loops.levels[self.node.position].unroll_steps if parent else 0
+        for level in self.levels:
+            level.unroll_steps = steps = level.pragmas.get("auto_unroll_max_step", steps)
+        copies = 1
+        for position, level in reversed(list(enumerate(self.levels))):
+            extent = integer(level.extent)
+            if level.kind is not ir.LoopKind.VECTORIZED:
+                if (
+                    extent is None
+                    or position in self.node.attached
+                    or level.kind is ir.LoopKind.PARALLEL
+                ):
+                    break
+                copies *= extent
+                if copies <= min(level.unroll_steps, _MOST_AUTOMATIC_COPIES) and self.node.formula:
+                    level.kind = ir.LoopKind.UNROLLED
+
+
+# The pragma is a hint, and scripts give it values that only a GPU compiler takes lightly.
+_MOST_AUTOMATIC_COPIES = 512

@@ -1,0 +1,142 @@
+"""Wraps statements in the loops and guards of a stage, with what is attached to them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from te.arith.form import at_least_zero, form_of, margin
+from te.arith.simplify import simplify
+from te.ir import make
+from te.ir import stmt as ir
+from te.ir.expr import TRUE, ZERO, Expr, Load, Var
+from te.schedule.lowering.graph import Node
+from te.schedule.lowering.prefetch import prefetches
+from te.schedule.lowering.rolling import Window
+from te.schedule.lowering.storage import Storage
+from te.schedule.lowering.tensorize import Tensorized
+from te.schedule.relations import Guard
+
+
+def assign(targets: Sequence[Load], values: Sequence[Expr]) -> ir.Body:
+    """Stores `values`, all of which see the targets as they were."""
+    if len(targets) == 1:
+        return (ir.Store(targets[0], values[0]),)
+    names = [Var("next", value.type) for value in values]
+    return (*map(ir.Let, names, values), *map(ir.Store, targets, names))
+
+
+class Nest:
+    def __init__(
+        self, node: Node, storage: Storage, nests: dict[Node, ir.Body], windows: dict[Node, Window]
+    ) -> None:
+        self.node, self.storage, self.nests = node, storage, nests
+        self.levels = node.loops.levels
+        self.first_reduction = next(
+            (n for n, x in enumerate(self.levels) if x.leaf.reduces), len(self.levels)
+        )
+        self.prefetches = prefetches(node, storage)
+        self.setups: dict[int, list[ir.Stmt]] = {}
+        for child in (child for children in node.attached.values() for child in children):
+            if child in windows:
+                setup = self.setups.setdefault(windows[child].position, [])
+                setup += [*map(ir.Allocate, child.buffers), *windows[child].setup]
+        self.element_conditions = [
+            *node.region.conditions,
+            *([windows[node].is_new] if node in windows else []),
+        ]
+        self.guards: dict[int, list[Guard]] = {}
+        for guard in [
+            *node.loops.guards,
+            *([Guard(self.value(windows[node].is_new), False)] if node in windows else []),
+        ]:
+            self.add_guard(guard)
+        self.tensorized: Tensorized | None = None
+
+    def value(self, expr: Expr) -> Expr:
+        """A part of the formula, in terms of loop variables and buffers."""
+        return self.storage.resolve(self.node.loops.at(expr))
+
+    def depth(self, expr: Expr) -> int:
+        """The innermost loop that `expr` depends on."""
+        for position, level in reversed(list(enumerate(self.levels))):
+            if level.var in expr.variables or any(let.var in expr.variables for let in level.lets):
+                return position
+        return -1
+
+    def add_guard(self, guard: Guard) -> None:
+        """Puts each part of a guard as far out as it can go, and what it implies further out."""
+        floor = self.first_reduction if guard.reduces else -1
+        for part in make.conjuncts(simplify(guard.condition, self.node.loops.facts[-1])):
+            if part.reads_memory:
+                self.guards.setdefault(len(self.levels) - 1, []).append(Guard(part, True))
+                continue
+            form, position = margin(part), self.depth(part)
+            while part is not TRUE:
+                self.guards.setdefault(max(position, floor), []).append(Guard(part, guard.reduces))
+                if form is None or position <= floor:
+                    break
+                level = self.levels[position]
+                slope = form.slope(level.var)
+                if not slope or level.lets:
+                    break
+                # If it fails for the most favourable iteration, the whole loop can be skipped.
+                form = form.without(level.var) + (form_of(level.extent) - 1) * max(slope, 0)
+                part = simplify(at_least_zero(form), self.node.loops.facts[position])
+                position = self.depth(part)
+                part = part if position >= 0 else TRUE
+
+    def guard(self, position: int, body: ir.Body, updating: bool = True) -> ir.Body:
+        guards = self.guards.get(position, ())
+        return ir.guarded(
+            make.all_of(g.condition for g in guards if updating or not g.reduces), body
+        )
+
+    def wrap(
+        self,
+        positions: Sequence[int],
+        body: ir.Body,
+        updating: bool = True,
+        intrinsic: ir.Body | None = None,
+    ) -> ir.Body:
+        """`body` inside these loops. Only the nest that is `updating` has stages attached."""
+        for position in reversed(positions):
+            level = self.levels[position]
+            before: list[ir.Stmt] = []
+            if updating:
+                attached = [
+                    s for child in self.node.attached.get(position, ()) for s in self.nests[child]
+                ]
+                body = (*self.prefetches.get(position, ()), *attached, *body)
+                before = [ir.Let(let.var, self.storage.resolve(let.value)) for let in level.lets]
+                before += self.setups.get(position, ())
+            pragmas = tuple(level.pragmas.items())
+            body = (
+                *before,
+                ir.For(
+                    level.var,
+                    ZERO,
+                    level.extent,
+                    level.kind,
+                    self.guard(position, body, updating),
+                    pragmas,
+                ),
+            )
+            if intrinsic is not None and self.tensorized is not None:
+                inside = [p for p in positions if p >= self.tensorized.position]
+                if inside and position == inside[0]:
+                    body = self.or_intrinsic(intrinsic, body, updating)
+        return body
+
+    def or_intrinsic(self, intrinsic: ir.Body, plain: ir.Body, updating: bool) -> ir.Body:
+        """The intrinsic where the tile is full, and plain loops elsewhere."""
+        assert self.tensorized is not None
+        inside = [g for p, gs in self.guards.items() if p >= self.tensorized.position for g in gs]
+        full = self.tensorized.applies([g.condition for g in inside if updating or not g.reduces])
+        pragmas = tuple(
+            p for level in self.levels[self.tensorized.position :] for p in level.pragmas.items()
+        )
+        if pragmas:
+            intrinsic = (
+                ir.For(Var("once"), ZERO, make.index(1), ir.LoopKind.SERIAL, intrinsic, pragmas),
+            )
+        return (ir.If(full, intrinsic, plain),)

@@ -1,0 +1,79 @@
+"""Prefetches what a later iteration of a loop will use, one cache line at a time."""
+
+import math
+
+from te import dtypes
+from te.arith.simplify import simplify
+from te.ir import make, walk
+from te.ir import stmt as ir
+from te.ir.expr import ZERO, Expr, Var, address, integer
+from te.schedule.calls import Call
+from te.schedule.lowering.graph import Node
+from te.schedule.lowering.placement import entry_position, leaf_position
+from te.schedule.lowering.regions import read_intervals
+from te.schedule.lowering.storage import Storage
+from te.tensor import Tensor
+
+_CACHE_LINE = 64
+_MOST_UNROLLED = 32
+# A longer span, as that of a loaded index, is cut to the tensor.
+_MOST_LINES = 4096
+
+
+def prefetches(node: Node, storage: Storage) -> dict[int, list[ir.Stmt]]:
+    """The prefetches of a stage, by the position of their loop."""
+    found: dict[int, list[ir.Stmt]] = {}
+    for tensor, axis, offset, call in node.stage._prefetches:
+        position = leaf_position(node.stage, axis)
+        if position is None:
+            call.refuse_late(f"{axis.name} is no longer a loop of {node.name}.")
+        found.setdefault(position, []).extend(
+            _prefetch(node, position, tensor, offset, call, storage)
+        )
+    return found
+
+
+def _inside(node: Node, scope: Node, position: int) -> bool:
+    entry = entry_position(node, scope)
+    return entry is not None and entry >= position
+
+
+def _prefetch(
+    node: Node, position: int, tensor: Tensor, offset: int, call: Call, storage: Storage
+) -> ir.Body:
+    graph, level = storage.graph, node.loops.levels[position]
+    producer = graph.by_stage.get(graph.schedule[tensor])
+    users = [] if producer is None else [producer] if producer is node else producer.consumers
+    users = [user for user in users if user.formula and _inside(user, node, position)]
+    if (
+        producer is None
+        or not users
+        or (producer is not node and _inside(producer, node, position))
+    ):
+        call.refuse_late(
+            f"inside {level.leaf.name}, nothing uses a buffer of {tensor.name} that was made "
+            "outside that loop, so there is nothing to prefetch."
+        )
+    facts = node.loops.facts[position + 1]
+    later: dict[Var, Expr] = {level.var: make.add(level.var, offset)}
+    intervals = read_intervals(producer, users, node, position, facts)
+    indices, loops = [], []
+    for number, (interval, box) in enumerate(zip(intervals, producer.box, strict=True)):
+        begin, count = (walk.substitute(bound, node.loops.steps) for bound in box)
+        if interval.low is not None and interval.high is not None:
+            begin = walk.substitute(interval.low.expr(), later)
+            span = ((interval.width or interval.high - interval.low) + 1).expr()
+            count = (
+                span if (integer(span) or math.inf) <= _MOST_LINES else make.minimum(count, span)
+            )
+        step = _CACHE_LINE // dtypes.itemsize(tensor.dtype) if number == len(intervals) - 1 else 1
+        loops.append((Var(f"line{number}"), simplify(make.ceildiv(count, step), facts)))
+        indices.append(make.add(begin, make.mul(loops[-1][0], step)))
+    element = storage.element(producer, tensor.value_index, indices)
+    body: ir.Body = (ir.Prefetch(address(element.buffer, element.args)),)
+    small = math.prod(integer(count) or math.inf for _, count in loops) <= _MOST_UNROLLED
+    for var, count in reversed(loops):
+        body = (
+            ir.For(var, ZERO, count, ir.LoopKind.UNROLLED if small else ir.LoopKind.SERIAL, body),
+        )
+    return body

@@ -1,0 +1,263 @@
+"""Matches the inner loops of a stage with a tensor intrinsic, and binds its buffers."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from te.arith.form import Form, at_least_zero, form_of, margin
+from te.arith.interval import Relaxer
+from te.arith.simplify import simple_form, simplify
+from te.external import TensorIntrin
+from te.ir import make, walk
+from te.ir import stmt as ir
+from te.ir.expr import FALSE, ONE, TRUE, ZERO, Expr, IterVar, Load, Read, Var, integer, read
+from te.ir.rebind import Move, free_variables, rebind
+from te.schedule.lowering.graph import Node
+from te.schedule.lowering.loops import Level
+from te.schedule.lowering.placement import leaf_position
+from te.schedule.relations import Split, mixes_kinds
+from te.tensor import Formula, Tensor
+
+_COMMUTATIVE = ("add", "mul", "min", "max", "eq", "ne", "bit_and", "bit_or", "bit_xor")
+
+
+@dataclass
+class Tensorized:
+    position: int  # the outermost loop that is replaced
+    body: ir.Body
+    reset: ir.Body | None
+    update: ir.Body | None
+    conditions: list[Expr]  # what the intrinsic needs, and only the call can tell
+    tile: Relaxer
+
+    def applies(self, guards: Sequence[Expr]) -> Expr:
+        """Whether the intrinsic fits, and `guards` hold all over the tile."""
+        parts = list(self.conditions)
+        for guard in guards:
+            form = margin(guard)
+            least = None if form is None else self.tile.of(form).low
+            if not guard.reads_memory and guard.variables.isdisjoint(self.tile.ranges):
+                parts.append(guard)
+            else:
+                parts.append(FALSE if least is None else at_least_zero(least))
+        return make.all_of(parts)
+
+
+def match_intrinsic(node: Node, formula: Formula, outputs: Sequence[Load]) -> Tensorized | None:
+    if node.stage._intrinsic is None:
+        return None
+    axis, intrinsic = node.stage._intrinsic
+    position = leaf_position(node.stage, axis, outermost=True)
+    call = node.stage._calls["tensorize"]
+    if position is None or mixes_kinds(node.stage._relations):
+        call.refuse_late(f"{axis.name} is no longer a loop of {node.name} that can be replaced.")
+    for inner, children in node.attached.items():
+        if inner >= position:
+            call.refuse_late(
+                f"{children[0].name} is attached inside {axis.name}. Attach it outside."
+            )
+    return _Matcher(node, intrinsic, position).match(formula, outputs)
+
+
+class _Matcher:
+    def __init__(self, node: Node, intrinsic: TensorIntrin, position: int) -> None:
+        self.node, self.intrinsic, self.position = node, intrinsic, position
+        self.refuse = node.stage._calls["tensorize"].refuse_late
+        self.levels = node.loops.levels[position:]
+        self.variables = frozenset(level.var for level in self.levels)
+        # No facts about the tile: it may be larger than what this stage has of it.
+        self.facts = node.loops.facts[position]
+        self.axes: dict[Var, Expr] = {}
+        self.values: dict[Var, Expr] = {}
+        self.conditions: list[Expr] = []
+        self.operands: list[tuple[Read, Load]] = []
+
+    def nominal_extent(self, level: Level) -> Expr:
+        """The extent that the schedule asked for, before a small tensor shrank it."""
+        for relation in self.node.stage._relations:
+            if isinstance(relation, Split) and relation.inner is level.leaf and relation.by_factor:
+                return relation.amount
+        return level.extent
+
+    def match_axes(self, declared: Sequence[IterVar], reduces: bool) -> None:
+        levels = [level for level in self.levels if level.leaf.reduces == reduces]
+        self.axes |= {axis: axis.bounds.min for axis in declared}
+        if len(levels) != len(declared):
+            levels = [level for level in levels if self.nominal_extent(level) is not ONE]
+            declared = [axis for axis in declared if axis.bounds.extent is not ONE]
+        kind = "reduction" if reduces else "spatial"
+        if len(levels) != len(declared):
+            self.refuse(f"there are {len(levels)} {kind} loops, the intrinsic has {len(declared)}.")
+        for level, axis in zip(levels, declared, strict=True):
+            wanted = axis.bounds.extent
+            if isinstance(wanted, Var):
+                self.values.setdefault(wanted, level.extent)
+            wanted = walk.substitute(wanted, self.values)
+            same = simplify(make.eq(wanted, level.extent), self.facts)
+            if same is FALSE and wanted is not self.nominal_extent(level):
+                self.refuse(
+                    f"{level.leaf.name} has extent {level.extent}, but {axis.name} of the intrinsic "
+                    f"has {wanted}. Split it by {wanted}: a partial tile keeps plain loops."
+                )
+            self.conditions.append(same)
+            self.axes[axis] = make.add(axis.bounds.min, level.var)
+            self.facts = self.facts.bind(level.var, ZERO, level.extent)
+
+    def match(self, formula: Formula, outputs: Sequence[Load]) -> Tensorized:
+        intrinsic, op = self.intrinsic, self.intrinsic.op
+        self.match_axes(op.axis, False)
+        self.match_axes(op.reduce_axis, True)
+        tile = Relaxer({}, self.facts)
+        self.node.loops.relax(tile, self.position)
+        if make.all_of(self.conditions) is FALSE:  # the whole stage is smaller than one tile
+            return Tensorized(self.position, (), (), (), [FALSE], tile)
+
+        ours, theirs = formula.reduction, op._formula.reduction
+        in_pieces = any(level.leaf.reduces for level in self.node.loops.levels[: self.position])
+        pairs = list(zip(op._formula.values, formula.values, strict=False))
+        if ours is not None and theirs is not None and len(ours.sources) == len(theirs.sources):
+            names = formula.results + tuple(Var("y", source.type) for source in ours.sources)
+            self.axes |= dict(zip(op._formula.results, formula.results, strict=True))
+            count = len(ours.sources)
+            combined = (r.combiner.combine(names[:count], names[count:]) for r in (theirs, ours))
+            pairs += [*zip(*combined, strict=True), *zip(theirs.sources, ours.sources, strict=True)]
+            pairs += zip(theirs.initial, ours.initial, strict=True) if not in_pieces else []
+            pairs.append((theirs.where, TRUE))
+        elif ours is not None or theirs is not None:
+            self.refuse(f"{self.node.name} and the intrinsic do not have the same reduction.")
+        if len(outputs) != op.num_outputs or (in_pieces and formula.has_epilogue):
+            self.refuse(
+                "the outputs differ from the intrinsic's. Separate them with s.cache_write."
+            )
+        for pattern, expr in pairs:
+            if not self.same(pattern, expr):
+                self.refuse(
+                    f"the intrinsic computes {pattern}, "
+                    f"where the stage has {simplify(expr, self.facts)}."
+                )
+        self.operands += [(read(t, op.axis), x) for t, x in zip(op._outputs, outputs, strict=True)]
+
+        tensors = [*op.input_tensors, *op._outputs]
+        moves = {
+            view._storage: self.bind(t, n)
+            for n, (t, view) in enumerate(zip(tensors, intrinsic._buffers, strict=True))
+        }
+        body, reset, update = (
+            None if part is None else self.instantiate(part, moves)
+            for part in (intrinsic._body, intrinsic._reset, intrinsic._update)
+        )
+        if in_pieces:
+            if update is None:
+                self.refuse(
+                    "reduction loops remain outside, so the intrinsic needs (body, reset, update)."
+                )
+            assert ours is not None and theirs is not None
+            # The intrinsic's reset is of use only if it stores what the stage starts from.
+            same_start = all(a is b for a, b in zip(ours.initial, theirs.initial, strict=True))
+            return Tensorized(
+                self.position, (), reset if same_start else None, update, self.conditions, tile
+            )
+        if body is None and (reset is None or update is None):
+            self.refuse("the intrinsic has no body.")
+        whole = (reset or ()) + (update or ()) if body is None else body
+        return Tensorized(self.position, whole, None, None, self.conditions, tile)
+
+    def instantiate(self, part: ir.Body, moves: dict[ir.Buffer, Move]) -> ir.Body:
+        for var in free_variables(part) - self.values.keys():
+            self.refuse(f"the intrinsic uses {var.name}, to which nothing gives a value.")
+        for stmt in ir.statements(part):
+            if isinstance(stmt, ir.CallPython) and any(v.payload in moves for v in stmt.values):
+                self.refuse("call_packed takes whole buffers, and an intrinsic has only tiles.")
+        return rebind(part, self.values, moves)
+
+    def same(self, pattern: Expr, expr: Expr) -> bool:
+        if isinstance(pattern, Read):
+            self.operands += [(pattern, expr)] if isinstance(expr, Load) else []
+            return isinstance(expr, Load) and expr.type == pattern.type
+        if not pattern.reads_memory:
+            unbound = pattern.variables - self.axes.keys() - self.values.keys()
+            if isinstance(pattern, Var) and unbound and pattern is not expr:
+                fixed = expr.variables.isdisjoint(self.variables) and expr.type == pattern.type
+                self.values |= {pattern: expr} if fixed else {}
+                return fixed
+            given = walk.substitute(pattern, self.axes | self.values)
+            if simplify(given, self.facts) is simplify(expr, self.facts):
+                return True
+        if (
+            (pattern.op, pattern.type) != (expr.op, expr.type)
+            or not pattern.args
+            or pattern.payload != expr.payload
+        ):
+            return False
+        for args in (expr.args, expr.args[::-1])[: 1 + (expr.op in _COMMUTATIVE)]:
+            operands, values = list(self.operands), dict(self.values)
+            if all(map(self.same, pattern.args, args)) and self.aligned(
+                self.operands[len(operands) :]
+            ):
+                return True
+            self.operands, self.values = operands, values
+        return False
+
+    def aligned(self, operands: Sequence[tuple[Read, Load]]) -> bool:
+        return all(self.layout(*pair) is not None for pair in operands)
+
+    def layout(self, pattern: Read, actual: Load) -> tuple[Form, list[Form | None]] | None:
+        """The offset and strides of a view in which `pattern` is the element `actual`."""
+        rest = simple_form(actual.buffer.offset(actual.args), self.facts)
+        indices = [
+            simple_form(walk.substitute(x, self.axes | self.values), self.facts)
+            for x in pattern.args
+        ]
+        strides: list[Form | None] = []
+        for index in indices:
+            alone = [
+                v
+                for v in self.variables
+                if index.slope(v) == 1 and sum(v in i.variables for i in indices) == 1
+            ]
+            stride = None
+            if alone:
+                var = min(alone, key=lambda v: v.serial)
+                at = [form_of(walk.substitute(rest.expr(), {var: x})) for x in (ZERO, ONE)]
+                stride = at[1] - at[0]
+                rest = rest - stride * index
+            elif index.value != 0:
+                stride = form_of(_stride_by_position(actual.buffer, len(indices) - len(strides)))
+                rest = rest - stride * index
+            strides.append(stride)
+        moving = any(
+            not form.variables.isdisjoint(self.variables) for form in (rest, *filter(None, strides))
+        )
+        return None if moving else (rest, strides)
+
+    def bind(self, tensor: Tensor, number: int) -> Move:
+        view = self.intrinsic._buffers[number]
+        uses = [(pattern, actual) for pattern, actual in self.operands if pattern.tensor is tensor]
+        layouts = [self.layout(*use) for use in uses]
+        buffer = uses[0][1].buffer
+        offsets = {found[0].expr().serial for found in layouts if found is not None}
+        if (
+            layouts[0] is None
+            or None in layouts
+            or len(offsets) > 1
+            or any(x.buffer is not buffer for _, x in uses)
+        ):
+            self.refuse(f"{buffer.name} is not indexed as the intrinsic indexes {tensor.name}.")
+        offset, strides = layouts[0]
+        shape = [walk.substitute(extent, self.values) for extent in tensor.shape]
+        steps = [
+            None if s is None or integer(n) == 1 else s.expr()
+            for s, n in zip(strides, shape, strict=True)
+        ]
+        for what, needed, actual in view._match(shape, steps, self.values):
+            self.conditions.append(simplify(make.eq(needed, actual), self.facts))
+            if self.conditions[-1] is FALSE and what != "offset":
+                self.refuse(
+                    f"the operand {buffer.name} has {what} {actual}, but the intrinsic needs "
+                    f"{needed}. Declare its buffer with variable strides, or use s.cache_read."
+                )
+        start = offset.expr()
+        return buffer, lambda indices: [make.add(start, indices[0])]
+
+
+def _stride_by_position(buffer: ir.Buffer, from_the_end: int) -> Expr:
+    return buffer.strides[-from_the_end] if from_the_end <= len(buffer.shape) else ZERO

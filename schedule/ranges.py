@@ -1,0 +1,43 @@
+"""Reduction ranges that depend on other axes, as in a triangular or a ragged sum.
+
+Such a range is used as it is when its loops lie inside those of the axes that it depends on.
+In any other order the loops run over a hull, and a guard keeps the real range.
+"""
+
+from collections.abc import Iterable, Mapping, Sequence
+
+from te.arith.facts import Facts
+from te.arith.form import form_of
+from te.arith.interval import Relaxer
+from te.ir.expr import IterVar, Range
+from te.schedule.relations import Relation, descendants
+
+# A loaded bound of a narrow type has a hull of usable size. One of int32 has not.
+_LARGEST_LOADED_HULL = 1 << 17
+
+
+def loops_follow(
+    relations: Sequence[Relation],
+    leaves: Sequence[IterVar],
+    axis: IterVar,
+    needed: Iterable[IterVar],
+) -> bool:
+    """Whether every loop made from `axis` lies inside every loop made from `needed`."""
+    own, others = descendants(relations, [axis]), descendants(relations, needed)
+    first = min(n for n, leaf in enumerate(leaves) if leaf in own)
+    return all(n < first for n, leaf in enumerate(leaves) if leaf in others)
+
+
+def hull(axis: IterVar, scope: Mapping[IterVar, Range], facts: Facts) -> Range | None:
+    """A range that holds `axis` for all values of the axes before it in `scope`."""
+    relaxer = Relaxer({}, facts)
+    for item, bounds in scope.items():
+        relaxer.relax(item, *bounds)
+    interval = relaxer.of(form_of(axis))
+    if interval.low is None or interval.high is None:
+        return None
+    extent = interval.high - interval.low + 1
+    loaded = any(bound.reads_memory for bounds in scope.values() for bound in bounds)
+    if loaded and extent.constant > _LARGEST_LOADED_HULL:
+        return None
+    return Range(interval.low.expr(), extent.expr())

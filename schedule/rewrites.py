@@ -1,0 +1,221 @@
+"""The primitives that add a stage: cache_read, cache_write and rfactor.
+
+Formulas keep referring to a stage's first tensors, so a rewrite touches only the stages named.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+from te.arith.facts import Facts
+from te.arith.simplify import simplify
+from te.declare import spatial_axis
+from te.ir import make, walk
+from te.ir.expr import TRUE, ZERO, Expr, IterVar, Range, Read, Var, read
+from te.reduction import Reduction
+from te.schedule import reassociation
+from te.schedule.calls import Call, as_int
+from te.schedule.ranges import hull, loops_follow
+from te.schedule.relations import Unfolding, descendants, mixes_kinds
+from te.schedule.stage import Stage
+from te.tensor import ComputeOp, Formula, Operation, Tensor
+
+if TYPE_CHECKING:
+    from te.schedule.schedule import Schedule
+
+
+def _revised(
+    schedule: Schedule, stage: Stage, axes: Sequence[IterVar], formula: Formula
+) -> ComputeOp:
+    op = ComputeOp(stage.op.name, axes, formula, stage.op.tag, stage.op.attrs)
+    schedule._stage_map[op] = stage
+    return op
+
+
+def _inherit(new: Stage, old: Stage, element: Mapping[Var, Expr]) -> None:
+    """Notes which element of the user's operation `new` works on, given that of `old`."""
+    assert isinstance(old.op, ComputeOp)
+    new._source = old._source
+    coordinates = old.op.axis if old._coordinates is None else old._coordinates
+    new._coordinates = tuple(walk.substitute(expr, element) for expr in coordinates)
+
+
+def cache_read(
+    schedule: Schedule, tensor: Tensor, scope: str, readers: Sequence[Stage], call: Call
+) -> Tensor:
+    if not readers:
+        call.refuse("list at least one reader.")
+    ops = [reader._require_compute(call) for reader in readers]
+    for op in ops:
+        if tensor not in op._inputs:
+            reads = ", ".join(item.name for item in op.input_tensors) or "nothing"
+            call.refuse(f"{op.name} does not read {tensor.name}. It reads {reads}.")
+    axes = [spatial_axis(f"ax{n}", extent) for n, extent in enumerate(tensor.shape)]
+    copy = ComputeOp(f"{tensor.name}.{scope}", axes, Formula((read(tensor, axes),)))
+    source = schedule[tensor]
+    stage = schedule._add(copy, schedule._stages.index(source) + 1, scope)
+    stage._source = source._source
+    if isinstance(source.op, ComputeOp) and source._coordinates is not None:
+        _inherit(stage, source, dict(zip(source.op.axis, axes, strict=True)))
+
+    def redirect(expr: Expr) -> Expr:
+        hit = isinstance(expr, Read) and expr.tensor is tensor
+        return read(copy.output(0), expr.args) if hit else expr
+
+    for reader, op in zip(readers, ops, strict=True):
+        formula = op._formula.map(lambda expr: walk.rewrite(expr, redirect))
+        reader.op = _revised(schedule, reader, op.axis, formula)
+    return copy.output(0)
+
+
+def _require_separable(stage: Stage, call: Call) -> ComputeOp:
+    if mixes_kinds(stage._relations):
+        call.refuse(f"a spatial loop of {stage.name} was fused with a reduction loop. Fuse later.")
+    return stage._require_compute(call)
+
+
+def _unfold(stage: Stage, extents: Mapping[IterVar, Expr]) -> Unfolding:
+    declared = {axis: axis.bounds.extent for axis in stage._roots}
+    return Unfolding(stage._relations, declared | dict(extents), Facts())
+
+
+def cache_write(schedule: Schedule, stage: Stage, scope: str, call: Call) -> Operation:
+    op = _require_separable(stage, call)
+    layout, storage = stage._layout, stage._storage_axes
+    unfolding = _unfold(stage, {})
+    leaves = [leaf for leaf in stage._leaves if not leaf.reduces]
+    axes = [spatial_axis(f"{leaf.name}.c", unfolding.extents[leaf]) for leaf in leaves]
+
+    values = unfolding.values(dict(zip(leaves, axes, strict=True)))
+    element: dict[Var, Expr] = {axis: values[axis] for axis in storage}
+    if layout is not None:
+        pairs = zip(op.axis, layout.inverse, strict=True)
+        element = {axis: walk.substitute(expr, element) for axis, expr in pairs}
+    formula = op._formula
+    moved = Formula.reducing(formula.reduction) if formula.reduction else formula
+    cache = ComputeOp(f"{op.name}.{scope}", axes, moved.map(lambda x: walk.substitute(x, element)))
+    new = schedule._add(cache, schedule._stages.index(stage), scope)
+    _inherit(new, stage, element)
+
+    position = op.axis if layout is None else layout.physical(op.axis)
+    places = unfolding.leaves_at(dict(zip(storage, position, strict=True)))
+    reads = tuple(read(tensor, [places[leaf] for leaf in leaves]) for tensor in cache._outputs)
+    copy = Formula(formula.finish(reads) if formula.reduction else reads)
+    stage._restart(_revised(schedule, stage, op.axis, copy))
+    for other in schedule._stages:  # what was attached at a reduction axis follows it
+        if other._attachment and other._attachment[0] is stage and other._attachment[1].reduces:
+            other._attachment = new, other._attachment[1]
+    return cache
+
+
+def rfactor(
+    schedule: Schedule, stage: Stage, axis: IterVar, factor_axis: Any, call: Call
+) -> Operation:
+    op = _require_separable(stage, call)
+    reduction = op._formula.reduction
+    if reduction is None or not axis.reduces:
+        call.refuse(f"{axis.name} is not a reduction axis, so there is nothing to factor.")
+    rank = len(op.axis)
+    position = as_int(factor_axis, "factor_axis", -rank - 1, call)
+    if position > rank:
+        call.refuse(f"factor_axis must be at most {rank}, got {position}.")
+    position %= rank + 1
+    leaves = [leaf for leaf in stage._leaves if leaf.reduces]
+    if reason := reassociation.objection(reduction.combiner, True, leaves[0] is not axis):
+        call.refuse(f"this changes how the terms are grouped, and {reason}.")
+
+    extent, loops, terms = _factored(stage, reduction, axis, call)
+    factor = spatial_axis(axis.name, extent)
+    inner = [spatial_axis(old.name, old.bounds.extent) for old in op.axis]
+    element: dict[Var, Expr] = dict(zip(op.axis, inner, strict=True))
+    terms = terms.map(lambda expr: walk.substitute(expr, {**element, loops: factor}))
+    if terms.axes:
+        partial = Formula.reducing(terms)
+    else:
+        combined = zip(
+            terms.combiner.combine(terms.initial, terms.sources), terms.initial, strict=True
+        )
+        partial = Formula(tuple(make.select(terms.where, new, old) for new, old in combined))
+    factored = ComputeOp(f"{op.name}.rf", [*inner[:position], factor, *inner[position:]], partial)
+    _inherit(schedule._add(factored, schedule._stages.index(stage), "global"), stage, element)
+
+    outer = [spatial_axis(old.name, old.bounds.extent) for old in op.axis]
+    element = dict(zip(op.axis, outer, strict=True))
+    across = IterVar(f"{axis.name}.v", Range(ZERO, extent), IterVar.CommReduce)
+    reads = tuple(
+        read(t, [*outer[:position], across, *outer[position:]]) for t in factored._outputs
+    )
+    final = Reduction(
+        reduction.combiner, (across,), (across.bounds,), reads, TRUE, reduction.initial
+    )
+    formula = Formula(op._formula.values, final, op._formula.results)
+    if stage._coordinates is not None:
+        _inherit(stage, stage, element)
+    stage._restart(
+        _revised(schedule, stage, outer, formula.map(lambda x: walk.substitute(x, element)))
+    )
+    return factored
+
+
+def _factored(
+    stage: Stage, reduction: Reduction, axis: IterVar, call: Call
+) -> tuple[Expr, Var, Reduction]:
+    """The extent of `axis`, a variable for it, and the reduction over the other loops."""
+    assert isinstance(stage.op, ComputeOp)
+    declared = dict(zip(reduction.axes, reduction.ranges, strict=True))
+    scope = {item: item.bounds for item in stage.op.axis} | declared
+    # Untouched axes come first, as in the classic API, unless the order of the terms matters.
+    rest = [leaf for leaf in stage._leaves if leaf.reduces and leaf is not axis]
+    if reduction.combiner.builtin and not any(
+        x.variables & declared.keys() for r in declared.values() for x in r
+    ):
+        rest.sort(key=lambda leaf: leaf not in declared)
+    ranges, conditions = dict(declared), []
+    for root, bounds in declared.items():
+        sizes_factor = axis in descendants(stage._relations, [root]) and any(
+            isinstance(var, IterVar) or bounds.extent.reads_memory
+            for var in _unfold(stage, {root: bounds.extent}).extents[axis].variables
+        )
+        needed = [item for item in declared if any(item in x.variables for x in bounds)]
+        if sizes_factor or not loops_follow(stage._relations, [axis, *rest], root, needed):
+            ranges[root] = hull(root, scope, Facts()) or call.refuse(
+                f"the range of {root.name} is loaded from a tensor, so the new stage would have "
+                f"no shape. Split {root.name} by a constant and factor the piece of that size."
+            )
+            conditions.append(make.within(root, bounds.min, make.add(*bounds)))
+
+    unfolding = _unfold(stage, {root: bounds.extent for root, bounds in ranges.items()})
+    if unfolding.extents[axis].reads_memory:
+        call.refuse(
+            f"the extent of {axis.name} is loaded from a tensor. Factor a piece of fixed size."
+        )
+    loops = Var(axis.name)
+    # Stand-ins keep the axes that survive apart from their own values during substitution.
+    counters = {leaf: Var(leaf.name) for leaf in rest}
+    values = unfolding.values({axis: loops, **counters})
+    roots: dict[Var, Expr] = {root: make.add(ranges[root].min, values[root]) for root in declared}
+
+    def resolve(expr: Expr) -> Expr:
+        while expr.variables & roots.keys():
+            expr = walk.substitute(expr, roots)
+        return expr
+
+    guards = [guard.condition for guard in unfolding.guards(values) if guard.reduces]
+    where = make.all_of([*guards, *conditions, reduction.where])
+    axes, new_ranges, names = [], [], dict[Var, Expr]()
+    for leaf in rest:
+        kept = leaf in declared and ranges[leaf] is declared[leaf]
+        bounds = Range(ranges[leaf].min if kept else ZERO, unfolding.extents[leaf])
+        new_ranges.append(Range(*(walk.substitute(resolve(x), names) for x in bounds)))
+        axes.append(leaf if kept else IterVar(leaf.name, new_ranges[-1], IterVar.CommReduce))
+        names[counters[leaf]] = make.sub(axes[-1], new_ranges[-1].min)
+
+    def finish(expr: Expr) -> Expr:
+        return simplify(walk.substitute(resolve(expr), names), Facts())
+
+    sources, identities = tuple(map(finish, reduction.sources)), reduction.combiner.identities
+    terms = Reduction(
+        reduction.combiner, tuple(axes), tuple(new_ranges), sources, finish(where), identities
+    )
+    return simplify(make.maximum(unfolding.extents[axis], 0), Facts()), loops, terms

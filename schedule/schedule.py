@@ -1,0 +1,139 @@
+"""A schedule: one stage for each operation, and the primitives that add stages."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from te.errors import ScheduleError
+from te.ir.expr import IterVar
+from te.schedule import rewrites
+from te.schedule.calls import Call, checked_scope, describe_call
+from te.schedule.stage import Stage
+from te.schedule.trace import Trace
+from te.tensor import Operation, ScanOp, Tensor, producers_first
+
+
+def _listed(value: Any) -> list[Any]:
+    return list(value) if isinstance(value, list | tuple) else [value]
+
+
+class Schedule:
+    """How a computation runs. `s[tensor]` is the stage of a tensor. See `te.create_schedule`."""
+
+    def __init__(self, ops: Operation | Tensor | Sequence[Operation | Tensor]) -> None:
+        outputs = [item.op if isinstance(item, Tensor) else item for item in _listed(ops)]
+        if not outputs or not all(isinstance(op, Operation) for op in outputs):
+            raise ScheduleError(f"create_schedule needs operations, such as C.op; got {ops!r}.")
+        self._outputs = dict.fromkeys(outputs)
+        reached = producers_first(outputs)
+        # A state that no update reads is still a tensor of the scan.
+        states = [s.op for op in reached if isinstance(op, ScanOp) for s in op.state_placeholder]
+        self._stages = [
+            Stage(self, op, op in self._outputs) for op in producers_first(reached + states)
+        ]
+        self._stage_map = {stage.op: stage for stage in self._stages}
+        self._trace = Trace(self._stages)
+
+    @property
+    def outputs(self) -> list[Operation]:
+        return list(self._outputs)
+
+    @property
+    def stages(self) -> list[Stage]:
+        """The stages, each after those that it reads."""
+        return list(self._stages)
+
+    @property
+    def stage_map(self) -> dict[Operation, Stage]:
+        return {stage.origin_op: stage for stage in self._stages}
+
+    def __repr__(self) -> str:
+        return f"Schedule({', '.join(stage.name for stage in self._stages)})"
+
+    def __getitem__(self, key: Tensor | Operation) -> Stage:
+        return self._stage_of(key, Call(f"s[{getattr(key, 'name', key)}]", ""))
+
+    def _stage_of(self, key: Any, call: Call) -> Stage:
+        op = key.op if isinstance(key, Tensor) else key
+        if not isinstance(op, Operation):
+            call.refuse(f"expected a tensor or an operation, got {key!r}.")
+        if op not in self._stage_map:
+            names = ", ".join(output.name for output in self._outputs)
+            call.refuse(f"that {op.name} is not a part of this schedule, which computes {names}.")
+        return self._stage_map[op]
+
+    def _original(self, tensor: Tensor) -> Tensor:
+        """The tensor by which formulas refer to this one, whatever rewrites its stage has had."""
+        return self._stage_map[tensor.op].origin_op.output(tensor.value_index)
+
+    def _add(self, op: Operation, position: int, scope: str) -> Stage:
+        stage = self._stage_map[op] = Stage(self, op)
+        stage.scope = scope
+        self._stages.insert(position, stage)
+        return stage
+
+    def cache_read(self, tensor: Tensor, scope: str, readers: Any) -> Tensor:
+        """Adds a stage that copies `tensor`, and makes `readers` read the copy.
+
+        With `compute_at` and `transform_layout`, this packs a tile of an operand.
+        """
+        call = describe_call("s", "cache_read", tensor, scope, readers)
+        if not isinstance(tensor, Tensor):
+            call.refuse("the first argument must be a tensor.")
+        self._stage_of(tensor, call)
+        stages = list(dict.fromkeys(self._stage_of(reader, call) for reader in _listed(readers)))
+        original = self._original(tensor)
+        copy = rewrites.cache_read(self, original, checked_scope(scope, call), stages, call)
+        named = [stage.origin_op.output(0) for stage in stages]
+        self._trace.record(None, "cache_read", [original, scope, named], copy)
+        return copy
+
+    def cache_write(self, tensor: Tensor | Sequence[Tensor], scope: str) -> Any:
+        """Moves the computation of `tensor` to a new stage, which the old one copies out.
+
+        The new stage has an axis for each spatial loop that the old one has now, and takes over
+        the reduction axes. The old one gets its plain loops back, and keeps any arithmetic
+        around a reduction. With several tensors, the result is a list.
+        """
+        call = describe_call("s", "cache_write", tensor, scope)
+        stages = {self._stage_of(item, call) for item in _listed(tensor)}
+        if len(stages) != 1:
+            call.refuse("the tensors must be the outputs of one operation.")
+        (stage,) = stages
+        op = rewrites.cache_write(self, stage, checked_scope(scope, call), call)
+        first = stage.origin_op.output(0)
+        listed = isinstance(tensor, list | tuple)
+        result = list(op._outputs) if listed or op.num_outputs > 1 else op.output(0)
+        self._trace.record(None, "cache_write", [[first] if listed else first, scope], result)
+        return result
+
+    def rfactor(self, tensor: Tensor, axis: IterVar, factor_axis: int = 0) -> Any:
+        """Adds a stage of partial results, one for each iteration of the reduction loop `axis`.
+
+        That loop becomes dimension `factor_axis` of the new stage, where it can be vectorized or
+        parallel. The old stage gets new axes, and reduces the partial results.
+        """
+        call = describe_call("s", "rfactor", tensor, axis)
+        stage = self._stage_of(tensor, call)
+        stage._position(axis, call)
+        before = stage.op
+        op = rewrites.rfactor(self, stage, axis, factor_axis, call)
+        result = list(op._outputs) if op.num_outputs > 1 else op.output(0)
+        self._trace.introduce(stage, [axis], before)
+        arguments = [stage.origin_op.output(0), axis]
+        self._trace.record(None, "rfactor", arguments, result, factor_axis=int(factor_axis))
+        return result
+
+    def as_python(self) -> str:
+        """Source that rebuilds this schedule as `s`.
+
+        It needs `te`, the output tensors, and any symbolic factors and tensor intrinsics, each
+        in a variable of its own name.
+        """
+        return self._trace.as_python([op.output(0) for op in self._outputs])
+
+
+def create_schedule(ops: Operation | Tensor | Sequence[Operation | Tensor]) -> Schedule:
+    """The plain schedule of these outputs: each stage on its own, with loops in declared order."""
+    return Schedule(ops)

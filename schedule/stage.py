@@ -1,0 +1,440 @@
+"""A stage, and the primitives that arrange its loops and storage.
+
+A primitive checks all that it can before it changes anything, so a refusal leaves the schedule
+as it was. What involves several stages is checked by lowering, which cites the recorded line.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
+
+from te.dtypes import INDEX
+from te.external import TensorIntrin
+from te.ir.expr import Const, Expr, IterVar, const
+from te.ir.expr_printer import identifier
+from te.ir.stmt import LoopKind
+from te.reduction import Reduction
+from te.schedule import reassociation
+from te.schedule.calls import Call, as_int, axis_names, checked_scope, describe_call, llvm_text
+from te.schedule.layout import Layout, make_layout
+from te.schedule.relations import Fuse, Relation, Singleton, Split, inputs_and_outputs
+from te.schedule.trace import source
+from te.tensor import ComputeOp, ExternOp, Operation, ScanOp, Tensor
+
+if TYPE_CHECKING:
+    from te.schedule.schedule import Schedule
+
+
+class Stage:
+    """The schedule of one operation. Get it with `s[tensor]`."""
+
+    def __init__(self, schedule: Schedule, op: Operation, is_output: bool = False) -> None:
+        self.origin_op = op
+        self.is_output = is_output
+        self.scope = "global"
+        self._schedule = schedule
+        # The user's operation of which this stage computes or copies a part, and the element
+        # of it in terms of this stage's axes. None means the same element.
+        self._source = op
+        self._coordinates: tuple[Expr, ...] | None = None
+        self._attachment: tuple[Stage, IterVar] | None = None
+        self._inlined = False
+        self._rolling = False
+        self._layout: Layout | None = None
+        self._alignments: dict[int, tuple[int, int]] = {}
+        self._calls: dict[object, Call] = {}
+        self._restart(op)
+
+    def _restart(self, op: Operation) -> None:
+        """Takes on a new operation, with its plain loops."""
+        self.op = op
+        self._relations: list[Relation] = []
+        self._leaves = self._roots
+        self._kinds: dict[IterVar, LoopKind] = {}
+        self._pragmas: dict[IterVar, dict[str, Any]] = {}
+        self._prefetches: list[tuple[Tensor, IterVar, int, Call]] = []
+        self._intrinsic: tuple[IterVar, TensorIntrin] | None = None
+
+    @property
+    def name(self) -> str:
+        return self.origin_op.name
+
+    def __repr__(self) -> str:
+        return f"Stage({self.name}, loops=[{', '.join(axis.name for axis in self._leaves)}])"
+
+    @property
+    def leaf_iter_vars(self) -> list[IterVar]:
+        """The loops, outermost first."""
+        return list(self._leaves)
+
+    @property
+    def all_iter_vars(self) -> list[IterVar]:
+        """The axes, and every loop that was made from them."""
+        return self._roots + [a for r in self._relations for a in inputs_and_outputs(r)[1]]
+
+    @property
+    def _storage_axes(self) -> list[IterVar]:
+        if self._layout is not None:
+            return list(self._layout.axes)
+        return self.op.axis if isinstance(self.op, ComputeOp) else []
+
+    @property
+    def _roots(self) -> list[IterVar]:
+        if isinstance(self.op, ScanOp):
+            return [self.op.scan_axis]
+        return self._storage_axes + list(self._reduction.axes if self._reduction else ())
+
+    @property
+    def _reduction(self) -> Reduction | None:
+        return self.op._formula.reduction if isinstance(self.op, ComputeOp) else None
+
+    def _call(self, method: str, *arguments: Any) -> Call:
+        return describe_call(self.name, method, *arguments)
+
+    def _record(
+        self, method: str, arguments: Sequence[Any], results: Any = None, **more: Any
+    ) -> None:
+        trace = self._schedule._trace
+        trace.introduce(self, [x for x in arguments if isinstance(x, IterVar)])
+        trace.record(self, method, arguments, results, **more)
+
+    def _position(self, axis: Any, call: Call) -> int:
+        """The place of `axis` among the loops."""
+        for position, leaf in enumerate(self._leaves):
+            if leaf is axis:
+                return position
+        loops = f"The loops of {self.name} are: {axis_names(self._leaves)}."
+        if not isinstance(axis, IterVar):
+            call.refuse(f"expected an axis, got {axis!r}. {loops}")
+        for inputs, outputs in map(inputs_and_outputs, self._relations):
+            if axis in set(inputs):
+                call.refuse(f"{axis.name} has been replaced by {axis_names(outputs)}. {loops}")
+        for stage in self._schedule._stages:
+            if axis in set(stage._leaves):
+                call.refuse(f"that {axis.name} is a loop of {stage.name}. {loops}")
+        call.refuse(
+            f"that {axis.name} is not a loop of {self.name}. If the stage was rewritten, take its "
+            f"axes from s[{self.name}].op or s[{self.name}].leaf_iter_vars. {loops}"
+        )
+
+    def _require_compute(self, call: Call) -> ComputeOp:
+        if not isinstance(self.op, ComputeOp):
+            kind = type(self.op).__name__.removesuffix("Op").lower()
+            call.refuse(f"{self.name} is not a compute, but of kind {kind}.")
+        return self.op
+
+    def _require_inner(self, call: Call, advice: str) -> None:
+        if self.is_output:
+            call.refuse(f"{self.name} is an output, so all of it is stored as declared. {advice}")
+
+    def _amount(self, value: Any, what: str, call: Call) -> Expr:
+        if isinstance(value, Expr) and not isinstance(value, Const):
+            axes = any(isinstance(var, IterVar) for var in value.variables)
+            if value.type != INDEX or value.reads_memory or axes:
+                call.refuse(f"{what} must be an integer or an expression of sizes, got {value}.")
+            return value
+        return const(as_int(value, what, 1, call))
+
+    def _split(self, parent: IterVar, amount: Expr, by_factor: bool) -> tuple[IterVar, IterVar]:
+        outer = IterVar(f"{parent.name}.outer", None, parent.iter_type)
+        inner = IterVar(f"{parent.name}.inner", None, parent.iter_type)
+        position = next(n for n, leaf in enumerate(self._leaves) if leaf is parent)
+        self._leaves[position : position + 1] = outer, inner
+        self._relations.append(Split(parent, outer, inner, amount, by_factor))
+        kind = self._kinds.pop(parent, None)
+        if kind is LoopKind.UNROLLED and isinstance(amount, Const):
+            self._kinds[inner if by_factor else outer] = kind
+        elif kind in (LoopKind.PARALLEL, LoopKind.VECTORIZED):
+            self._kinds[outer if kind is LoopKind.PARALLEL else inner] = kind
+        self._pragmas[outer] = self._pragmas.pop(parent, {})
+        return outer, inner
+
+    def split(
+        self,
+        parent: IterVar,
+        factor: Any = None,
+        nparts: Any = None,
+        disable_predication: bool = False,
+    ) -> tuple[IterVar, IterVar]:
+        """Splits a loop in two: the inner has `factor` iterations, or the outer `nparts`.
+
+            for i in range(10):    ->    for i_outer in range(3):
+                                             for i_inner in range(min(4, 10 - i_outer * 4)):
+
+        Any amount works on any extent. With `disable_predication`, lowering refuses the split
+        unless it can prove that there is no partial tile.
+        """
+        call = self._call("split", parent, nparts if factor is None else factor)
+        self._position(parent, call)
+        if (factor is None) == (nparts is None):
+            call.refuse("give either factor or nparts.")
+        keyword = "nparts" if factor is None else "factor"
+        amount = self._amount(nparts if factor is None else factor, keyword, call)
+        results = self._split(parent, amount, factor is not None)
+        keywords: dict[str, Any] = {keyword: amount}
+        if disable_predication:
+            self._calls[self._relations[-1]] = call
+            keywords["disable_predication"] = True
+        self._record("split", [parent], results, **keywords)
+        return results
+
+    def tile(
+        self, x_parent: IterVar, y_parent: IterVar, x_factor: Any, y_factor: Any
+    ) -> tuple[IterVar, IterVar, IterVar, IterVar]:
+        """Splits two loops into x.outer, y.outer, x.inner and y.inner, in that order."""
+        call = self._call("tile", x_parent, y_parent, x_factor, y_factor)
+        self._slots([x_parent, y_parent], call)
+        amounts = self._amount(x_factor, "x_factor", call), self._amount(y_factor, "y_factor", call)
+        # The pieces take the places of their parents, so the new order is known in advance.
+        order = [a for leaf in self._leaves for a in [leaf] * (1 + (leaf in {x_parent, y_parent}))]
+        pieces = iter([x_parent, y_parent] * 2)
+        self._check_order([next(pieces) if a in {x_parent, y_parent} else a for a in order], call)
+        x_outer, x_inner = self._split(x_parent, amounts[0], True)
+        y_outer, y_inner = self._split(y_parent, amounts[1], True)
+        results = x_outer, y_outer, x_inner, y_inner
+        self._leaves = self._permuted(results, call)
+        self._record("tile", [x_parent, y_parent, *amounts], results)
+        return results
+
+    def fuse(self, *args: IterVar) -> IterVar:
+        """Joins adjacent loops into one. With no loops, adds an outermost loop of one iteration.
+
+        for i in range(3):        ->    for f in range(12):
+            for j in range(4):              i, j = f // 4, f % 4
+        """
+        call = self._call("fuse", *args)
+        slots = self._slots(args, call)
+        if not args:
+            self._require_compute(call)
+            self._relations.append(Singleton(IterVar("singleton", None, IterVar.DataPar)))
+            self._leaves.insert(0, inputs_and_outputs(self._relations[-1])[1][0])
+            slots = [0]
+        first, last = min(slots), max(slots)
+        if last - first != len(slots) - 1:
+            call.refuse(
+                f"the loops are not adjacent in {axis_names(self._leaves)}. Reorder them first."
+            )
+        fused = self._leaves[first]
+        for inner in self._leaves[first + 1 : last + 1]:
+            outer, kind = fused, max(fused.iter_type, inner.iter_type)
+            fused = IterVar(f"{outer.name}.{inner.name}.fused", None, kind)
+            self._relations.append(Fuse(outer, inner, fused))
+            kinds = self._kinds.pop(outer, None), self._kinds.pop(inner, None)
+            if kinds[0] is LoopKind.PARALLEL and not fused.reduces:
+                self._kinds[fused] = LoopKind.PARALLEL
+            self._pragmas[fused] = self._pragmas.pop(outer, {}) | self._pragmas.pop(inner, {})
+        self._leaves[first : last + 1] = [fused]
+        self._record("fuse", args, fused)
+        return fused
+
+    def _slots(self, axes: Sequence[IterVar], call: Call) -> list[int]:
+        slots = [self._position(axis, call) for axis in axes]
+        for count, slot in enumerate(slots):
+            if slot in slots[:count]:
+                call.refuse(f"{axes[count].name} is listed twice.")
+        return slots
+
+    def _permuted(self, axes: Sequence[IterVar], call: Call) -> list[IterVar]:
+        leaves = list(self._leaves)
+        for slot, axis in zip(sorted(self._slots(axes, call)), axes, strict=True):
+            leaves[slot] = axis
+        return leaves
+
+    def _check_order(self, leaves: Sequence[IterVar], call: Call) -> None:
+        """Refuses a new order of the loops that would change the result."""
+        old = {axis: position for position, axis in enumerate(self._leaves)}
+        places = [old[axis] for axis in leaves if axis.iter_type != IterVar.DataPar]
+        if places != sorted(places):
+            if self._reduction is None:
+                call.refuse(f"the steps of {self._roots[0].name} are time, and must run in order.")
+            if reason := reassociation.objection(self._reduction.combiner, False, True):
+                call.refuse(f"this changes the order of the terms, and {reason}.")
+
+    def reorder(self, *args: IterVar) -> None:
+        """Puts these loops in this order, in the places that they hold. Others stay."""
+        call = self._call("reorder", *args)
+        leaves = self._permuted(args, call)
+        self._check_order(leaves, call)
+        self._leaves = leaves
+        self._record("reorder", args)
+
+    def _annotate(self, method: str, axis: IterVar, kind: LoopKind) -> None:
+        call = self._call(method, axis)
+        self._position(axis, call)
+        if kind is not LoopKind.UNROLLED and axis.reduces:
+            verb = "parallelize" if kind is LoopKind.PARALLEL else "vectorize"
+            others = " or ".join(leaf.name for leaf in self._leaves if not leaf.reduces)
+            call.refuse(
+                f"{axis.name} is a reduction axis, so iterations would race on {self.name}.\n"
+                f"Use s.rfactor({self.name}, {axis.name}) and {verb} the new stage"
+                + (f", or {verb} {others}." if others else ".")
+            )
+        if kind is not LoopKind.UNROLLED and axis.iter_type == IterVar.Ordered:
+            call.refuse(
+                f"{axis.name} is the time axis of a scan, so each step needs the one before. "
+                "Schedule the other axes of the update instead."
+            )
+        self._kinds[axis] = kind
+        self._calls[axis] = call
+        self._record(method, [axis])
+
+    def vectorize(self, var: IterVar) -> None:
+        """Runs the iterations of a loop as the lanes of vectors. Partial vectors are masked."""
+        self._annotate("vectorize", var, LoopKind.VECTORIZED)
+
+    def unroll(self, var: IterVar) -> None:
+        """Repeats the body of a loop of constant extent, once for each iteration."""
+        self._annotate("unroll", var, LoopKind.UNROLLED)
+
+    def parallel(self, var: IterVar) -> None:
+        """Shares the iterations of a loop among threads."""
+        self._annotate("parallel", var, LoopKind.PARALLEL)
+
+    def pragma(self, var: IterVar, pragma_type: str, pragma_value: Any = None) -> None:
+        """Marks a loop. Keys other than these are kept, and have no effect.
+
+        `auto_unroll_max_step` unrolls the loops at or inside it that make at most that many
+        copies of their body. `import_llvm` links LLVM IR, given as text or as a `.ll` file.
+        `unroll` and `vectorize` are the methods of those names.
+        """
+        if pragma_type in ("unroll", "vectorize"):
+            getattr(self, pragma_type)(var)
+            return
+        call = self._call("pragma", var, pragma_type)
+        self._position(var, call)
+        value = pragma_value.value if isinstance(pragma_value, Const) else pragma_value
+        if pragma_type == "auto_unroll_max_step":
+            value = as_int(value, "the number of steps", 0, call)
+        elif pragma_type == "import_llvm":
+            value = llvm_text(value, call)
+        if not isinstance(pragma_type, str) or not isinstance(value, str | int | float | None):
+            call.refuse("a pragma has a string as its key, and a number or a string as its value.")
+        self._pragmas.setdefault(var, {})[pragma_type] = value
+        self._record("pragma", [var, pragma_type, value])
+
+    def prefetch(self, tensor: Tensor, var: IterVar, offset: Any) -> None:
+        """At each iteration of a loop, prefetches what the one `offset` later uses of `tensor`."""
+        call = self._call("prefetch", tensor, var, offset)
+        self._position(var, call)
+        self._schedule._stage_of(tensor, call)
+        distance = as_int(offset, "the offset", 0, call)
+        tensor = tensor if isinstance(tensor, Tensor) else tensor.output(0)
+        self._prefetches.append((tensor, var, distance, call))
+        self._record("prefetch", [self._schedule._original(tensor), var, distance])
+
+    def tensorize(self, var: IterVar, tensor_intrin: TensorIntrin) -> None:
+        """Replaces a loop and those inside it by an intrinsic. Partial tiles keep plain loops."""
+        call = self._call("tensorize", var, tensor_intrin)
+        self._require_compute(call)
+        self._position(var, call)
+        if not isinstance(tensor_intrin, TensorIntrin):
+            call.refuse("the intrinsic must come from te.decl_tensor_intrin.")
+        self._intrinsic = var, tensor_intrin
+        self._calls["tensorize"] = call
+        self._record("tensorize", [var, source(identifier(tensor_intrin.name))])
+
+    def _place(self, call: Call, attachment: tuple[Stage, IterVar] | None, inlined: bool) -> None:
+        self._attachment, self._inlined = attachment, inlined
+        self._calls["place"] = call
+
+    def compute_at(self, parent: Stage, scope: IterVar) -> None:
+        """Computes this stage inside a loop of `parent`, over just the part that is read there.
+
+            B = allocate(float32[64])          for i_outer in range(8):
+            for i in range(64): B[i] = ...  ->     B = allocate(float32[8])
+            for i_outer in range(8): ...           for i in range(8): B[i] = ...
+
+        Every stage that reads this one must end up inside that loop.
+        """
+        call = self._call("compute_at", parent, scope)
+        if not isinstance(self.op, ScanOp | ExternOp):
+            self._require_compute(call)
+        self._require_inner(call, "Use cache_write, and attach the stage that it returns.")
+        if not isinstance(parent, Stage):
+            call.refuse("the first argument must be a stage, such as s[C].")
+        if parent._schedule is not self._schedule:
+            call.refuse(f"that stage {parent.name} belongs to another schedule.")
+        outer: Stage | None = parent
+        while outer is not None:
+            if outer is self:
+                call.refuse(f"{self.name} would be computed inside itself.")
+            outer = outer._attachment[0] if outer._attachment else None
+        parent._position(scope, call)
+        self._place(call, (parent, scope), False)
+        self._schedule._trace.introduce(parent, [scope])
+        self._schedule._trace.record(self, "compute_at", [parent, scope])
+
+    def compute_inline(self) -> None:
+        """Stores nothing: each read of this stage computes the element that it needs."""
+        call = self._call("compute_inline")
+        self._require_compute(call)
+        self._require_inner(call, "Only the stages that it reads can be inlined.")
+        if self._reduction is not None:
+            call.refuse(
+                f"{self.name} is a reduction, which needs its own stage. Use compute_at with "
+                "the innermost loop of its consumer to keep it in a register."
+            )
+        self._place(call, None, True)
+        self._record("compute_inline", [])
+
+    def compute_root(self) -> None:
+        """Computes this stage on its own, before its consumers. This is the default."""
+        self._place(self._call("compute_root"), None, False)
+        self._record("compute_root", [])
+
+    def rolling_buffer(self) -> None:
+        """Keeps what earlier iterations of the attach loop computed, in a buffer that wraps around.
+
+        A stencil then computes each row of this stage once, and stores only a window of rows.
+        """
+        call = self._call("rolling_buffer")
+        self._require_compute(call)
+        self._require_inner(call, "Only an attached stage has a window.")
+        self._rolling = True
+        self._calls["rolling"] = call
+        self._record("rolling_buffer", [])
+
+    def set_scope(self, scope: str) -> None:
+        """Chooses the kind of memory. A CPU has one kind, so there this is only a label."""
+        self.scope = checked_scope(scope, self._call("set_scope", scope))
+        self._record("set_scope", [scope])
+
+    def storage_align(self, axis: IterVar, factor: Any, offset: Any) -> None:
+        """Pads the buffer until the stride of `axis`, modulo `factor`, is `offset`."""
+        call = self._call("storage_align", axis, factor, offset)
+        self._require_compute(call)
+        self._require_inner(call, "Use cache_write, and align the stage that it returns.")
+        dimensions = {item: position for position, item in enumerate(self._storage_axes)}
+        if not isinstance(axis, IterVar) or axis not in dimensions:
+            call.refuse(f"the dimensions of {self.name} are: {axis_names(self._storage_axes)}.")
+        numbers = as_int(factor, "the factor", 1, call), as_int(offset, "the offset", 0, call)
+        self._alignments[dimensions[axis]] = numbers[0], numbers[1] % numbers[0]
+        self._calls["storage"] = call
+        self._record("storage_align", [axis, *numbers])
+
+    def transform_layout(self, mapping_function: Callable[..., Any]) -> list[IterVar]:
+        """Stores element `indices` at `mapping_function(*indices)`, and returns the new axes.
+
+            panel, k, lane = s[P].transform_layout(lambda k, j: (j // 16, k, j % 16))
+
+        The loops follow the new layout, which is padded where the map does not divide.
+        """
+        call = self._call("transform_layout")._replace(text=f"{self.name}.transform_layout(...)")
+        if not isinstance(self.op, ComputeOp) or self.is_output:
+            call.refuse(
+                f"{self.name} keeps its layout, since it is not an intermediate compute. Make a "
+                "copy with s.cache_read or s.cache_write, and transform that."
+            )
+        old = self._storage_axes
+        if not set(self._leaves).issuperset(old) or self._alignments:
+            call.refuse(
+                "the axes were already split, fused or aligned. Transform the layout first."
+            )
+        layout = make_layout(mapping_function, [axis.bounds.extent for axis in old], call.text)
+        self._layout = layout if self._layout is None else self._layout.then(layout)
+        replaced = set(old)
+        self._leaves = [*layout.axes, *(leaf for leaf in self._leaves if leaf not in replaced)]
+        self._calls["storage"] = call
+        self._record("transform_layout", [source(layout.as_python())], layout.axes)
+        return list(layout.axes)
