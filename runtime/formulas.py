@@ -31,20 +31,35 @@ def evaluate(formula: Formula, sizes: Sequence[Any]) -> int:
     """`sizes` holds, for each parameter, the shape of the array or the value of the scalar."""
     if isinstance(formula, int):
         return formula
-    name, *operands = formula
-    if name == "dim":
-        return int(sizes[operands[0]][operands[1]])
-    if name == "scalar":
-        return int(sizes[operands[0]])
-    return int(_OPERATORS[name](*[evaluate(operand, sizes) for operand in operands]))
+    known: dict[int, int] = {}
+    for term in _terms([formula]):
+        name, *operands = term
+        if name == "dim":
+            value = sizes[operands[0]][operands[1]]
+        elif name == "scalar":
+            value = sizes[operands[0]]
+        else:
+            value = _OPERATORS[name](*[x if isinstance(x, int) else known[id(x)] for x in operands])
+        known[id(term)] = int(value)
+    return known[id(formula)]
 
 
 def parameters_in(formulas: Sequence[Formula]) -> Iterator[int]:
     """The positions of the parameters that the formulas read."""
-    for formula in formulas:
-        if isinstance(formula, int):
+    return (term[1] for term in _terms(formulas) if term[0] in ("dim", "scalar"))
+
+
+def _terms(formulas: Sequence[Formula]) -> Iterator[tuple[Any, ...]]:
+    """Each term once, after its operands. A sum over thousands of stages is too deep to recurse."""
+    seen = set()
+    stack = [(formula, False) for formula in formulas]
+    while stack:
+        term, has_operands_done = stack.pop()
+        if isinstance(term, int):
             continue
-        if formula[0] in ("dim", "scalar"):
-            yield formula[1]
-        else:
-            yield from parameters_in(formula[1:])
+        if has_operands_done:
+            yield term
+        elif id(term) not in seen:
+            seen.add(id(term))
+            stack.append((term, True))
+            stack += [(operand, False) for operand in term[1:]]

@@ -10,6 +10,7 @@ TYPES = """
 %Argument = type {ptr, ptr}
 %Context = type {ptr, ptr, i64, ptr, i64, ptr, i64, [4 x i64]}
 """
+DO_NOTHING = "define i32 @kernel(ptr %arguments, ptr %context) { ret i32 0 }"
 
 
 def object_code(text, **changes):
@@ -19,27 +20,56 @@ def object_code(text, **changes):
     return dataclasses.replace(code, **changes)
 
 
-def build(text, parameters, constants=(), **fields):
+def load(code, parameters=(), constants=(), **fields):
     signature = Signature("handwritten", tuple(parameters), **fields)
-    return NativeKernel(signature, object_code(text), constants, (), lambda fmt: text)
+    return NativeKernel(signature, code, constants, (), lambda fmt: "source")
 
 
-def parallel_loop(task, length=("dim", 0, 0)):
-    """A kernel (out, count) that runs `task` over [0, count), with a closure {out, context}."""
-    text = """
-    define i32 @kernel(ptr %arguments, ptr %context) {
-      %closure = alloca {ptr, ptr}
-      %out = load ptr, ptr %arguments
-      store ptr %out, ptr %closure
+def build(text, parameters=(), constants=(), **fields):
+    return load(object_code(text), parameters, constants, **fields)
+
+
+def parallel_loop(body, helpers="", **fields):
+    """A kernel (out, count) that runs `body` for each %i below count, in parallel.
+
+    The body sees %out (int64), %worker, %context, %arguments and %closure. The kernel returns the
+    context's status.
+    """
+    text = f"""
+    define i32 @kernel(ptr %arguments, ptr %context) {{
+      %closure = alloca {{ptr, ptr}}
       %context.at = getelementptr ptr, ptr %closure, i64 1
+      store ptr %arguments, ptr %closure
       store ptr %context, ptr %context.at
       %scalar.at = getelementptr %Argument, ptr %arguments, i64 1
       %count.at = load ptr, ptr %scalar.at
       %count = load i64, ptr %count.at
       %parallel_for = load ptr, ptr %context
       call void %parallel_for(ptr %context, ptr @task, ptr %closure, i64 %count)
-      ret i32 0
-    }
+      %status.at = getelementptr %Context, ptr %context, i32 0, i32 6
+      %status = load i32, ptr %status.at
+      ret i32 %status
+    }}
+
+    define internal void @task(ptr %closure, i64 %begin, i64 %end, i64 %worker) {{
+    start:
+      %arguments = load ptr, ptr %closure
+      %context.at = getelementptr ptr, ptr %closure, i64 1
+      %context = load ptr, ptr %context.at
+      %out = load ptr, ptr %arguments
+      br label %each
+    each:
+      %i = phi i64 [%begin, %start], [%next, %each]
+      {body}
+      %next = add i64 %i, 1
+      %has_more = icmp slt i64 %next, %end
+      br i1 %has_more, label %each, label %done
+    done:
+      ret void
+    }}
     """
-    parameters = [Parameter("out", "output", "int64", (length,)), Parameter("n", "scalar", "int64")]
-    return build(text + task, parameters, parallel=True)
+    parameters = [
+        Parameter("out", "output", "int64", (("dim", 0, 0),)),
+        Parameter("count", "scalar", "int64"),
+    ]
+    return build(text + helpers, parameters, parallel=True, **fields)
