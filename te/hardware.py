@@ -5,7 +5,6 @@ import os
 import re
 import sys
 import tempfile
-import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -20,7 +19,6 @@ _X86_FEATURES = """sse2 sse3 ssse3 sse4.1 sse4.2 sse4a popcnt lzcnt bmi bmi2 mov
     avx512dq avx512cd avx512vbmi avx512vbmi2 avx512vnni avx512ifma avx512bitalg avx512vpopcntdq
     avx512bf16 avx512fp16 avx10.2 egpr""".split()  # noqa: SIM905
 _ARM_FEATURES = ["neon", "fullfp16", "dotprod", "i8mm", "bf16", "sve", "sve2"]
-_lock = threading.Lock()
 
 
 @dataclass(frozen=True)
@@ -69,10 +67,18 @@ def binding() -> Any:
 
     if llvm.llvm_version_info[0] < 22:
         raise DefinitionError(f"te needs llvmlite 0.50 or later, found {llvmlite.__version__}.")
-    with _lock:
-        llvm.initialize_all_targets()
-        llvm.initialize_all_asmprinters()
+    llvm.initialize_all_targets()
+    llvm.initialize_all_asmprinters()
     return llvm
+
+
+def run_passes(builder: Any, module: Any) -> None:
+    """Runs a pass builder's default pipeline."""
+    manager = builder.getModulePassManager()
+    manager.run(module, builder)
+    # In llvmlite 0.50 a base class hides the method that would free this, and 80 KB would leak.
+    binding().ffi.lib.LLVMPY_DisposeNewModulePassManger(manager)
+    manager.detach()
 
 
 @functools.cache
@@ -116,7 +122,7 @@ def _captured_errors() -> Iterator[list[str]]:
     """LLVM reports an unknown CPU or feature only by printing to the standard error."""
     lines: list[str] = []
     sys.stderr.flush()
-    with _lock, tempfile.TemporaryFile("w+") as file:
+    with binding().ffi.lib._lock, tempfile.TemporaryFile("w+") as file:
         saved = os.dup(2)
         os.dup2(file.fileno(), 2)
         try:
@@ -147,7 +153,7 @@ def _probe(triple: str, cpu: str, flags: str, known: list[str]) -> frozenset[str
     text.append(f"define void @caller() {{ {calls} ret void }}")
     with llvm.create_context() as context, llvm.parse_assembly("\n".join(text), context) as module:
         builder = llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(2))
-        builder.getModulePassManager().run(module, builder)
+        run_passes(builder, module)
         inlined = re.findall(r"@mark\(i32 (\d+)\)", str(module.get_function("caller")))
     features = frozenset(known[int(number)] for number in inlined)
     if known is _X86_FEATURES and "sse2" not in features:

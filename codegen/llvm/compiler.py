@@ -1,19 +1,17 @@
 """From LLVM IR text to object code, through the disk cache."""
 
-import threading
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import Any
 
 from te.errors import DefinitionError, InternalError
-from te.hardware import Processor, binding
-from te.runtime import cache
+from te.hardware import Processor, binding, run_passes
+from te.runtime import cache, loader
 from te.runtime.signature import ObjectCode
 
-_machines: dict[Processor, Any] = {}
 # A target machine is costly to set up, so builds share one, and take turns with it.
-_lock = threading.Lock()
+_machines: dict[Processor, Any] = {}
 
 
 @dataclass(frozen=True)
@@ -55,7 +53,7 @@ class Source:
     @contextmanager
     def _optimized(self) -> Iterator[tuple[Any, Any]]:
         llvm = binding()
-        with _lock, ExitStack() as stack:
+        with loader.lock, ExitStack() as stack:
             if self.processor not in _machines:
                 _machines[self.processor] = self.processor.machine()
             machine = _machines[self.processor]
@@ -67,7 +65,7 @@ class Source:
             tuning.loop_vectorization = tuning.slp_vectorization = False
             tuning.loop_unrolling = tuning.loop_interleaving = False
             builder = stack.enter_context(llvm.create_pass_builder(machine, tuning))
-            stack.enter_context(builder.getModulePassManager()).run(module, builder)
+            run_passes(builder, module)
             yield module, machine
 
     def _parse(self, llvm: Any, context: Any, machine: Any, stack: ExitStack) -> Any:

@@ -56,7 +56,9 @@ def _flatten(root: Expr, facts: Facts) -> Expr:
     flat = done[root.serial]
     if lazy and any(isinstance(expr, Call) for expr in nodes):
         flat = _guard_calls(flat)
-    return walk.rewrite(flat, lambda expr: _unsigned(expr, facts))
+    if any(expr.op in ("floordiv", "floormod") for expr in walk.postorder([flat])):
+        flat = walk.rewrite(flat, lambda expr: _unsigned(expr, facts))
+    return flat
 
 
 def _eager_operands(expr: Expr) -> list[Expr]:

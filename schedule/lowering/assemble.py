@@ -11,15 +11,13 @@ from te.schedule.lowering.tensorize import match_intrinsic
 from te.tensor import ExternOp
 
 
-def build_nests(graph: Graph) -> dict[Node, ir.Body]:
+def build_nests(graph: Graph, arguments: set[ir.Buffer]) -> dict[Node, ir.Body]:
     """The statements of each root stage, in the order in which they run."""
     storage = Storage(graph)
     windows = {n: w for n in graph.nodes if n.stage._rolling and (w := find_window(n)) is not None}
     storage.folded = {node: window.dimension for node, window in windows.items()}
     nests: dict[Node, ir.Body] = {}
-    allocated = {
-        b for node in graph.nodes if node.is_argument or node in windows for b in node.buffers
-    }
+    allocated = arguments | {buffer for node in windows for buffer in node.buffers}
     for node in graph.nodes:
         if node.is_computed:
             # A scan's memory is first written by its init.

@@ -58,7 +58,7 @@ def _lower(schedule: Schedule, interface: Interface, name: str) -> ir.Function:
     graph = build_graph(schedule, interface.tensors, demand, facts)
     place_nodes(graph)
     infer_regions(graph, facts)
-    nests = build_nests(graph)
+    nests = build_nests(graph, set(map(graph.buffer_of, interface.tensors)))
 
     def finish(body: Sequence[ir.Stmt]) -> ir.Body:
         limits.check_depth(tuple(body))

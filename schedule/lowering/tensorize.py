@@ -86,7 +86,7 @@ class _Matcher:
             declared = [axis for axis in declared if axis.bounds.extent is not ONE]
         kind = "reduction" if reduces else "spatial"
         if len(levels) != len(declared):
-            self.refuse(f"there are {len(levels)} {kind} loops, the intrinsic has {len(declared)}.")
+            self.refuse(f"there are {len(levels)} {kind} loops, the intrinsic {len(declared)}.")
         for level, axis in zip(levels, declared, strict=True):
             wanted = axis.bounds.extent
             if isinstance(wanted, Var):

@@ -211,7 +211,7 @@ class Facts:
                 if self.limits(a)[0] >= 0:
                     yield a - self_form
             elif atom.op == "mul":
-                yield from self._product_limits(atom, below)
+                yield from self._product_limits(atom, below, budget)
         limit = self.limits(self_form)[0 if below else 1]
         if not math.isinf(limit):
             yield self_form - int(limit) if below else -self_form + int(limit)
@@ -228,7 +228,7 @@ class Facts:
         if self.limits(a)[0] >= 0:
             yield a - atom_form(atom)
 
-    def _product_limits(self, atom: Expr, below: bool) -> Iterator[Form]:
+    def _product_limits(self, atom: Expr, below: bool, budget: list[int]) -> Iterator[Form]:
         """A fact about a product's innermost factor, times the others if they are not negative."""
         parts = factors(atom)
         if len(parts) < 2 or any(part.op in ("add", "sub", "neg", "const") for part in parts):
@@ -237,7 +237,7 @@ class Facts:
         del parts[next(n for n, part in enumerate(parts) if part is inner)]
         rest = atom_form(monomial(parts))
         if self.limits(rest)[0] >= 0:
-            own = self._definitions(inner, 1 if below else -1, [_PROOF_STEPS // 6])
+            own = self._definitions(inner, 1 if below else -1, budget)
             yield from (fact * rest for fact in (*self._relations.get(inner, ()), *own))
 
 

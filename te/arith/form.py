@@ -19,11 +19,12 @@ _HIGHEST_DEGREE = 12
 
 
 class Form:
-    __slots__ = ("constant", "terms")
+    __slots__ = ("_expr", "constant", "terms")
 
     def __init__(self, terms: dict[Expr, int] | None = None, constant: int = 0) -> None:
         self.terms = terms or {}
         self.constant = constant
+        self._expr: Expr | None = None
 
     def __add__(self, other: Form | int) -> Form:
         if isinstance(other, int):
@@ -53,7 +54,7 @@ class Form:
             return other * self.constant
         too_high = max(a.height for a in (*self.terms, *other.terms)) > _HIGHEST_DEGREE
         if too_high or len(self.terms) * len(other.terms) > _MOST_PRODUCT_TERMS:
-            return atom_form(node(Expr, "mul", INDEX, (self.expr(), other.expr())))
+            return atom_form(_node("mul", self.expr(), other.expr()))
         result = self * other.constant + Form(other.terms) * self.constant
         for a, x in self.terms.items():
             for b, y in other.terms.items():
@@ -83,23 +84,33 @@ class Form:
 
     def expr(self) -> Expr:
         """The form as people write it: long strides first, the constant last."""
+        if self._expr is None:
+            self._expr = self._write()
+        return self._expr
+
+    def _write(self) -> Expr:
         terms = sorted(self.terms.items(), key=lambda t: (t[1] < 0, -abs(t[1]), t[0].serial))
         constant = self.constant
         result: Expr | None = None
         if not terms or (terms[0][1] < 0 and constant > 0):
             result, constant = const(constant), 0
         for atom, coefficient in terms:
-            if result is None:
-                negated = coefficient == -1
-                result = make.apply("neg", atom) if negated else make.mul(atom, coefficient)
-            else:
-                term = make.mul(atom, abs(coefficient))
-                result = make.add(result, term) if coefficient > 0 else make.sub(result, term)
+            if result is None and coefficient == -1:
+                result = _node("neg", atom)
+                continue
+            scale = coefficient if result is None else abs(coefficient)
+            term = atom if scale == 1 else _node("mul", atom, const(scale))
+            result = term if result is None else _node("add" if coefficient > 0 else "sub", result, term)
         assert result is not None
-        result = make.add(result, constant) if constant > 0 else make.sub(result, -constant)
+        if constant:
+            result = _node("add" if constant > 0 else "sub", result, const(abs(constant)))
         if _is_sum(result) and result.op != "mul":
             result.form = self
         return result
+
+
+def _node(op: str, *args: Expr) -> Expr:
+    return node(Expr, op, INDEX, args)
 
 
 def atom_form(atom: Expr) -> Form:

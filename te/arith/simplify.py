@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from te import dtypes
 from te.arith import divmod as division
 from te.arith.facts import DEEPEST_ATOM, Facts, tightened
-from te.arith.form import Form, at_least_zero, form_of, margin
+from te.arith.form import Form, at_least_zero, atom_form, form_of, margin
 from te.dtypes import INDEX
 from te.ir import make, walk
 from te.ir.expr import FALSE, TRUE, Expr, const, integer
@@ -15,8 +15,38 @@ _FIT_AN_INDEX = frozenset([INDEX, *dtypes.SIGNED, *dtypes.UNSIGNED]) - {"uint64"
 _SUMS = ("add", "sub", "mul", "neg")
 
 
-def simplify(expr: Expr, facts: Facts) -> Expr:
-    return walk.rewrite(expr, lambda item: _simplify_node(item, facts), memo=facts.simplified)
+def simplify(root: Expr, facts: Facts) -> Expr:
+    done = facts.simplified
+    if root.serial in done:
+        return done[root.serial]
+
+    def operands(expr: Expr) -> list[Expr]:
+        return [x for x in _parts(expr) if x.args and x.serial not in done]
+
+    for expr in walk.postorder([root], operands):
+        if _is_sum(expr):
+            result = division.recombine(_with_simple_atoms(form_of(expr), done), facts).expr()
+        else:
+            args = [done[x.serial] if x.args else _plain(x) for x in expr.args]
+            result = _simplify_node(make.rebuild(expr, args), facts)
+        done[expr.serial] = result
+    return done[root.serial]
+
+
+def _is_sum(expr: Expr) -> bool:
+    """Whether to treat `expr` as a whole. A product too large to expand is its own atom."""
+    return expr.type == INDEX and expr.op in _SUMS and form_of(expr).terms.get(expr) is None
+
+
+def _parts(expr: Expr) -> Iterable[Expr]:
+    return form_of(expr).terms if _is_sum(expr) else expr.args
+
+
+def _with_simple_atoms(form: Form, done: dict[int, Expr]) -> Form:
+    for atom, coefficient in form.terms.items():
+        if atom.args and done[atom.serial] is not atom:
+            form = form - atom_form(atom) * coefficient + form_of(done[atom.serial]) * coefficient
+    return form
 
 
 def simple_form(expr: Expr, facts: Facts) -> Form:
@@ -40,8 +70,8 @@ def _simplify_node(expr: Expr, facts: Facts) -> Expr:
 
 
 def _plain(leaf: Expr) -> Expr:
-    value = integer(leaf)
-    return leaf if value is None else const(value)
+    """Drops the dtype that users see of an index constant."""
+    return const(leaf.payload) if leaf.dtype == "int64" and leaf.op == "const" and leaf.type == INDEX else leaf
 
 
 def _simplify_index(expr: Expr, facts: Facts) -> Form:

@@ -17,6 +17,7 @@ are lazy: they guard what the operands they skip would read.
 
 from __future__ import annotations
 
+import functools
 import itertools
 import weakref
 from collections.abc import Hashable, Sequence
@@ -242,12 +243,19 @@ class Call(Expr):
         return self.payload  # type: ignore[no-any-return]
 
 
+@functools.lru_cache(maxsize=1024)
+def _small_index(value: int) -> Const:
+    return node(Const, "const", INDEX, (), value)
+
+
 def const(value: Any, type_: str = INDEX, dtype: str | None = None) -> Const:
     """The constant of this type nearest to `value`; integers wrap."""
     if type_ == INDEX:
         value = int(value)
         if not -(2**31) <= value < 2**31:
             dtype = "int64"
+        elif dtype is None:
+            return _small_index(value)
     elif type_ == "bool":
         value = bool(value)
     elif dtypes.is_float(type_):

@@ -9,6 +9,7 @@ from __future__ import annotations
 import enum
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, TypeAlias
 
 import numpy.typing as npt
@@ -22,7 +23,7 @@ REGISTER = "register"
 WIDEST_VECTOR = 64
 
 
-@dataclass(frozen=True, eq=False, slots=True)
+@dataclass(frozen=True, eq=False)
 class Buffer:
     """Memory that holds a tensor or a part of one."""
 
@@ -33,6 +34,7 @@ class Buffer:
     # (dimension, factor, offset): pad until that dimension's stride % factor == offset.
     alignments: tuple[tuple[int, int, int], ...] = ()
 
+    @cached_property
     def _strides(self) -> list[Expr]:
         strides: list[Expr] = [ONE]
         for dimension in reversed(range(len(self.shape))):
@@ -45,12 +47,12 @@ class Buffer:
 
     @property
     def strides(self) -> tuple[Expr, ...]:
-        return tuple(self._strides()[1:])
+        return tuple(self._strides[1:])
 
     @property
     def size(self) -> Expr:
         """The number of elements, padding included."""
-        return self._strides()[0]
+        return self._strides[0]
 
     def offset(self, indices: Sequence[Expr]) -> Expr:
         """The position of an element. A lone index is a position already."""

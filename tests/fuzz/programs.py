@@ -1,0 +1,349 @@
+"""Random pipelines, each declared in te and also evaluated in plain Python.
+
+A body is written once, against a small set of operations. `Symbolic` makes te expressions of it,
+and `Concrete` computes it element by element with Python integers, without any of te.
+"""
+
+import itertools
+from dataclasses import dataclass
+
+import numpy as np
+
+import te
+
+SIZES = [1, 2, 3, 4, 5, 5, 6, 7, 7, 8, 11, 13, 16, 17]
+MOST_ELEMENTS = 400
+
+
+def wrap(value, dtype):
+    info = np.iinfo(dtype)
+    return (value - info.min) % (1 << info.bits) + info.min
+
+
+@dataclass(frozen=True)
+class Size:
+    value: int
+    declared: object  # an int, or an expression of te.var
+
+    def map(self, function):
+        return Size(function(self.value), function(self.declared))
+
+    def combine(self, other, function):
+        return Size(function(self.value, other.value), function(self.declared, other.declared))
+
+
+@dataclass(eq=False)
+class Item:
+    tensor: te.Tensor
+    shape: list
+    array: np.ndarray
+
+
+class Symbolic:
+    def size(self, size):
+        return size.declared
+
+    def read(self, item, *indices):
+        return item.tensor(*indices).astype("int32")
+
+    def choose(self, conditions, then, otherwise):
+        return te.if_then_else(te.all(*conditions), then(), otherwise())
+
+    def int32(self, value):
+        return value
+
+    min, max = staticmethod(te.min), staticmethod(te.max)
+
+    def reduce(self, kind, ranges, term, where=None, init=None):
+        axes = []
+        for bounds in ranges:
+            axes.append(te.reduce_axis(bounds(*axes), f"k{len(axes)}"))
+        where = where(*axes) if where else None
+        if kind == "argmax":
+            return ARGMAX((term(*axes), axes[0]), axis=axes, where=where)
+        return getattr(te, kind)(term(*axes), axis=axes, where=where, init=init)
+
+
+def _first_largest(best, other):
+    keep = te.any(best[0] > other[0], te.all(best[0] == other[0], best[1] < other[1]))
+    return te.if_then_else(keep, best[0], other[0]), te.if_then_else(keep, best[1], other[1])
+
+
+ARGMAX = te.comm_reducer(_first_largest, lambda v, i: (te.min_value(v), te.max_value(i)), "argmax")
+
+
+class Concrete:
+    def size(self, size):
+        return size.value
+
+    def read(self, item, *indices):
+        assert all(0 <= i < n for i, n in zip(indices, item.array.shape, strict=True))
+        return int(item.array[indices])
+
+    def choose(self, conditions, then, otherwise):
+        return then() if all(conditions) else otherwise()
+
+    def int32(self, value):
+        return wrap(value, "int32")
+
+    min, max = staticmethod(min), staticmethod(max)
+
+    def reduce(self, kind, ranges, term, where=None, init=None):
+        points = [()]
+        for bounds in ranges:
+            points = [(*point, k) for point in points for k in range(*bounds(*point))]
+        points = [point for point in points if where is None or where(*point)]
+        terms = [self.int32(term(*point)) for point in points]
+        if kind == "argmax":
+            pairs = [(value, -point[0]) for value, point in zip(terms, points, strict=True)]
+            value, index = max([(-(2**31), 1 - 2**31), *pairs])
+            return value, -index
+        start = {"sum": 0, "max": -(2**31), "min": 2**31 - 1}[kind] if init is None else init
+        return self.int32({"sum": sum, "max": max, "min": min}[kind]([start, *terms]))
+
+
+def at(indices, axis, index):
+    return (*indices[:axis], index, *indices[axis + 1 :])
+
+
+def without(items, axis):
+    return [*items[:axis], *items[axis + 1 :]]
+
+
+class Program:
+    def __init__(self, rng):
+        self.rng = rng
+        self.symbolic = rng.random() < 0.35
+        self.items, self.inputs = [], []
+        self.source([self.size() for _ in range(rng.choice([1, 2, 2, 2, 3]))])
+        wanted = rng.randint(1, 5)
+        while len(self.items) - len(self.inputs) < wanted:
+            latest = [item for item in self.items if item not in self.inputs] or self.items
+            item = latest[-1] if rng.random() < 0.75 else rng.choice(self.items)
+            kinds = KINDS if item.shape else [Program.elementwise, Program.outer_product]
+            rng.choice(kinds)(self, item, rng.randrange(len(item.shape) or 1))
+        computed = [item for item in self.items if item not in self.inputs]
+        self.outputs = list({computed[-1]: None, rng.choice(computed + computed[-1:] * 12): None})
+
+    def size(self):
+        value = 0 if self.rng.random() < 0.02 else self.rng.choice(SIZES)
+        symbolic = self.symbolic and self.rng.random() < 0.7
+        return Size(value, te.var(f"n{self.rng.randrange(100)}") if symbolic else value)
+
+    def source(self, shape):
+        values = np.random.default_rng(self.rng.randrange(1000))
+        array = values.integers(-9, 10, [size.value for size in shape], dtype="int32")
+        tensor = te.placeholder([size.declared for size in shape], "int32", f"I{len(self.items)}")
+        self.inputs.append(Item(tensor, shape, array))
+        self.items.append(self.inputs[-1])
+        return self.items[-1]
+
+    def define(self, shape, body, dtype="int32"):
+        extents = [size.value for size in shape]
+        if min(extents, default=0) < 0 or np.prod(extents) > MOST_ELEMENTS * 3:
+            return
+
+        def declare(*indices):
+            result = body(Symbolic(), indices)
+            return result if isinstance(result, tuple) else te.tir.Cast(dtype, result)
+
+        tensors = te.compute([size.declared for size in shape], declare, f"T{len(self.items)}")
+        for slot, tensor in enumerate(tensors if isinstance(tensors, tuple) else [tensors]):
+            array = np.zeros(extents, dtype)
+            for indices in np.ndindex(*extents):
+                result = body(Concrete(), indices)
+                array[indices] = wrap(result[slot] if isinstance(result, tuple) else result, dtype)
+            self.items.append(Item(tensor, shape, array))
+
+    def elementwise(self, a, axis):
+        dtype = self.rng.choice(["int32", "int32", "int32", "int8", "uint16"])
+        self.define(a.shape, lambda o, i: o.read(a, *i) * 37 + sum(i[-1:]) - 3, dtype)
+
+    def two_outputs(self, a, axis):
+        self.define(a.shape, lambda o, i: (o.read(a, *i) + 1, o.read(a, *i) * 2 - i[axis]))
+
+    def join(self, a, axis):
+        """A second consumer of an earlier stage, or a broadcast operand."""
+        alike = [
+            b for b in self.items if b is not a and list(map(id, b.shape)) == list(map(id, a.shape))
+        ]
+        if alike:
+            b = self.rng.choice(alike)
+            self.define(a.shape, lambda o, i: o.read(a, *i) - 2 * o.read(b, *i))
+        else:
+            b = self.source([a.shape[axis]])
+            self.define(a.shape, lambda o, i: o.max(o.read(a, *i), o.read(b, i[axis])))
+
+    def outer_product(self, a, axis):
+        b = self.source([self.size()])
+        if len(a.shape) < 3:
+            self.define([*a.shape, *b.shape], lambda o, i: o.read(a, *i[:-1]) * o.read(b, i[-1]))
+
+    def stencil(self, a, axis):
+        reach = [self.rng.choice([0, 1, 2, 2, 4]) for _ in a.shape]
+        taps = [[self.rng.randint(0, r) for r in reach] for _ in range(self.rng.randint(1, 3))]
+        shape = [size.map(lambda n, r=r: n - r) for size, r in zip(a.shape, reach, strict=True)]
+
+        def body(o, i):
+            points = ([x + d for x, d in zip(i, tap, strict=True)] for tap in taps)
+            return sum(o.read(a, *point) * weight for weight, point in enumerate(points, 1))
+
+        self.define(shape, body)
+
+    def pad(self, a, axis):
+        before, after, size = self.rng.randint(0, 3), self.rng.randint(0, 2), a.shape[axis]
+
+        def body(o, i):
+            inside = [i[axis] >= before, i[axis] < o.size(size) + before]
+            return o.choose(inside, lambda: o.read(a, *at(i, axis, i[axis] - before)), lambda: -1)
+
+        self.define(list(at(a.shape, axis, size.map(lambda n: n + before + after))), body)
+
+    def concatenate(self, a, axis):
+        size, b = a.shape[axis], self.source(list(at(a.shape, axis, self.size())))
+
+        def body(o, i):
+            rest = at(i, axis, i[axis] - o.size(size))
+            return o.choose(
+                [i[axis] < o.size(size)], lambda: o.read(a, *i), lambda: o.read(b, *rest)
+            )
+
+        self.define(list(at(a.shape, axis, size.combine(b.shape[axis], lambda x, y: x + y))), body)
+
+    def reindex(self, a, axis):
+        step = self.rng.randint(2, 3)
+        extent, index = self.rng.choice([
+            (lambda n: (n + step - 1) // step, lambda o, i, n: i * step),
+            (lambda n: n * step, lambda o, i, n: i // step),
+            (lambda n: n, lambda o, i, n: n - 1 - i),
+            (lambda n: n, lambda o, i, n: (i + step) % n),
+            (lambda n: n, lambda o, i, n: o.min(o.max(i - step + 1, 0) + 1, n - 1)),
+        ])  # fmt: skip
+        size, also = a.shape[axis], self.rng.random() < 0.3
+
+        def body(o, i):
+            value = o.read(a, *at(i, axis, index(o, i[axis], o.size(size))))
+            return value + o.read(a, *at(i, axis, 0)) if also else value
+
+        self.define(list(at(a.shape, axis, size.map(extent))), body)
+
+    def transpose(self, a, axis):
+        self.define(a.shape[::-1], lambda o, i: o.read(a, *i[::-1]))
+
+    def flatten(self, a, axis):
+        if len(a.shape) > 1:
+            width = a.shape[-1]
+            shape = [*a.shape[:-2], a.shape[-2].combine(width, lambda x, y: x * y)]
+            self.define(
+                shape,
+                lambda o, i: o.read(a, *i[:-1], i[-1] // o.size(width), i[-1] % o.size(width)),
+            )
+
+    def gather(self, a, axis):
+        size, b = a.shape[axis], self.source([a.shape[axis]])
+        self.define(
+            a.shape, lambda o, i: o.read(a, *at(i, axis, o.read(b, i[axis]) % o.size(size)))
+        )
+
+    def reduction(self, a, axis):
+        kind = self.rng.choice(["sum", "sum", "sum", "max", "min", "argmax"])
+        where = self.rng.choice([None, None, lambda k: k % 3 != 1, lambda k: k >= 2])
+        init, epilogue = self.rng.choice([None, None, 5]), self.rng.random() < 0.3
+
+        def body(o, i):
+            def term(k):
+                return o.read(a, *i[:axis], k, *i[axis:])
+
+            result = o.reduce(kind, [lambda: (0, o.size(a.shape[axis]))], term, where, init)
+            if kind == "argmax":
+                return result[1] - result[0] if epilogue else result
+            return result * 3 + sum(i) if epilogue else result
+
+        self.define(without(a.shape, axis), body)
+
+    def window(self, a, axis):
+        reach = [self.rng.choice([1, 2, 3]) for _ in a.shape[-2:]]
+        lead = len(a.shape) - len(reach)
+        shape = a.shape[:lead] + [
+            s.map(lambda n, r=r: n - r + 1) for s, r in zip(a.shape[lead:], reach, strict=True)
+        ]
+
+        def body(o, i):
+            def term(*ks):
+                moved = [x + k + 1 for x, k in zip(i[lead:], ks, strict=True)]
+                return o.read(a, *i[:lead], *moved) * (ks[-1] + 2)
+
+            return o.reduce("sum", [lambda *_, r=r: (-1, r - 1) for r in reach], term)
+
+        self.define(shape, body)
+
+    def product(self, a, axis):
+        depth = a.shape[-1]
+        b, bias = self.source([depth, self.size()]), self.rng.random() < 0.3
+
+        def body(o, i):
+            def term(k):
+                return o.read(a, *i[:-1], k) * o.read(b, k, i[-1])
+
+            return o.reduce("sum", [lambda: (0, o.size(depth))], term) + (i[-1] if bias else 0)
+
+        if len(a.shape) < 3:
+            self.define([*a.shape[:-1], b.shape[1]], body)
+
+    def triangle(self, a, axis):
+        size, shape = a.shape[axis], self.rng.randrange(3)
+
+        def body(o, i):
+            ranges = [
+                [lambda: (0, i[axis] + 1)],
+                [lambda: (i[axis], o.size(size))],
+                [lambda: (0, o.min(i[axis], 3)), lambda k: (k, i[axis])],
+            ][shape]
+            return o.reduce("sum", ranges, lambda *ks: o.read(a, *at(i, axis, ks[-1])))
+
+        self.define(a.shape, body)
+
+    def ragged(self, a, axis):
+        size, b = a.shape[axis], self.source([a.shape[axis]])
+
+        def body(o, i):
+            length = o.read(b, i[axis])
+            ranges = [lambda: (o.max(length, 0) // 4, o.min(length, o.size(size)))]
+            return o.reduce("sum", ranges, lambda k: o.read(a, *at(i, axis, k)))
+
+        self.define(a.shape, body)
+
+    def normalize(self, a, axis):
+        """Two reductions and an element in one body."""
+
+        def body(o, i):
+            ranges = [lambda: (0, o.size(a.shape[axis]))]
+            total = o.reduce("sum", ranges, lambda k: o.read(a, *at(i, axis, k)))
+            return o.read(a, *i) * total - o.reduce(
+                "max", ranges, lambda k: o.read(a, *at(i, axis, k))
+            )
+
+        self.define(a.shape, body)
+
+    def scan(self, a, axis):
+        if a.shape[0].value == 0:
+            return
+        shape, name = a.tensor.shape, f"T{len(self.items)}"
+        state = te.placeholder(shape, "int32", f"{name}_state")
+        init = te.compute((1, *shape[1:]), lambda t, *i: Symbolic().read(a, 0, *i), f"{name}_init")
+        doubled = te.compute(shape, lambda t, *i: state(t - 1, *i) * 2, f"{name}_cell")
+        update = te.compute(
+            shape, lambda *i: doubled(*i) + Symbolic().read(a, *i), f"{name}_update"
+        )
+        steps = itertools.accumulate(a.array.astype("int64"), lambda s, x: wrap(s * 2 + x, "int32"))
+        array = np.array(list(steps)).astype("int32")
+        self.items.append(Item(te.scan(init, update, state, name=name), a.shape, array))
+
+
+KINDS = [
+    *[Program.stencil, Program.reduction, Program.reindex, Program.join, Program.product] * 3,
+    *[Program.elementwise, Program.pad, Program.window] * 2,
+    *[Program.two_outputs, Program.outer_product, Program.concatenate, Program.transpose],
+    *[Program.flatten, Program.gather, Program.triangle, Program.ragged, Program.normalize],
+    Program.scan,
+]
