@@ -4,29 +4,30 @@ The innermost reduction loops accumulate in registers, if all the spatial loops 
 unrolled or vectorized. Reduction loops further out accumulate in memory: in the output, or in a
 buffer of partial results when the output is something made from them.
 
-    for i: (C[i, :] = 0)
-        for k_outer:
-            for j_outer:
-                tile[:] = C[i, j_outer, :]
-                for k_inner:
-                    for j_inner in vectorized(8): tile[j_inner] += ...
-                C[i, j_outer, :] = tile[:]
+    for k_outer:
+        for j_outer:
+            tile[:] = 0 if k_outer == 0 else C[j_outer, :]
+            for k_inner:
+                for j_inner in vectorized(8): tile[j_inner] += ...
+            C[j_outer, :] = tile[:]
 """
 
 import math
+import operator
 from collections.abc import Sequence
 
 from te import dtypes
 from te.arith.simplify import simplify
 from te.ir import make, walk
 from te.ir import stmt as ir
-from te.ir.expr import ZERO, Expr, Load, Var, integer, load
+from te.ir.expr import FALSE, TRUE, ZERO, Expr, Load, Var, integer, load
 from te.schedule.lowering.nest import Nest, assign
 from te.schedule.relations import Guard, mixes_kinds
 from te.tensor import Formula
 
 # Accumulators beyond this would only be spilled. AVX-512's register file is half as large.
 _LARGEST_TILE_BYTES = 4096
+_LONG_RUN = 32
 
 
 class ReductionNest:
@@ -83,23 +84,23 @@ class ReductionNest:
         pieces = tensorized if tensorized is not None and tensorized.position > first else None
         start = None if pieces else self.tile_start()
         if start == first:
-            body = self.in_registers(first, self.reduction.initial, None)
+            body = self.in_registers(first, None, TRUE)
         else:
             inner, home = self.spatial(first), self.outputs
             if self.formula.has_epilogue:
                 home = self.over_loops("partial", "global", inner)
-            reset = nest.wrap(
-                inner, assign(home, self.reduction.initial), False, pieces.reset if pieces else None
-            )
+            reset, update = assign(home, self.reduction.initial), self.update(home)
+            reset = nest.wrap(inner, reset, False, pieces.reset if pieces else None)
             if start is None:
                 update = nest.wrap(
-                    range(first, self.count),
-                    self.update(home),
-                    True,
-                    pieces.update if pieces else None,
+                    range(first, self.count), update, True, pieces.update if pieces else None
                 )
             else:
-                update = nest.wrap(range(first, start), self.in_registers(start, home, home))
+                is_first_pass, happens = self.first_pass(start)
+                reset = ir.guarded(make.negate(happens), reset)
+                update = nest.wrap(
+                    range(first, start), self.in_registers(start, home, is_first_pass)
+                )
             body = (*reset, *update)
             if home is not self.outputs:
                 finish = nest.wrap(inner, assign(self.outputs, self.formula.finish(home)), False)
@@ -109,19 +110,55 @@ class ReductionNest:
         whole = tensorized.body if tensorized is not None and tensorized.position < first else None
         return nest.wrap(range(first), body, True, whole)
 
-    def in_registers(
-        self, start: int, initial: Sequence[Expr], home: Sequence[Load] | None
-    ) -> ir.Body:
-        """The loops from `start`, between reading a tile and writing it `home`, or finishing it."""
+    def first_pass(self, start: int) -> tuple[Expr, Expr]:
+        """Whether the reduction loops before `start` are all at 0, and whether they get there.
+
+        If they do, that pass sets the accumulators, which saves a sweep over their memory.
+        """
+        nest, first = self.nest, self.nest.first_reduction
+        levels = [level for level in nest.levels[first:start] if level.leaf.reduces]
+        zeros: dict[Var, Expr] = {level.var: ZERO for level in levels}
+        guards = [
+            g.condition for n in range(first, start) for g in nest.guards.get(n, ()) if g.reduces
+        ]
+        runs = make.all_of([*(make.lt(0, level.extent) for level in levels), *guards])
+        happens = walk.substitute(runs, zeros)
+        if happens.reads_memory or nest.depth(happens) >= first:
+            return FALSE, FALSE
+        return make.all_of(make.eq(var, 0) for var in zeros), happens
+
+    def is_long(self, start: int) -> bool:
+        """Whether the run in registers is worth one more operation, and may be regrouped."""
+        extents = [
+            integer(x.extent) or math.inf for x in self.nest.levels[start:] if x.leaf.reduces
+        ]
+        return self.reduction.combiner.builtin and math.prod(extents) >= _LONG_RUN
+
+    def in_registers(self, start: int, home: Sequence[Load] | None, is_first_pass: Expr) -> ir.Body:
+        """The loops from `start`, between setting a tile and writing it `home` or finishing it."""
         nest, inner = self.nest, self.spatial(start)
         tile = self.over_loops("tile", ir.REGISTER, inner)
-        store = assign(home, tile) if home else assign(self.outputs, self.formula.finish(tile))
-        return (
-            *(ir.Allocate(x.buffer) for x in tile),
-            *nest.wrap(inner, assign(tile, initial), False),
-            *nest.wrap(range(start, self.count), self.update(tile)),
-            *nest.wrap(inner, store, False),
-        )
+
+        def copy(targets: Sequence[Load], values: Sequence[Expr]) -> ir.Body:
+            return nest.wrap(inner, assign(targets, values), False)
+
+        before = copy(tile, self.reduction.initial)
+        if home is None:
+            after = copy(self.outputs, self.formula.finish(tile))
+        elif self.is_long(start):
+            # Starting afresh leaves the whole run for memory to arrive in, and rounds less.
+            combiner = self.reduction.combiner
+            first: Sequence[Expr] = tile
+            if any(map(operator.is_not, self.reduction.initial, combiner.identities)):
+                first = combiner.combine(self.reduction.initial, tile)
+            before = copy(tile, combiner.identities)
+            after = (
+                ir.If(is_first_pass, copy(home, first), copy(home, combiner.combine(home, tile))),
+            )
+        else:
+            before, after = (ir.If(is_first_pass, before, copy(tile, home)),), copy(home, tile)
+        update = nest.wrap(range(start, self.count), self.update(tile))
+        return (*(ir.Allocate(x.buffer) for x in tile), *before, *update, *after)
 
     def build_mixed(self) -> ir.Body:
         """With a spatial loop fused into a reduction loop, elements are set and read apart."""

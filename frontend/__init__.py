@@ -1,0 +1,1 @@
+"""Ways into te from outside Python programs: the command line and its demo."""

@@ -1,0 +1,5 @@
+import sys
+
+from te.frontend.cli import main
+
+sys.exit(main())
