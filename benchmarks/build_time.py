@@ -48,9 +48,11 @@ CASES = {
 
 
 def seconds(setup: str, statement: str) -> float:
-    script = f"import time\n{setup}\nt = time.perf_counter()\n{statement}\nprint(time.perf_counter() - t)"
+    lines = ["import time", setup, "start = time.perf_counter()", statement]
+    script = "\n".join([*lines, "print(time.perf_counter() - start)"])
     with tempfile.TemporaryDirectory() as cache:
-        environment = os.environ | {"TE_CACHE_DIR": cache}
+        # An installed package has its bytecode.
+        environment = os.environ | {"TE_CACHE_DIR": cache, "PYTHONDONTWRITEBYTECODE": ""}
         return float(subprocess.check_output([sys.executable, "-c", script], env=environment))
 
 

@@ -47,8 +47,6 @@ def run(size: int) -> int:
         timeit.repeat(lambda: np.matmul(a, b, out=c), number=1, repeat=repeats)
     )
     print(f"{'NumPy, with its own threads':43}{1e3 * seconds:10.2f}{2e-9 * size**3 / seconds:9.1f}")
-    print(
-        f"\nThe last step runs at {seconds / timing.median:.2f} times NumPy's speed. Its schedule:\n"
-    )
+    print(f"\nThe last step has {seconds / timing.median:.2f} times NumPy's speed. Its schedule:\n")
     print(schedule.as_python(), end="")
     return 0

@@ -58,10 +58,13 @@ def register_tiled(C: te.Tensor, target: te.Target) -> te.Schedule:
 def packed(C: te.Tensor, target: te.Target, threads: int) -> te.Schedule:
     """Copies a block of B into the order in which the tiles read it, and shares out the blocks."""
     A, B = C.op.input_tensors
-    width, (first_cache, second_cache, _) = _tile_width(target), target.cache_bytes
-    # A tile's rows of A stay in the first cache, while the block of B streams from the second.
-    depth = min(first_cache // 64, 512)
-    panels = max(second_cache // 2, 512 << 10) // (4 * depth * width)
+    width, (first_cache, second_cache, third_cache) = _tile_width(target), target.cache_bytes
+    # A tile's rows of A stay in the first cache while the block of B streams past them. A larger
+    # block means fewer sweeps over A, but only narrow vectors can be fed from the third cache.
+    depth, block_bytes = min(first_cache // 64, 512), second_cache // 2
+    if width <= 16:
+        block_bytes = max(block_bytes, min(third_cache // 16, 2 << 20))
+    panels = max(block_bytes // (4 * depth * width), 1)
     row_blocks = 1
     if all(isinstance(getattr(size, "value", None), int) and size for size in (*A.shape, *B.shape)):
         # With known sizes, make the blocks equal, and as many as a multiple of the threads.

@@ -4,9 +4,8 @@ import operator
 from collections.abc import Sequence
 from typing import Any, NamedTuple, NoReturn
 
-from te.errors import ScheduleError
+from te.errors import ScheduleError, user_frame
 from te.ir.expr import IterVar
-from te.schedule.trace import call_site
 
 SCOPES = (
     "global", "local", "shared", "shared.dyn", "warp",
@@ -33,7 +32,9 @@ def describe_call(receiver: str, method: str, *arguments: Any) -> Call:
             return f"[{', '.join(map(text, value))}]"
         return str(getattr(value, "name", None) or repr(value))
 
-    return Call(f"{receiver}.{method}({', '.join(map(text, arguments))})", call_site())
+    frame, _ = user_frame()
+    site = f"{frame.f_code.co_filename}, line {frame.f_lineno}"
+    return Call(f"{receiver}.{method}({', '.join(map(text, arguments))})", site)
 
 
 def axis_names(axes: Sequence[IterVar]) -> str:

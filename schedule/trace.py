@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import sys
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -35,14 +34,6 @@ class Step(NamedTuple):
 
 def source(text: str) -> Reference:
     return Reference("source", 0, text)
-
-
-def call_site() -> str:
-    """The user's line that is calling into te."""
-    frame = sys._getframe(1)
-    while frame.f_back and frame.f_globals.get("__name__", "").partition(".")[0] == "te":
-        frame = frame.f_back
-    return f"{frame.f_code.co_filename}, line {frame.f_lineno}"
 
 
 class Trace:

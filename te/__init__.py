@@ -3,7 +3,6 @@
 import importlib as _importlib
 import typing as _typing
 
-from te import tir
 from te.declare import compute, constant, placeholder, tag_scope
 from te.errors import (
     ArgumentError,
@@ -15,7 +14,6 @@ from te.errors import (
     ScheduleError,
     ScheduleWarning,
 )
-from te.external import decl_tensor_intrin, extern
 from te.functions import (
     abs,
     acos,
@@ -65,14 +63,15 @@ from te.functions import (
     truncmod,
     var,
 )
-from te.recurrence import scan
 from te.reduction import comm_reducer, max, min, reduce_axis, sum
 from te.target import Target
 from te.tensor import ComputeOp, ExternOp, Operation, PlaceholderOp, ScanOp, Tensor
 
 if _typing.TYPE_CHECKING:
-    from te import runtime
+    from te import runtime, tir
     from te.codegen.driver import build
+    from te.external import decl_tensor_intrin, extern
+    from te.recurrence import scan
     from te.runtime import cpu, cuda, device, get_global_func, nd, register_func
     from te.schedule import Schedule, Stage, create_schedule
     from te.schedule.lowering import lower
@@ -95,6 +94,8 @@ __all__ = [  # noqa: RUF022
 
 # These are imported when first used, which keeps `import te` quick.
 _LAZY = {
+    "te.external": ("decl_tensor_intrin", "extern"),
+    "te.recurrence": ("scan",),
     "te.codegen.driver": ("build",),
     "te.runtime": ("cpu", "cuda", "device", "get_global_func", "nd", "register_func"),
     "te.schedule": ("Schedule", "Stage", "create_schedule"),
@@ -103,7 +104,7 @@ _LAZY = {
 
 
 def __getattr__(name: str) -> _typing.Any:
-    if name in ("runtime", "schedule", "frontend"):
+    if name in ("frontend", "runtime", "schedule", "tir"):
         return _importlib.import_module(f"te.{name}")
     for module, names in _LAZY.items():
         if name in names:

@@ -1,5 +1,16 @@
 """Every exception and warning that te raises."""
 
+import sys
+from types import FrameType
+
+
+def user_frame() -> tuple[FrameType, int]:
+    """The innermost frame outside te, and its stack level as seen from the caller."""
+    frame, level = sys._getframe(1), 1
+    while frame.f_back and frame.f_globals.get("__name__", "").partition(".")[0] == "te":
+        frame, level = frame.f_back, level + 1
+    return frame, level
+
 
 class Error(Exception):
     """Base of te's exceptions. Raised as is for a mistake in a definition or a target."""

@@ -12,13 +12,13 @@ import numpy.typing as npt
 
 from te import operators
 from te.errors import DefinitionError
-from te.ir import stmt as ir
 from te.ir import walk
 from te.ir.expr import Expr, Failure, IterVar, Read, Var, read
 from te.ir.operand import Operand, is_tracing
 from te.reduction import Reduction
 
 if TYPE_CHECKING:
+    from te.ir import stmt as ir
     from te.tir.buffer import Buffer
 
 Shape = tuple[Expr, ...]
@@ -33,9 +33,28 @@ def _whole(op: str, reflected: bool = False) -> Callable[[Tensor, Any], Any]:
         if not (isinstance(other, Tensor) or operators.is_scalar(other)):
             return NotImplemented
         operands = (other, self) if reflected else (self, other)
-        if all(map(operators.is_scalar, operands)):
+        if all(map(operators.is_scalar, operands)) or _is_element(other):
             return operators.apply(op, *operands)
         return elementwise(op, lambda a, b: operators.apply(op, a, b), *operands)
+
+    return method
+
+
+def _is_element(value: object) -> bool:
+    """Whether `value` varies with an axis, so that no whole tensor can be made with it."""
+    variables = value.as_expr().variables if isinstance(value, Operand) else ()
+    return any(isinstance(var, IterVar) for var in variables)
+
+
+def _comparison(op: str, reflected: bool = False) -> Any:
+    """In a body, a rank-0 tensor compares as its element. Otherwise `==` is identity."""
+
+    def method(self: Tensor, other: Any) -> Any:
+        if op in ("eq", "ne"):
+            forgot_index = is_tracing() and not isinstance(other, Tensor)
+            if not (operators.is_scalar(other) and (forgot_index or operators.is_scalar(self))):
+                return NotImplemented
+        return operators.apply(op, *((other, self) if reflected else (self, other)))
 
     return method
 
@@ -100,6 +119,13 @@ class Tensor:
     __truediv__, __rtruediv__ = _whole("div"), _whole("div", True)
     __floordiv__, __rfloordiv__ = _whole("floordiv"), _whole("floordiv", True)
     __mod__, __rmod__ = _whole("floormod"), _whole("floormod", True)
+    __lt__, __gt__ = _comparison("lt"), _comparison("lt", True)
+    __le__, __ge__ = _comparison("le"), _comparison("le", True)
+    __eq__, __ne__ = _comparison("eq"), _comparison("ne")
+    __hash__ = object.__hash__
+
+    def __bool__(self) -> bool:
+        return bool(self()) if operators.is_scalar(self) else True
 
 
 class TensorSlice(Operand):
@@ -111,6 +137,9 @@ class TensorSlice(Operand):
 
     def __getitem__(self, indices: Any) -> Any:
         return self.tensor[self.indices + (indices if isinstance(indices, tuple) else (indices,))]
+
+    def __iter__(self) -> NoReturn:
+        self.tensor.__iter__()
 
     def as_expr(self) -> Expr:
         return self.tensor(*self.indices)

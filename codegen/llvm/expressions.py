@@ -4,7 +4,8 @@ Inside a vectorized loop the loop's variable is the vector 0, 1, 2, ... What dep
 vector, and the rest stays scalar.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
 from te import dtypes
 from te.arith.form import Form, form_of, margin
@@ -27,6 +28,9 @@ class Expressions:
         self.arithmetic = Arithmetic(function, processor)
         self.memory = Memory(function)
         self.names: dict[Var | ir.Buffer, Value] = {}
+        # LLVM would find the repeats in an unrolled tile too, but it takes longer about it.
+        self.known: dict[tuple[int, int], tuple[Expr, Value]] = {}
+        self.read_only: set[ir.Buffer] = set()
         self.lane: Var | None = None
         self.lanes = 1
         self.varying: frozenset[Var] = frozenset()
@@ -35,15 +39,38 @@ class Expressions:
     def evaluate(self, *roots: Expr) -> list[Value]:
         values: dict[int, Value] = {}
         operands: dict[int, Sequence[Expr]] = {}
+        changing: set[int] = set()  # what a store or a mask could make differ next time
 
         def find(expr: Expr) -> Sequence[Expr]:
+            if (known := self.known.get(self._key(expr))) is not None:
+                values[expr.serial] = known[1]
+                return ()
             return operands.setdefault(expr.serial, self._operands(expr))
 
         for expr in walk.postorder(roots, find):
-            values[expr.serial] = self._emit(
-                expr, [values[x.serial] for x in operands[expr.serial]]
-            )
+            if expr.serial in values:
+                continue
+            args = operands[expr.serial]
+            values[expr.serial] = value = self._emit(expr, [values[x.serial] for x in args])
+            unmasked = self.mask is None or value.type.lanes == 1
+            steady = isinstance(expr, Access) and expr.buffer in self.read_only and unmasked
+            if (isinstance(expr, Access | Call) and not steady) or any(
+                x.serial in changing for x in args
+            ):
+                changing.add(expr.serial)
+            elif expr.args:
+                self.known[self._key(expr)] = expr, value
         return [values[root.serial] for root in roots]
+
+    def _key(self, expr: Expr) -> tuple[int, int]:
+        return expr.serial, 1 if expr.variables.isdisjoint(self.varying) else self.lanes
+
+    @contextmanager
+    def scope(self) -> Iterator[None]:
+        """For code that may not run, whose values cannot be used after it."""
+        outer, self.known = self.known, dict(self.known)
+        yield
+        self.known = outer
 
     def wide(self, value: Value) -> Value:
         return self.function.broadcast(value, self.lanes)

@@ -8,7 +8,7 @@ true after it has put a failure in the context.
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field, replace
 
 from te import dtypes
@@ -29,9 +29,9 @@ from te.codegen.llvm.builder import (
 )
 from te.codegen.llvm.expressions import Expressions
 from te.hardware import Processor
-from te.ir import make
+from te.ir import make, walk
 from te.ir import stmt as ir
-from te.ir.expr import Address, Expr, Failure, Var
+from te.ir.expr import Access, Address, Call, Expr, Failure, Var
 from te.ir.rebind import free_variables
 from te.runtime import signature as abi
 
@@ -52,6 +52,14 @@ class Unit:
 
 def can_fail(body: ir.Body) -> bool:
     return any(isinstance(stmt, ir.Abort | ir.CallPython) for stmt in ir.statements(body))
+
+
+def _read_only(body: ir.Body) -> set[ir.Buffer]:
+    nodes = list(walk.memory_nodes(ir.all_expressions(body)))
+    has_calls = can_fail(body) or any(isinstance(expr, Call) for expr in nodes)
+    stored = {stmt.target.buffer for stmt in ir.statements(body) if isinstance(stmt, ir.Store)}
+    stored |= {expr.buffer for expr in nodes if isinstance(expr, Address) and has_calls}
+    return {expr.buffer for expr in nodes if isinstance(expr, Access)} - stored
 
 
 class Statements:
@@ -90,8 +98,14 @@ class Statements:
                 case ir.CallPython():
                     self.call_python(stmt)
 
+    def nested(self, body: ir.Body) -> None:
+        with self.values.scope():
+            self.emit(body)
+
     def let(self, stmt: ir.Let) -> None:
         (value,) = self.values.evaluate(stmt.value)
+        if stmt.var in self.names:  # as in the next copy of an unrolled body
+            self.values.known.clear()
         self.names[stmt.var] = value
         self.values.varying -= {stmt.var}
         self.values.varying |= {stmt.var} if value.type.lanes > 1 else set()
@@ -125,32 +139,36 @@ class Statements:
         self.function.call(VOID, "llvm.prefetch.p0", pointer, for_reading, keep_close, data)
 
     @contextmanager
-    def lanes_where(self, condition: Value, labels: Sequence[object]) -> Iterator[None]:
+    def lanes_where(
+        self, condition: Value, labels: Sequence[object], some: bool = False
+    ) -> Iterator[None]:
         f, values = self.function, self.values
         saved = values.mask, self.conditions
         values.mask = condition if values.mask is None else f.select(values.mask, condition, 0)
         self.conditions = self.conditions.union(labels)
-        with f.when(f.any(values.mask)):
+        with nullcontext() if some else f.when(f.any(values.mask)):
             yield
         values.mask, self.conditions = saved
 
     def branch(self, stmt: ir.If) -> None:
         f = self.function
-        (condition,) = self.values.evaluate(stmt.condition)
+        some = stmt.condition.op == "some_lane"
+        test = stmt.condition.args[0] if some else stmt.condition
+        (condition,) = self.values.evaluate(test)
         if condition.type.lanes > 1:
-            parts = make.conjuncts(stmt.condition)
+            parts = make.conjuncts(test)
             varying = [part for part in parts if not part.variables.isdisjoint(self.values.varying)]
-            with self.lanes_where(condition, [part.serial for part in varying]):
-                self.emit(stmt.body)
+            with self.lanes_where(condition, [part.serial for part in varying], some):
+                self.nested(stmt.body)
             if stmt.otherwise:
                 with self.lanes_where(f.binary("xor", condition, 1), [object()]):
-                    self.emit(stmt.otherwise)
+                    self.nested(stmt.otherwise)
             return
         then, otherwise, after = map(f.fresh, ("then", "otherwise", "after"))
         f.do(f"br {condition}, label %{then}, label %{otherwise}")
         for label, body in ((then, stmt.body), (otherwise, stmt.otherwise)):
             f.start(label)
-            self.emit(body)
+            self.nested(body)
             f.do(f"br label %{after}")
         f.start(after)
 
@@ -161,7 +179,7 @@ class Statements:
         f.start(test)
         f.do(f"br {self.values.evaluate(stmt.condition)[0]}, label %{body}, label %{after}")
         f.start(body)
-        self.emit(stmt.body)
+        self.nested(stmt.body)
         f.do(f"br label %{test}")
         f.start(after)
 
@@ -182,7 +200,7 @@ class Statements:
             self.parallel(stmt, begin, end)
         elif begin.type.lanes == end.type.lanes == 1:
             with f.loop(begin, end, stmt.var.name) as self.names[stmt.var]:
-                self.emit(stmt.body)
+                self.nested(stmt.body)
         else:  # each lane has its own range, so run over them all
             begin, end = values.wide(begin), values.wide(end)
             with f.loop(
@@ -191,7 +209,7 @@ class Statements:
                 self.names[stmt.var], wide = counter, values.wide(counter)
                 inside = f.binary("and", f.compare("sle", begin, wide), f.compare("slt", wide, end))
                 with self.lanes_where(inside, [object()]):
-                    self.emit(stmt.body)
+                    self.nested(stmt.body)
 
     def extreme(self, which: str, vector: Value) -> Value:
         if self.values.mask is not None:
@@ -217,6 +235,7 @@ class Statements:
         )
         inner = Statements(self.unit, function)
         inner.names.update(zip([*given, *captured], function.parameters, strict=True))
+        inner.values.read_only = _read_only(body)
         inner.emit(body)
         function.finish(constant(I1, 0))
         return function, values

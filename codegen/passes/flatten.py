@@ -7,33 +7,42 @@ the load's own range check and not the conditions around it, so shared expressio
     B[j - 1] if j >= 1 else 0     ->     B[j - 1, when 0 <= j - 1] if j >= 1 else 0
 
 A guarded external call gets the conditions around it as its first operand. Divisions of indices
-that cannot be negative become `udiv` and `urem`.
+that cannot be negative become `udiv` and `urem`. The guard of a vector loop is wrapped in
+`some_lane` if it holds for lane 0, which spares the test of whether any lane is active.
 """
 
 from te.arith.facts import Facts
 from te.arith.form import form_of
-from te.arith.simplify import simplify
+from te.arith.simplify import proves, simplify
 from te.arith.simplify_body import under
 from te.dtypes import INDEX
 from te.ir import make, walk
 from te.ir import stmt as ir
-from te.ir.expr import TRUE, Access, Call, Expr, Load, node
+from te.ir.expr import TRUE, ZERO, Access, Call, Expr, Load, node
 
 
 def flatten(body: ir.Body, facts: Facts) -> ir.Body:
-    result: list[ir.Stmt] = []
-    for stmt in body:
-        original, stmt = stmt, ir.map_expressions(stmt, lambda expr: _flatten(expr, facts))
-        if isinstance(original, ir.If) and isinstance(stmt, ir.If):
-            then = flatten(stmt.body, under(facts, original.condition))
-            stmt = ir.If(stmt.condition, then, flatten(stmt.otherwise, facts))
-        else:
-            inside = facts
-            if isinstance(original, ir.For):
-                inside = facts.bind(original.var, original.begin, original.end)
-            stmt = ir.map_bodies(stmt, lambda inner: flatten(inner, inside))  # noqa: B023
-        result.append(stmt)
-    return tuple(result)
+    return tuple(_flatten_statement(stmt, facts) for stmt in body)
+
+
+def _flatten_statement(stmt: ir.Stmt, facts: Facts) -> ir.Stmt:
+    flat = ir.map_expressions(stmt, lambda expr: _flatten(expr, facts))
+    if isinstance(stmt, ir.If) and isinstance(flat, ir.If):
+        body = flatten(stmt.body, under(facts, stmt.condition))
+        return ir.If(flat.condition, body, flatten(stmt.otherwise, facts))
+    inside = facts.bind(stmt.var, stmt.begin, stmt.end) if isinstance(stmt, ir.For) else facts
+    flat = ir.map_bodies(flat, lambda inner: flatten(inner, inside))
+    if isinstance(stmt, ir.For) and stmt.kind is ir.LoopKind.VECTORIZED and len(stmt.body) == 1:
+        (guard,), (flat_guard,) = stmt.body, ir.children(flat)
+        if (
+            isinstance(guard, ir.If)
+            and isinstance(flat_guard, ir.If)
+            and not guard.otherwise
+            and proves(walk.substitute(guard.condition, {stmt.var: ZERO}), facts)
+        ):
+            marked = ir.If(node(Expr, "some_lane", "bool", [flat_guard.condition]), flat_guard.body)
+            return ir.map_bodies(flat, lambda _: (marked,))
+    return flat
 
 
 def _flatten(root: Expr, facts: Facts) -> Expr:

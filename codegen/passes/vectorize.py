@@ -14,7 +14,7 @@ from dataclasses import replace
 
 from te import dtypes
 from te.arith.form import form_of
-from te.errors import ScheduleWarning
+from te.errors import ScheduleWarning, user_frame
 from te.ir import make, walk
 from te.ir import stmt as ir
 from te.ir.expr import ZERO, Call, Expr, Var, const
@@ -56,7 +56,7 @@ def _settle(loop: ir.For, vector_bytes: int, stage: str) -> ir.For:
         warnings.warn(
             f"The loop {loop.var.name} of {stage} is not vectorized, since it holds {obstacle}.",
             ScheduleWarning,
-            stacklevel=2,
+            stacklevel=user_frame()[1],
         )
         return replace(
             loop, kind=LoopKind.UNROLLED if ir.indexes_registers(loop) else LoopKind.SERIAL

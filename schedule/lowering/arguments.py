@@ -4,15 +4,17 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from te.dtypes import INDEX
 from te.errors import ArgumentError
+from te.ir import make
 from te.ir import stmt as ir
-from te.ir.expr import Expr, IterVar, Var
+from te.ir.expr import Expr, Failure, IterVar, Var, const, escaped
 from te.ir.rebind import free_variables
 from te.schedule.lowering.sizes import solve_sizes
 from te.schedule.relations import Split
 from te.schedule.schedule import Schedule
 from te.schedule.stage import Stage
-from te.tensor import ComputeOp, ConstantOp, ExternOp, PlaceholderOp, ScanOp, Tensor
+from te.tensor import ComputeOp, ConstantOp, ExternOp, PlaceholderOp, Requirement, ScanOp, Tensor
 from te.tir.buffer import Buffer
 
 
@@ -25,6 +27,20 @@ class Interface:
     @property
     def tensors(self) -> list[Tensor]:
         return list(self.extents)
+
+    @property
+    def requirements(self) -> list[Requirement]:
+        """Proofs take a `size_var` not to be negative, so the kernel has to check that."""
+        solved = [let.var for let in self.sizes if not isinstance(let.value, Var)]
+        found = []
+        for var in [*solved, *(arg for arg in self.args if isinstance(arg, Var))]:
+            if var.nonnegative:
+                name = escaped(var.name)
+                failure = Failure("argument", f"{name} is a size: expected 0 or more, got {{0}}.")
+                # The cast hides the variable from the simplifier, which would drop the check.
+                test = make.apply("le", const(0, "int64"), make.cast(var, "int64"))
+                found.append(Requirement(test, failure, (make.cast(var, INDEX),)))
+        return found
 
     def parameters(self, buffer_of: Callable[[Tensor], ir.Buffer]) -> tuple[ir.Parameter, ...]:
         return tuple(

@@ -13,7 +13,7 @@ from te.arith.form import Form, form_of
 from te.arith.simplify import simplify
 from te.errors import BoundsError
 from te.ir import make, walk
-from te.ir.expr import FALSE, TRUE, Const, Expr, Failure, IterVar, Range, Var
+from te.ir.expr import FALSE, TRUE, Const, Expr, Failure, IterVar, Range, Var, escaped
 from te.tensor import Operation, Requirement, ScanOp, Tensor
 
 _MOST_SAMPLES = 256
@@ -21,11 +21,11 @@ _MOST_SAMPLES = 256
 
 def out_of_range(reader: Operation, tensor: Tensor, dimension: int, scan: ScanOp | None) -> Failure:
     """The error for a read. Its values are the index and the limit."""
-    who, name = (x.name.replace("{", "{{").replace("}", "}}") for x in (reader, tensor))
+    who, name = escaped(reader.name), escaped(tensor.name)
     indices = ", ".join("{0}" if n == dimension else ":" for n in range(tensor.ndim))
     reason = f"axis {dimension} of {name} has size {{1}}"
     if scan is not None:
-        time = scan.scan_axis.name.replace("{", "{{").replace("}", "}}")
+        time = escaped(scan.scan_axis.name)
         reason = f"at step {{1}} of the time axis {time} only the steps before it exist"
     return Failure("bounds", f"{who} reads {name}[{indices}], but {reason}.")
 

@@ -72,7 +72,7 @@ def _lower(schedule: Schedule, interface: Interface, name: str) -> ir.Function:
     early = _known_at_build(graph.nodes, nests)
     checks = [
         ir.If(make.negate(item.condition), (ir.Abort(item.failure, item.values),))
-        for item in demand.requirements
+        for item in interface.requirements + demand.requirements
     ]
     body = finish(
         [*checks, *(s for node, nest in nests.items() if node not in early for s in nest)]
@@ -83,7 +83,7 @@ def _lower(schedule: Schedule, interface: Interface, name: str) -> ir.Function:
         inner = [stmt for node in early for stmt in nests[node]]
         results = [buffer for node in early for buffer in node.buffers if buffer in used]
         kept = [s for s in inner if not (isinstance(s, ir.Allocate) and s.buffer in results)]
-        parameters = _hidden(constants, "constant") + _hidden(results, "output")
+        parameters = _hidden(results, "output") + _hidden(constants, "constant")
         prelude = ir.Function(
             f"{name}_constants", parameters, (), finish(kept), make.index(0), constants
         )

@@ -95,8 +95,8 @@ class _Matcher:
             same = simplify(make.eq(wanted, level.extent), self.facts)
             if same is FALSE and wanted is not self.nominal_extent(level):
                 self.refuse(
-                    f"{level.leaf.name} has extent {level.extent}, but {axis.name} of the intrinsic "
-                    f"has {wanted}. Split it by {wanted}: a partial tile keeps plain loops."
+                    f"{level.leaf.name} has extent {level.extent}, but the intrinsic needs "
+                    f"{wanted}. Split it by {wanted}: a partial tile keeps plain loops."
                 )
             self.conditions.append(same)
             self.axes[axis] = make.add(axis.bounds.min, level.var)

@@ -100,7 +100,9 @@ class Form:
                 continue
             scale = coefficient if result is None else abs(coefficient)
             term = atom if scale == 1 else _node("mul", atom, const(scale))
-            result = term if result is None else _node("add" if coefficient > 0 else "sub", result, term)
+            result = (
+                term if result is None else _node("add" if coefficient > 0 else "sub", result, term)
+            )
         assert result is not None
         if constant:
             result = _node("add" if constant > 0 else "sub", result, const(abs(constant)))

@@ -71,7 +71,11 @@ def _simplify_node(expr: Expr, facts: Facts) -> Expr:
 
 def _plain(leaf: Expr) -> Expr:
     """Drops the dtype that users see of an index constant."""
-    return const(leaf.payload) if leaf.dtype == "int64" and leaf.op == "const" and leaf.type == INDEX else leaf
+    return (
+        const(leaf.payload)
+        if leaf.dtype == "int64" and leaf.op == "const" and leaf.type == INDEX
+        else leaf
+    )
 
 
 def _simplify_index(expr: Expr, facts: Facts) -> Form:

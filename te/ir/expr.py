@@ -217,6 +217,11 @@ class Failure(NamedTuple):
     message: str
 
 
+def escaped(text: str) -> str:
+    """`text` for use in a failure's message, so that a name with braces stays as it is."""
+    return text.replace("{", "{{").replace("}", "}}")
+
+
 class Fail(Expr):
     """Stops the kernel if it is evaluated. Its operands are the values for the message."""
 
