@@ -163,10 +163,20 @@ class Arithmetic:
         if not dtypes.is_float(source):
             # Through double, an integer of up to 53 bits is rounded only once.
             wide = "double" if target == "bfloat16" and dtypes.BITS[source] > 16 else element
+            if wide != element and dtypes.BITS[source] == 64:
+                value = self._within_53_bits(value, dtypes.is_signed(source))
             value = f.convert("sitofp" if dtypes.is_signed(source) else "uitofp", value, wide)
         elif target not in _HALVES and value.type.element != element:
             value = f.convert("fpext" if element == "double" else "fptrunc", value, element)
         return self.rounded(value, target)
+
+    def _within_53_bits(self, value: Value, signed: bool) -> Value:
+        """Folds the low 11 bits of a large integer into the next, so it cannot become a tie."""
+        f, low = self.function, (1 << 11) - 1
+        sticky = f.binary("add", f.binary("and", value, low), low)
+        folded = f.binary("and", f.binary("or", value, sticky), ~low)
+        shifted = f.binary("add", value, 1 << 52) if signed else value
+        return f.select(f.compare("ult", shifted, 1 << 53), value, folded)
 
     def _resize(self, value: Value, signed: bool, bits: int) -> Value:
         present = int(value.type.element[1:])

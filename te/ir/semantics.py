@@ -74,6 +74,8 @@ def _integer_to_float(value: int, dtype: str) -> float:
 
 def convert(value: Any, dtype: str) -> Any:
     """`value` cast to `dtype`."""
+    if dtype == dtypes.HANDLE:
+        return value or 0  # ctypes gives None for a null pointer
     if dtype == "bool":
         return bool(value != 0)
     if dtypes.is_float(dtype):
@@ -89,7 +91,7 @@ def convert(value: Any, dtype: str) -> Any:
 
 def _next_after(x: float, toward: float, dtype: str) -> float:
     kind = dtypes.to_numpy(dtype).type
-    return float(np.nextafter(kind(x), kind(toward)))
+    return toward if x == toward else float(np.nextafter(kind(x), kind(toward)))
 
 
 def evaluate(op: str, type_: str, values: Sequence[Any]) -> Any:
