@@ -9,9 +9,11 @@ from collections.abc import Sequence
 from te.arith.facts import Facts
 from te.arith.form import form_of
 from te.arith.interval import Relaxer
+from te.arith.simplify import simplify
+from te.dtypes import HANDLE
 from te.errors import DefinitionError
 from te.ir import make, walk
-from te.ir.expr import TRUE, ZERO, Call, Expr, IterVar, Range, Var, read
+from te.ir.expr import TRUE, ZERO, Call, Expr, IterVar, Range, Read, Var, read
 from te.reduction import Reduce, Reduction
 from te.tensor import ComputeOp, Formula
 
@@ -29,7 +31,11 @@ def make_formula(name: str, axes: Sequence[IterVar], values: Sequence[Expr]) -> 
                     f"{name} uses the axis {var.name}, which is not its own. {advice}".strip()
                 )
     for expr in walk.memory_nodes(values):
-        if expr.op in ("load", "address") or (isinstance(expr, Call) and not expr.callee.pure):
+        if (
+            expr.op == "load"
+            or expr.type == HANDLE
+            or (isinstance(expr, Call) and not expr.callee.pure)
+        ):
             raise DefinitionError(
                 f"{name} uses {expr}, which belongs in te.extern. "
                 "A compute may only read tensors and call te.tir.call_pure_extern."
@@ -38,7 +44,7 @@ def make_formula(name: str, axes: Sequence[IterVar], values: Sequence[Expr]) -> 
 
 
 def _formula(name: str, scope: _Scope, values: Sequence[Expr]) -> Formula:
-    found = _outermost([(value, TRUE) for value in values])
+    found = _outermost(scope, [(value, TRUE) for value in values])
     if not found:
         return Formula(tuple(values))
     # The reduction that varies with the most axes stays, so the least is recomputed.
@@ -47,7 +53,8 @@ def _formula(name: str, scope: _Scope, values: Sequence[Expr]) -> Formula:
     reduction = kept[0].restricted(kept[1])
     inside = scope | dict(zip(reduction.axes, reduction.ranges, strict=True))
     sources = [(source, reduction.where) for source in reduction.sources]
-    nested = _outermost([*sources, *((x, TRUE) for x in reduction.operands[len(sources) :])])
+    others = [(operand, TRUE) for operand in reduction.operands[len(sources) :]]
+    nested = _outermost(inside, sources + others)
     inner = _hoist(name, inside, nested)
     plain = Formula.reducing(reduction.map(lambda expr: walk.replace(expr, inner)))
     replacements |= _standing_for(kept[0], plain.results)
@@ -63,7 +70,24 @@ def _has_reduction(expr: Expr) -> bool:
     return any(isinstance(item, Reduce) for item in walk.memory_nodes([expr]))
 
 
-def _outermost(roots: Sequence[tuple[Expr, Expr]]) -> list[tuple[Reduction, Expr]]:
+def _is_safe(reduction: Reduction, scope: _Scope) -> bool:
+    """Whether the reduction stays inside its tensors even where its result is not used."""
+    nodes = list(walk.memory_nodes(reduction.components()[:1]))
+    ranges = dict(scope)
+    for item in (expr.reduction for expr in reversed(nodes) if isinstance(expr, Reduce)):
+        ranges |= dict(zip(item.axes, item.ranges, strict=True))
+    facts = Facts()
+    for axis, bounds in ranges.items():
+        facts = facts.bind(axis, *bounds)
+    return all(
+        simplify(make.within(index, 0, extent), facts) is TRUE
+        for expr in nodes
+        if isinstance(expr, Read)
+        for index, extent in zip(expr.args, expr.tensor.shape, strict=True)
+    )
+
+
+def _outermost(scope: _Scope, roots: Sequence[tuple[Expr, Expr]]) -> list[tuple[Reduction, Expr]]:
     """The reductions that lie in no other, each with a condition that holds where it is used."""
     found: dict[tuple[object, ...], tuple[Reduction, list[Expr]]] = {}
     for root, outer in roots:
@@ -75,7 +99,10 @@ def _outermost(roots: Sequence[tuple[Expr, Expr]]) -> list[tuple[Reduction, Expr
             if isinstance(expr, Reduce) and expr.serial in visible:
                 parts = make.conjuncts(make.all_of([outer, condition]))
                 bound = frozenset(expr.payload.axes)
-                usable = [p for p in parts if not (_has_reduction(p) or p.variables & bound)]
+                usable = [part for part in parts if not part.variables & bound]
+                # Keeping such a condition computes its reduction again, so it takes a reason.
+                if any(map(_has_reduction, usable)) and _is_safe(expr.reduction, scope):
+                    usable = [part for part in usable if not _has_reduction(part)]
                 key = (expr.payload.combiner, *(x.serial for x in expr.payload.axes + expr.args))
                 found.setdefault(key, (expr.reduction, []))[1].append(make.all_of(usable))
     return [(item, make.any_of({c.serial: c for c in cs}.values())) for item, cs in found.values()]
@@ -86,6 +113,8 @@ def _hoist(name: str, scope: _Scope, found: list[tuple[Reduction, Expr]]) -> dic
     replacements: dict[int, Expr] = {}
     for reduction, condition in found:
         needed = set(reduction.components()[0].variables)
+        if not condition.variables <= needed and not _is_safe(reduction, scope):
+            needed |= condition.variables
         for axis in reversed(scope):
             if axis in needed:
                 needed |= scope[axis].min.variables | scope[axis].extent.variables
