@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
+import numpy.typing as npt
 
 from te import dtypes, operators
 from te.arith.facts import Facts
@@ -57,15 +58,26 @@ def placeholder(shape: Any, dtype: Any = None, name: str = "placeholder") -> Ten
     return PlaceholderOp(name, "", None, [(as_shape(shape, name), dtype)]).output(0)
 
 
+def _as_array(value: Any) -> npt.NDArray[Any]:
+    if not hasattr(value, "detach"):
+        return np.asarray(value)
+    value = value.detach().cpu()
+    if str(value.dtype) == "torch.bfloat16":  # which PyTorch does not hand to NumPy
+        return np.asarray(value.float()).astype(dtypes.to_numpy("bfloat16"))
+    return np.asarray(value)
+
+
 def constant(value: Any, dtype: Any = None, name: str = "constant") -> Tensor:
     """A tensor with a copy of this value, such as a weight.
 
     Stages that read only constants are computed once, when the kernel is built.
     """
     try:
-        array = np.asarray(value.detach() if hasattr(value, "detach") else value)
+        array = _as_array(value)
     except (TypeError, ValueError) as error:
         raise DefinitionError(f"The value of {name} is not an array: {error}") from None
+    if array.dtype.kind in "OSU":
+        raise DefinitionError(f"The value of {name} is not an array of numbers: {value!r}.")
     source = dtypes.normalize(array.dtype)
     dtype = source if dtype is None else dtypes.normalize(dtype)
     array = np.array(array, dtypes.to_numpy(dtype), order="C")
@@ -135,13 +147,14 @@ def compute(
     result is a tuple of tensors that are computed together.
     """
     extents = as_shape(shape, name)
-    names = index_names(fcompute, len(extents), f"The body of {name}", varargs_names)
+    what = f"The body of {name}"
+    names = index_names(fcompute, len(extents), what, varargs_names)
     axes = list(map(spatial_axis, names, extents))
     with tracing():
         body = fcompute(*axes)
     items = body if isinstance(body, tuple | list) else [body]
     if body is None or not items:
-        raise DefinitionError(f"The body of {name} returns nothing.")
-    formula = make_formula(name, axes, [operators.as_value(item) for item in items])
+        raise DefinitionError(f"{what} returns nothing.")
+    formula = make_formula(name, axes, [operators.as_value(x, what) for x in items])
     op = ComputeOp(name, axes, formula, resolve_tag(tag, name), attrs)
     return op.output(0) if op.num_outputs == 1 else op._outputs

@@ -26,7 +26,8 @@ def normalize(dtype: object) -> str:
     """The name of a dtype given as a string, a NumPy dtype or a scalar type."""
     # As in the classic API, the bare words mean 32 bits, where NumPy would take 64.
     name = {"float": "float32", "int": "int32"}.get(dtype, dtype) if type(dtype) is str else dtype
-    if name is not None and not (type(name) is str and name in ALL):
+    # A lone letter is a tensor's name in the wrong place, though NumPy would take it for a type.
+    if name is not None and not (type(name) is str and (name in ALL or len(name) == 1)):
         try:
             name = np.dtype(name).name  # type: ignore[call-overload]
         except (TypeError, ValueError):

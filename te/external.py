@@ -1,10 +1,10 @@
 """Operations whose statements the user writes: extern stages and tensor intrinsics."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from te import dtypes
+from te import dtypes, operators
 from te.declare import as_shape, resolve_tag
 from te.errors import DefinitionError
 from te.ir import stmt as ir
@@ -84,7 +84,9 @@ def extern(
     `ins` and `outs` are lists of buffers. A list of shapes gives a list of tensors. The body is
     trusted to stay inside its buffers and to write all of its outputs.
     """
-    inputs = [inputs] if isinstance(inputs, Tensor) else list(inputs)
+    operators.check_callable(fcompute, f"The body of {name}")
+    listed = isinstance(inputs, Iterable) and not isinstance(inputs, Tensor)
+    inputs = list(inputs) if listed else [inputs]  # type: ignore[list-item]
     if not all(isinstance(tensor, Tensor) for tensor in inputs):
         raise DefinitionError(f"The inputs of {name} must be tensors, got {inputs!r}.")
     several = isinstance(shape, tuple | list) and bool(shape) and isinstance(shape[0], tuple | list)
@@ -159,6 +161,14 @@ def decl_tensor_intrin(
     for tensor in op.input_tensors:
         if not isinstance(tensor.op, PlaceholderOp):
             raise DefinitionError(f"{name} reads {tensor.name}, which is not a placeholder.")
+    operators.check_callable(fcompute, f"The body of {name}")
+    for tensor, buffer in (binds or {}).items():
+        fits = isinstance(tensor, Tensor) and isinstance(buffer, Buffer)
+        if not fits or (buffer.dtype, len(buffer.shape)) != (tensor.dtype, tensor.ndim):
+            raise DefinitionError(
+                f"{name} binds {getattr(tensor, 'name', tensor)} to {buffer!r}. "
+                "Map each tensor to a decl_buffer of its own shape and dtype."
+            )
     buffers = [
         (binds or {}).get(t) or decl_buffer(t.shape, t.dtype, t.name, **default_buffer_params or {})
         for t in (*op.input_tensors, *op._outputs)
@@ -167,7 +177,7 @@ def decl_tensor_intrin(
     with tracing():
         result = fcompute(list(ins), list(outs), *([list(scalar_params)] if scalar_params else []))
     parts = list(result) if isinstance(result, tuple | list) else [result]
-    if len(parts) not in (1, 3):
+    if len(parts) not in (1, 3) or all(part is None for part in parts):
         raise DefinitionError(f"{name} must return one statement, or (body, reset, update).")
     bodies = [None if part is None else as_body(part, f"The body of {name}") for part in parts]
     for body in bodies:

@@ -37,9 +37,9 @@ def const(value: Any, dtype: Any = "int32") -> Expr:
     result = operators.cast(value, dtype)
     if not isinstance(result, nodes.Const):
         raise DefinitionError(f"const needs a number, got {value}. Use .astype to convert it.")
-    if isinstance(value, int | float) and dtypes.is_integer(result.type):
+    if isinstance(value, int | float | np.number) and dtypes.is_integer(result.type):
         low, high = dtypes.integer_range(result.type)
-        if not low - 1 < value < high + 1:
+        if not low - 1 < np.asarray(value).item() < high + 1:
             raise DefinitionError(f"{value} does not fit in {result.type}.")
     return result
 

@@ -35,7 +35,7 @@ def is_scalar(value: object) -> bool:
     return isinstance(value, Operand | int | float | np.number | np.bool_)
 
 
-def as_expr(value: Any) -> Expr:
+def as_expr(value: Any, what: str = "An operand") -> Expr:
     """A Python or NumPy number, or anything else that stands for a scalar, as an expression."""
     from te.tensor import Tensor
 
@@ -58,18 +58,25 @@ def as_expr(value: Any) -> Expr:
             return as_expr(value[()])
         raise DefinitionError(f"{value.name} is a whole tensor, where an element is needed.")
     hint = " Make a tensor of it with te.constant." if isinstance(value, np.ndarray) else ""
-    raise DefinitionError(f"Expected a number or an expression, got {type(value).__name__}.{hint}")
+    raise DefinitionError(
+        f"{what} must be a number or an expression, got {type(value).__name__}.{hint}"
+    )
+
+
+def check_callable(function: object, what: str) -> None:
+    if not callable(function):
+        raise DefinitionError(f"{what} must be a function, got {function!r}.")
 
 
 def as_index(value: Any, what: str) -> Expr:
-    expr = as_expr(value)
+    expr = as_expr(value, what)
     if dtypes.is_float(expr.type) or expr.type == HANDLE:
         raise DefinitionError(f"{what} must be an integer, but {expr} is {expr.dtype}.")
     return make.cast(expr, INDEX)
 
 
 def as_condition(value: Any, what: str) -> Expr:
-    expr = as_expr(value)
+    expr = as_expr(value, what)
     if expr.type != "bool":
         raise DefinitionError(
             f"{what} must be a bool, but {expr} is {expr.dtype}. Compare it, as in x != 0."
@@ -77,9 +84,9 @@ def as_condition(value: Any, what: str) -> Expr:
     return expr
 
 
-def as_value(value: Any) -> Expr:
+def as_value(value: Any, what: str = "An operand") -> Expr:
     """An expression as it is stored: an index wraps to its dtype."""
-    expr = as_expr(value)
+    expr = as_expr(value, what)
     return make.cast(expr, expr.dtype)
 
 
@@ -89,7 +96,15 @@ def cast(value: Any, dtype: Any) -> Expr:
 
 def _convert(value: Any, type_: str) -> Expr:
     # A Python float is rounded once, to the type that it meets.
-    return make.cast(const(value, "float64") if type(value) in _DOUBLES else as_expr(value), type_)
+    expr = const(value, "float64") if type(value) in _DOUBLES else _as_number(value)
+    return make.cast(expr, type_)
+
+
+def _as_number(value: Any) -> Expr:
+    expr = as_expr(value)
+    if expr.type == HANDLE:
+        raise DefinitionError("An address can only be passed to an external call.")
+    return expr
 
 
 _DOUBLES = (float, np.float64)
@@ -97,9 +112,7 @@ _DOUBLES = (float, np.float64)
 
 def unify(values: Sequence[Any], comparing: bool = False) -> tuple[list[Expr], str]:
     """The operands converted to one type, and the dtype that users see of it."""
-    exprs = [as_expr(value) for value in values]
-    if any(expr.type == HANDLE for expr in exprs):
-        raise DefinitionError("An address can only be passed to an external call.")
+    exprs = list(map(_as_number, values))
     dtype = reduce(dtypes.promote, (expr.dtype for expr in exprs))
     indices = [expr for expr in exprs if expr.type == INDEX]
     data = [expr for expr in exprs if expr.type != INDEX]

@@ -152,6 +152,10 @@ class Reducer:
             return reduce(self._combine, others, expr)
         if not others and "axis" not in keywords:
             raise DefinitionError(f"{self.__name__} needs an axis made by te.reduce_axis.")
+        if unknown := keywords.keys() - {"axis", "where", "init"}:
+            raise DefinitionError(
+                f"{self.__name__} takes axis, where and init, not {', '.join(sorted(unknown))}."
+            )
         return self._reduce(expr, *others, **keywords)
 
     def _reduce(self, expr: Any, axis: Any, where: Any = None, init: Any = None) -> Any:
@@ -168,6 +172,9 @@ class Reducer:
         sources = tuple(map(operators.as_value, _as_tuple(expr)))
         combiner = self._combiner([source.type for source in sources], several)
         initial = combiner.identities if init is None else self._typed(init, sources, "init")
+        for item in axes:
+            if any(item in value.variables for value in initial):
+                raise DefinitionError(f"init= of {name} uses {item.name}, which it comes before.")
         where = TRUE if where is None else operators.as_condition(where, f"where= of {name}")
         if axes:
             ranges = tuple(item.dom for item in axes)
@@ -214,6 +221,8 @@ def comm_reducer(
     `fcombine(accumulator, value)` gives the new accumulator and `fidentity(dtype)` the first.
     To reduce a tuple, `fcombine` takes and returns tuples, and `fidentity` gets each dtype.
     """
+    operators.check_callable(fcombine, f"fcombine of {name}")
+    operators.check_callable(fidentity, f"fidentity of {name}")
     return Reducer(fcombine, fidentity, str(name))
 
 

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NoReturn
 
+import numpy as np
 import numpy.typing as npt
 
 from te import operators
@@ -30,7 +31,7 @@ def _whole(op: str, reflected: bool = False) -> Callable[[Tensor, Any], Any]:
     def method(self: Tensor, other: Any) -> Any:
         from te.broadcast import elementwise
 
-        if not (isinstance(other, Tensor) or operators.is_scalar(other)):
+        if not (isinstance(other, Tensor | np.ndarray) or operators.is_scalar(other)):
             return NotImplemented
         operands = (other, self) if reflected else (self, other)
         if all(map(operators.is_scalar, operands)) or _is_element(other):
@@ -162,6 +163,8 @@ class Operation:
     ) -> None:
         self.name = str(name)
         self.tag = tag
+        if not (attrs is None or isinstance(attrs, Mapping)):
+            raise DefinitionError(f"The attrs of {name} must be a dict, got {attrs!r}.")
         self.attrs = dict(attrs or {})
         self._serial = next(_serials)
         self._outputs = tuple(Tensor(self, n, *output) for n, output in enumerate(outputs))

@@ -7,6 +7,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
+from te.dtypes import INDEX
 from te.errors import DefinitionError
 
 if TYPE_CHECKING:
@@ -37,7 +40,8 @@ def is_tracing() -> bool:
 def _apply(op: str, *operands: Any) -> Expr:
     from te import operators
 
-    if not all(map(operators.is_scalar, operands)):
+    # An array is passed on to be refused, since NumPy's own message would be about ufuncs.
+    if not all(operators.is_scalar(x) or isinstance(x, np.ndarray) for x in operands):
         return NotImplemented  # type: ignore[no-any-return]
     return operators.apply(op, *operands)
 
@@ -90,11 +94,17 @@ class Operand:
     def __pow__(self, exponent: object) -> Expr:
         raise DefinitionError(f"({self}) ** {exponent}: use te.power(x, y), or multiply.")
 
+    def __rpow__(self, base: object) -> Expr:
+        raise DefinitionError(f"{base} ** ({self}): use te.power(x, y), or << for a power of 2.")
+
     def __bool__(self) -> bool:
         from te.ir.expr import IterVar
 
         expr = self.as_expr()
-        varies = expr.reads_memory or any(isinstance(v, IterVar) for v in expr.variables)
+        # Sizes are exempt, so that a body can ask whether two shapes are the same.
+        varies = expr.reads_memory or any(
+            isinstance(var, IterVar) or var.type != INDEX for var in expr.variables
+        )
         if expr.op in ("eq", "ne") and not (varies and is_tracing()):
             return (expr.args[0] is expr.args[1]) == (expr.op == "eq")
         raise DefinitionError(
@@ -107,6 +117,12 @@ class Operand:
         raise DefinitionError(
             f"{self} is only known when the kernel runs, so it is no Python number. "
             "Convert it with .astype(dtype), and use te's math functions on it."
+        )
+
+    def __index__(self) -> int:
+        raise DefinitionError(
+            f"{self} is only known when the kernel runs, so it cannot bound a Python loop or "
+            "index a list or an array. Use te.reduce_axis, or te.constant for a table."
         )
 
     def __float__(self) -> float:

@@ -77,6 +77,11 @@ class Buffer:
     def __getitem__(self, indices: Any) -> Expr:
         return self._element(indices)
 
+    def __setitem__(self, indices: Any, value: Any) -> None:
+        raise DefinitionError(
+            f"{self.name} cannot be assigned to directly. Use builder.buffer_ptr, or vstore."
+        )
+
     def vload(self, begin: Any, dtype: str | None = None) -> Expr:
         """The element at `begin`."""
         if dtype not in (None, self.dtype):

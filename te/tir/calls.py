@@ -20,7 +20,8 @@ def _call(dtype: Any, name: str, args: Sequence[Any], pure: bool) -> Expr:
     if not isinstance(name, str) or not re.fullmatch(r"[A-Za-z_][\w.$]*", name, re.ASCII):
         raise DefinitionError(f"{name!r} is not the name of a C function.")
     # The result of a function that returns nothing is never used, so any type will do.
-    type_ = "int32" if dtype in ("", "void") else dtypes.normalize(dtype)
+    type_ = {"": "int32", "void": "int32", "handle": dtypes.HANDLE}.get(str(dtype))
+    type_ = type_ or dtypes.normalize(dtype)
     return node(
         Call, "call", type_, _operands(args), Callee(name, pure, None if pure else object())
     )

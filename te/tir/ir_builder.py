@@ -5,6 +5,7 @@ from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
 from te import operators
+from te.dtypes import INDEX
 from te.errors import DefinitionError
 from te.ir import stmt as ir
 from te.ir.expr import TRUE, Expr, IterVar, Var
@@ -63,7 +64,10 @@ class IRBuilder:
     def let(self, var_name: str, value: Any) -> Expr:
         """A variable that holds what `value` is now."""
         expr = operators.as_expr(value)
-        var = Var(var_name, expr.type, expr.dtype)
+        var = Var(str(var_name), expr.type)
+        if expr.type == INDEX:  # like a loop's variable, and unlike a size, it cannot be tested
+            var = IterVar(str(var_name), None, IterVar.Opaque)
+            var.dtype = expr.dtype
         self._open[-1].append(ir.Let(var, expr))
         return var
 
