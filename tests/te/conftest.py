@@ -1,0 +1,6 @@
+import pytest
+
+
+@pytest.fixture(params=["llvm", "interpret"])
+def target(request):
+    return request.param
