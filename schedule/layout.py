@@ -16,7 +16,7 @@ from te.arith.simplify import simplify
 from te.declare import index_names, spatial_axis
 from te.errors import DefinitionError, ScheduleError
 from te.ir import make, walk
-from te.ir.expr import ZERO, Expr, IterVar, Var, integer
+from te.ir.expr import ONE, ZERO, Expr, IterVar, Var, integer
 from te.ir.expr_printer import Names, show
 from te.ir.operand import tracing
 
@@ -56,7 +56,7 @@ def make_layout(function: Callable[..., Any], shape: Sequence[Expr], call: str) 
     signs = Facts().adding(atom_form(axis) for axis in logical)
     facts, relaxer = signs, Relaxer({}, signs)
     for axis in logical:
-        facts = facts.bind(axis, ZERO, axis.bounds.extent)
+        facts = facts.bind(axis, ZERO, ONE if axis.bounds.extent is ZERO else axis.bounds.extent)
         relaxer.relax(axis, *axis.bounds)
     forward = tuple(simplify(expr, signs) for expr in mapped)
     axes = []

@@ -98,7 +98,13 @@ def _analyse_compute(op: ComputeOp, demand: Demand, facts: Facts) -> None:
         parts[0][1].extend((value, ()) for value in reduction.initial)
         scope = spatial
         for axis, bounds in zip(reduction.axes, reduction.ranges, strict=True):
-            parts.append((scope, [(bound, ()) for bound in bounds]))
+            # A bound is loaded even if a reduction axis that it does not depend on is empty.
+            needed = {*spatial, *bounds.min.variables, *bounds.extent.variables}
+            for earlier in [item for item in scope if item.reduces][::-1]:
+                if earlier in needed:
+                    needed |= scope[earlier].min.variables | scope[earlier].extent.variables
+            around = {item: scope[item] for item in scope if item in needed}
+            parts.append((around, [(bound, ()) for bound in bounds]))
             scope = scope | {axis: bounds}
         where = tuple((part, True) for part in make.conjuncts(reduction.where))
         parts.append((scope, [(reduction.where, ()), *((x, where) for x in reduction.sources)]))

@@ -19,6 +19,9 @@ from te.schedule.ranges import hull, loops_follow
 from te.schedule.relations import Guard, Split, Unfolding, descendants
 from te.tensor import ScanOp
 
+# The pragma is a hint, and scripts give it values that only a GPU compiler takes lightly.
+_MOST_AUTOMATIC_COPIES = 512
+
 
 @dataclass
 class Level:
@@ -64,11 +67,19 @@ class Loops:
         self.unfolding = Unfolding(stage._relations, extents, facts)
         self.offsets = self.unfolding.values({level.leaf: level.var for level in self.levels})
         self.indices = self._indices(self.offsets)
-        self.facts = [facts]  # outside each loop, and then inside the last
+        # What is known outside each loop, and then inside the last. Being inside a loop implies
+        # that its extent is positive, which must not be assumed where the loop is absent.
+        self.facts = [facts]
+        self.element_facts = [facts]  # also hold before and after the reduction
+        self.plain_facts = facts  # hold anywhere in the stage
         for level in self.levels:
             level.lets = [ir.Let(let.var, self.at(let.value)) for let in level.lets]
-            level.extent = simplify(self.at(self.unfolding.extents[level.leaf]), self.facts[-1])
+            level.extent = simplify(self.at(self.unfolding.extents[level.leaf]), self.plain_facts)
             self.facts.append(self.facts[-1].bind(level.var, ZERO, level.extent))
+            self.element_facts.append(
+                _enter(self.element_facts[-1], level.leaf, level.var, level.extent)
+            )
+            self.plain_facts = self.plain_facts.counting(level.var, level.extent)
         self._check_unpredicated()
         self._unroll_small_loops()
 
@@ -115,6 +126,9 @@ class Loops:
         guards = self.unfolding.guards(self.offsets)
         guards += [Guard(condition, False) for condition in self.node.region.conditions]
         guards += [Guard(condition, True) for condition in self._conditions]
+        if any(level.lets for level in self.levels):
+            # A bound was checked for the elements that exist, so without any it is not loaded.
+            guards += [Guard(make.lt(0, bounds.extent), False) for bounds in self.node.box]
         return [Guard(self.at(guard.condition), guard.reduces) for guard in guards]
 
     @property
@@ -145,11 +159,11 @@ class Loops:
             if axis in given and not narrowed:
                 continue
             given[axis] = var = Var(axis.name)
-            first, extent = ZERO, self.at(self.unfolding.extents[axis])
-            relaxer.facts = relaxer.facts.bind(var, first, extent)
+            first, extent = make.index(0), self.at(self.unfolding.extents[axis])
+            relaxer.facts = _enter(relaxer.facts, axis, var, extent)
             if narrowed:
                 low, high = tight[axis].low, tight[axis].high
-                first = (low - form_of(tight[axis].base)).expr()  # type: ignore[assignment]
+                first = (low - form_of(tight[axis].base)).expr()
                 extent = (high - low + 1).expr()
             relaxer.relax(var, first, extent)
         return self._indices(self.unfolding.values(given))
@@ -186,5 +200,5 @@ class Loops:
                     level.kind = ir.LoopKind.UNROLLED
 
 
-# The pragma is a hint, and scripts give it values that only a GPU compiler takes lightly.
-_MOST_AUTOMATIC_COPIES = 512
+def _enter(facts: Facts, axis: IterVar, var: Var, extent: Expr) -> Facts:
+    return facts.counting(var, extent) if axis.reduces else facts.bind(var, ZERO, extent)

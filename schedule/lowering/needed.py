@@ -82,7 +82,8 @@ def _boxes(node: Node, box: _Box, scope: Node, facts: Facts, depth: int) -> Iter
         yield None
     else:
         for consumer in node.consumers:
-            if consumer.formula is None:
+            # Loaded bounds are read before the guards of the consumer's inner loops.
+            if consumer.formula is None or any(level.lets for level in consumer.loops.levels):
                 yield None
             for read in _clusters(node, consumer, facts):
                 yield from _boxes(consumer, _readers(node, box, read), scope, facts, depth + 1)

@@ -40,15 +40,10 @@ class Nest:
             if child in windows:
                 setup = self.setups.setdefault(windows[child].position, [])
                 setup += [*map(ir.Allocate, child.buffers), *windows[child].setup]
-        self.element_conditions = [
-            *node.region.conditions,
-            *([windows[node].is_new] if node in windows else []),
-        ]
+        is_new = [windows[node].is_new] if node in windows else []
+        self.element_conditions = node.region.conditions + is_new
         self.guards: dict[int, list[Guard]] = {}
-        for guard in [
-            *node.loops.guards,
-            *([Guard(self.value(windows[node].is_new), False)] if node in windows else []),
-        ]:
+        for guard in node.loops.guards + [Guard(self.value(x), False) for x in is_new]:
             self.add_guard(guard)
         self.tensorized: Tensorized | None = None
 
@@ -66,9 +61,9 @@ class Nest:
     def add_guard(self, guard: Guard) -> None:
         """Puts each part of a guard as far out as it can go, and what it implies further out."""
         floor = self.first_reduction if guard.reduces else -1
-        for part in make.conjuncts(simplify(guard.condition, self.node.loops.facts[-1])):
-            if part.reads_memory:
-                self.guards.setdefault(len(self.levels) - 1, []).append(Guard(part, True))
+        for part in make.conjuncts(simplify(guard.condition, self.node.loops.plain_facts)):
+            if part.reads_memory:  # it may read a stage that is attached at the last loop
+                self.guards.setdefault(len(self.levels), []).append(Guard(part, True))
                 continue
             form, position = margin(part), self.depth(part)
             while part is not TRUE:
@@ -81,7 +76,7 @@ class Nest:
                     break
                 # If it fails for the most favourable iteration, the whole loop can be skipped.
                 form = form.without(level.var) + (form_of(level.extent) - 1) * max(slope, 0)
-                part = simplify(at_least_zero(form), self.node.loops.facts[position])
+                part = simplify(at_least_zero(form), self.node.loops.plain_facts)
                 position = self.depth(part)
                 part = part if position >= 0 else TRUE
 

@@ -57,9 +57,8 @@ class ReductionNest:
         return self.accumulators(label, scope, [x.extent for x in levels], [x.var for x in levels])
 
     def update(self, accumulators: Sequence[Load]) -> ir.Body:
-        return assign(
-            accumulators, self.reduction.combiner.combine(accumulators, self.reduction.sources)
-        )
+        values = self.reduction.combiner.combine(accumulators, self.reduction.sources)
+        return self.nest.guard(self.count, assign(accumulators, values))
 
     def tile_start(self) -> int | None:
         """The outermost reduction loop across which the accumulators can stay in registers."""

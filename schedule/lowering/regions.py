@@ -139,7 +139,7 @@ def read_intervals(
     outer = Relaxer({}, facts)
     for consumer in consumers:
         assert scope is None or entry_position(consumer, scope) is not None
-        relaxer = Relaxer({}, consumer.loops.facts[-1], tight)
+        relaxer = Relaxer({}, consumer.loops.element_facts[-1], tight)
         for node, last in reversed(list(_path(consumer, scope))):
             node.loops.relax(relaxer, position + 1 if node is scope else 0, last + 1)
         indices = consumer.loops.relaxed_indices(relaxer, position + 1 if consumer is scope else 0)

@@ -65,7 +65,7 @@ class _Matcher:
         self.levels = node.loops.levels[position:]
         self.variables = frozenset(level.var for level in self.levels)
         # No facts about the tile: it may be larger than what this stage has of it.
-        self.facts = node.loops.facts[position]
+        self.facts = node.loops.element_facts[position]
         self.axes: dict[Var, Expr] = {}
         self.values: dict[Var, Expr] = {}
         self.conditions: list[Expr] = []

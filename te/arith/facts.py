@@ -90,6 +90,16 @@ class Facts:
             other._add(last - first)
         return other
 
+    def counting(self, var: Var, extent: Expr) -> Facts:
+        """With constant limits for the variable of a loop from 0 that may not run at all.
+
+        Unlike `bind`, this says nothing about any other variable.
+        """
+        other = self._copy()
+        other._depths = {**self._depths, var: len(self._depths) + 1}
+        other._limits[((var.serial, 1),)] = 0, max(self.limits(form_of(extent))[1] - 1, 0)
+        return other
+
     def adding(self, forms: Iterable[Form]) -> Facts:
         """With each of `forms` known to be at least zero."""
         other = self

@@ -247,13 +247,15 @@ class Program:
 
     def reduction(self, a, axis):
         kind = self.rng.choice(["sum", "sum", "sum", "max", "min", "argmax"])
-        where = self.rng.choice([None, None, lambda k: k % 3 != 1, lambda k: k >= 2])
+        skip = self.rng.randrange(7)
         init, epilogue = self.rng.choice([None, None, 5]), self.rng.random() < 0.3
 
         def body(o, i):
             def term(k):
                 return o.read(a, *i[:axis], k, *i[axis:])
 
+            wheres = [lambda k: k % 3 != 1, lambda k: k >= 2, lambda k: term(k) > -3]
+            where = wheres[skip] if skip < len(wheres) else None
             result = o.reduce(kind, [lambda: (0, o.size(a.shape[axis]))], term, where, init)
             if kind == "argmax":
                 return result[1] - result[0] if epilogue else result
@@ -291,20 +293,29 @@ class Program:
             self.define([*a.shape[:-1], b.shape[1]], body)
 
     def triangle(self, a, axis):
-        size, shape = a.shape[axis], self.rng.randrange(3)
+        size, shape = a.shape[axis], self.rng.randrange(5)
+        epilogue = self.rng.random() < 0.3
 
         def body(o, i):
             ranges = [
                 [lambda: (0, i[axis] + 1)],
                 [lambda: (i[axis], o.size(size))],
+                [lambda: (i[axis] + 2, o.size(size))],
+                [lambda: (3, o.size(size) - 2)],
                 [lambda: (0, o.min(i[axis], 3)), lambda k: (k, i[axis])],
             ][shape]
-            return o.reduce("sum", ranges, lambda *ks: o.read(a, *at(i, axis, ks[-1])))
+            total = o.reduce("sum", ranges, lambda *ks: o.read(a, *at(i, axis, ks[-1])))
+            near = o.max(o.min(i[axis], o.size(size) - 3), 0)
+            return total + o.read(a, *at(i, axis, near)) if epilogue else total
 
         self.define(a.shape, body)
 
     def ragged(self, a, axis):
         size, b = a.shape[axis], self.source([a.shape[axis]])
+        if self.rng.random() < 0.5:
+            lengths = b
+            self.define([size], lambda o, i: o.read(lengths, *i) + 1)
+            b = self.items[-1]
 
         def body(o, i):
             length = o.read(b, i[axis])
