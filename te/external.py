@@ -84,7 +84,7 @@ def extern(
     `ins` and `outs` are lists of buffers. A list of shapes gives a list of tensors. The body is
     trusted to stay inside its buffers and to write all of its outputs.
     """
-    operators.check_callable(fcompute, f"The body of {name}")
+    operators.check_callable(fcompute, f"The body of {name}", ["ins", "outs"])
     listed = isinstance(inputs, Iterable) and not isinstance(inputs, Tensor)
     inputs = list(inputs) if listed else [inputs]  # type: ignore[list-item]
     if not all(isinstance(tensor, Tensor) for tensor in inputs):
@@ -161,7 +161,8 @@ def decl_tensor_intrin(
     for tensor in op.input_tensors:
         if not isinstance(tensor.op, PlaceholderOp):
             raise DefinitionError(f"{name} reads {tensor.name}, which is not a placeholder.")
-    operators.check_callable(fcompute, f"The body of {name}")
+    parameters = ["ins", "outs", "scalar_params"][: 3 if scalar_params else 2]
+    operators.check_callable(fcompute, f"The body of {name}", parameters)
     for tensor, buffer in (binds or {}).items():
         fits = isinstance(tensor, Tensor) and isinstance(buffer, Buffer)
         if not fits or (buffer.dtype, len(buffer.shape)) != (tensor.dtype, tensor.ndim):

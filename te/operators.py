@@ -1,5 +1,6 @@
 """The typing rules of the language: how Python values and expressions meet in an operator."""
 
+import inspect
 from collections.abc import Sequence
 from functools import reduce
 from typing import Any
@@ -63,9 +64,19 @@ def as_expr(value: Any, what: str = "An operand") -> Expr:
     )
 
 
-def check_callable(function: object, what: str) -> None:
+def check_callable(function: object, what: str, parameters: Sequence[str]) -> None:
+    """Refuses what cannot be called with one value for each of `parameters`."""
+    wanted = f"{what} must be a function of ({', '.join(parameters)})"
     if not callable(function):
-        raise DefinitionError(f"{what} must be a function, got {function!r}.")
+        raise DefinitionError(f"{wanted}, got {function!r}.")
+    try:
+        signature = inspect.signature(function)
+    except ValueError:  # some built-in functions have none
+        return
+    try:
+        signature.bind(*parameters)
+    except TypeError:
+        raise DefinitionError(f"{wanted}, but it takes {signature}.") from None
 
 
 def as_index(value: Any, what: str) -> Expr:

@@ -201,6 +201,8 @@ class Reducer:
             with tracing():
                 combined = self._combine(*((left, right) if several else (left[0], right[0])))
             results = self._typed(combined, left, "fcombine")
+            what = f"fidentity of {self.__name__}"
+            operators.check_callable(self._identity, what, ["dtype"] * len(types))
             identities = self._typed(self._identity(*types), left, "fidentity")
             for expr in results + identities:
                 if expr.reads_memory or any(isinstance(v, IterVar) for v in expr.variables):
@@ -221,8 +223,7 @@ def comm_reducer(
     `fcombine(accumulator, value)` gives the new accumulator and `fidentity(dtype)` the first.
     To reduce a tuple, `fcombine` takes and returns tuples, and `fidentity` gets each dtype.
     """
-    operators.check_callable(fcombine, f"fcombine of {name}")
-    operators.check_callable(fidentity, f"fidentity of {name}")
+    operators.check_callable(fcombine, f"fcombine of {name}", ["accumulator", "value"])
     return Reducer(fcombine, fidentity, str(name))
 
 

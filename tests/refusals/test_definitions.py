@@ -106,6 +106,8 @@ def reducer(combine, identity=lambda *dtypes: 0):
     (lambda i: te.max((k, V[k]), k), "max reduces one value. See te.comm_reducer"),
     (lambda i: reducer(lambda a, b: a[0])((k, k), k), "mine reduces 2 values, but its fcombine"),
     (lambda i: reducer(lambda a, b: a)((k, k), k), "mine reduces 2 values, but its fidentity"),
+    (lambda i: reducer(lambda a: a)(V[k], k), r"fcombine of mine .* but it takes \(a\)"),
+    (lambda i: reducer(lambda a, b: a, lambda t: 0)((k, k), k), r"mine .* \(dtype, dtype\)"),
     (lambda i: reducer(lambda a, b: a + V[0])(V[k], k), "The reducer mine uses a tensor"),
     (lambda i: reducer(lambda a, b: a if a > b else b)(V[k], k), "te.if_then_else"),
     (lambda i: reducer(lambda a, b: b if a == 0 else a)(V[k], k), "te.if_then_else"),
