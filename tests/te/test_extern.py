@@ -152,6 +152,17 @@ def test_a_c_function_that_takes_pointers(target):
     check(run(te.extern((5,), [te.placeholder((7,))], copy), target, signed(7)), signed(7)[2:])
 
 
+def test_a_pointer_from_one_c_function_goes_to_another(target):
+    def write(builder, b):
+        size = te.const(8, "int64")
+        memory = builder.let("memory", te.tir.call_extern("handle", "malloc", size))
+        builder.emit(te.tir.call_extern("handle", "memset", memory, 3, size))
+        builder.emit(te.tir.call_extern("handle", "memcpy", b.data, memory, size))
+        builder.emit(te.tir.call_extern("void", "free", memory))
+
+    check(run(te.extern((8,), [], built(write), dtype="int8"), target), [3] * 8)
+
+
 def test_a_call_with_effects_happens_once_however_often_its_result_is_used(target):
     def write(builder, b):
         for row in range(2):

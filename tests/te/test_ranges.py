@@ -165,3 +165,10 @@ def test_a_reduction_attached_inside_a_ragged_one(target):
     s[Largest].compute_at(s[C], C.op.reduce_axis[0])
     a = signed(5, 2)
     check(run(s, target, np.int32([2, 0, 5]), a), [a[:n].max(1).sum() for n in (2, 0, 5)])
+
+
+def test_a_range_computed_in_floats(target):
+    n = te.var("n")
+    A = te.placeholder((n,))
+    C = te.compute((), lambda: over(0, (n * 0.5).astype("int32"), lambda k: A[k]))
+    assert run(C, target, signed(7)) == signed(7)[:3].sum()
