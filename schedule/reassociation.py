@@ -67,6 +67,8 @@ def objection(combiner: Combiner, regroups: bool, reorders: bool) -> str | None:
         if regroups:
             halves = [_fold(combiner, items[:2]), _fold(combiner, items[2:])]
             others.append(("in two halves", _fold(combiner, halves)))
+            # A split can leave a part with no terms, whose result is the identity.
+            others.append(("with an empty part", _fold(combiner, [whole, _fold(combiner, [])])))
         if reorders:
             others.append(("in another order", _fold(combiner, items[::-1])))
         for how, other in others:
