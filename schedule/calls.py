@@ -1,11 +1,14 @@
 """A primitive's call: how errors cite it, and the checks of its plain arguments."""
 
 import operator
+import os
 from collections.abc import Sequence
 from typing import Any, NamedTuple, NoReturn
 
+import numpy as np
+
 from te.errors import ScheduleError, user_frame
-from te.ir.expr import IterVar
+from te.ir.expr import Const, IterVar
 
 SCOPES = (
     "global", "local", "shared", "shared.dyn", "warp",
@@ -41,6 +44,13 @@ def axis_names(axes: Sequence[IterVar]) -> str:
     return ", ".join(axis.name for axis in axes) or "none"
 
 
+def plain(value: Any) -> Any:
+    """A constant or a NumPy scalar as Python's own value. Anything else is as it was."""
+    if isinstance(value, Const):
+        return value.value
+    return value.item() if isinstance(value, np.generic) else value
+
+
 def as_int(value: Any, what: str, least: int, call: Call) -> int:
     try:
         number = (
@@ -56,10 +66,12 @@ def as_int(value: Any, what: str, least: int, call: Call) -> int:
 def checked_scope(scope: Any, call: Call) -> str:
     if not isinstance(scope, str) or (scope or "global") not in SCOPES:
         call.refuse(f"the scope must be one of {', '.join(SCOPES)}.")
-    return scope or "global"
+    return str(scope) or "global"
 
 
 def llvm_text(value: Any, call: Call) -> str:
+    if not isinstance(value, str | os.PathLike):
+        call.refuse(f"the value must be LLVM IR or the path of a .ll file, got {value!r}.")
     text = str(value)
     if "\n" in text or not text.endswith(".ll"):
         return text

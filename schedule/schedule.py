@@ -56,6 +56,8 @@ class Schedule:
 
     def _stage_of(self, key: Any, call: Call) -> Stage:
         op = key.op if isinstance(key, Tensor) else key
+        if isinstance(op, Stage):
+            call.refuse(f"expected a tensor or an operation, got the stage s[{op.name}].")
         if not isinstance(op, Operation):
             call.refuse(f"expected a tensor or an operation, got {key!r}.")
         if op not in self._stage_map:

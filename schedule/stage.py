@@ -12,14 +12,20 @@ from typing import TYPE_CHECKING, Any
 from te.dtypes import INDEX
 from te.external import TensorIntrin
 from te.ir.expr import Const, Expr, IterVar, const
-from te.ir.expr_printer import identifier
 from te.ir.stmt import LoopKind
 from te.reduction import Reduction
 from te.schedule import reassociation
-from te.schedule.calls import Call, as_int, axis_names, checked_scope, describe_call, llvm_text
+from te.schedule.calls import (
+    Call,
+    as_int,
+    axis_names,
+    checked_scope,
+    describe_call,
+    llvm_text,
+    plain,
+)
 from te.schedule.layout import Layout, make_layout
-from te.schedule.relations import Fuse, Relation, Singleton, Split, inputs_and_outputs
-from te.schedule.trace import source
+from te.schedule.relations import Fuse, Relation, Singleton, Split, inputs_and_outputs, mixes_kinds
 from te.tensor import ComputeOp, ExternOp, Operation, ScanOp, Tensor
 
 if TYPE_CHECKING:
@@ -105,8 +111,15 @@ class Stage:
             if leaf is axis:
                 return position
         loops = f"The loops of {self.name} are: {axis_names(self._leaves)}."
+        if isinstance(axis, list | tuple):
+            call.refuse(f"expected an axis, got a list. Pick one, or unpack it with *. {loops}")
         if not isinstance(axis, IterVar):
             call.refuse(f"expected an axis, got {axis!r}. {loops}")
+        if self._layout and axis in set(getattr(self.op, "axis", ())):
+            call.refuse(
+                f"{self.name} has a new layout, so use the axes that transform_layout returned. "
+                + loops
+            )
         for inputs, outputs in map(inputs_and_outputs, self._relations):
             if axis in set(inputs):
                 call.refuse(f"{axis.name} has been replaced by {axis_names(outputs)}. {loops}")
@@ -121,7 +134,10 @@ class Stage:
     def _require_compute(self, call: Call) -> ComputeOp:
         if not isinstance(self.op, ComputeOp):
             kind = type(self.op).__name__.removesuffix("Op").lower()
-            call.refuse(f"{self.name} is not a compute, but of kind {kind}.")
+            call.refuse(
+                f"{self.name} is not a compute, but of kind {kind}. To schedule a copy of it, "
+                "make one with s.cache_read."
+            )
         return self.op
 
     def _require_inner(self, call: Call, advice: str) -> None:
@@ -147,6 +163,8 @@ class Stage:
             self._kinds[inner if by_factor else outer] = kind
         elif kind in (LoopKind.PARALLEL, LoopKind.VECTORIZED):
             self._kinds[outer if kind is LoopKind.PARALLEL else inner] = kind
+        if parent in self._calls:
+            self._calls[outer] = self._calls[inner] = self._calls[parent]
         self._pragmas[outer] = self._pragmas.pop(parent, {})
         return outer, inner
 
@@ -169,6 +187,8 @@ class Stage:
         self._position(parent, call)
         if (factor is None) == (nparts is None):
             call.refuse("give either factor or nparts.")
+        if not isinstance(plain(disable_predication), int | None):
+            call.refuse(f"disable_predication must be True or False, got {disable_predication!r}.")
         keyword = "nparts" if factor is None else "factor"
         amount = self._amount(nparts if factor is None else factor, keyword, call)
         results = self._split(parent, amount, factor is not None)
@@ -265,9 +285,12 @@ class Stage:
         if kind is not LoopKind.UNROLLED and axis.reduces:
             verb = "parallelize" if kind is LoopKind.PARALLEL else "vectorize"
             others = " or ".join(leaf.name for leaf in self._leaves if not leaf.reduces)
+            remedy = f"Use s.rfactor({self.name}, {axis.name}) and {verb} the new stage"
+            if mixes_kinds(self._relations):  # which rfactor refuses
+                remedy = "Fuse only loops of one kind, and use s.rfactor on a reduction loop"
             call.refuse(
                 f"{axis.name} is a reduction axis, so iterations would race on {self.name}.\n"
-                f"Use s.rfactor({self.name}, {axis.name}) and {verb} the new stage"
+                + remedy
                 + (f", or {verb} {others}." if others else ".")
             )
         if kind is not LoopKind.UNROLLED and axis.iter_type == IterVar.Ordered:
@@ -298,18 +321,20 @@ class Stage:
         copies of their body. `import_llvm` links LLVM IR, given as text or as a `.ll` file.
         `unroll` and `vectorize` are the methods of those names.
         """
+        call = self._call("pragma", var, pragma_type)
+        self._position(var, call)
+        pragma_type, value = plain(pragma_type), plain(pragma_value)
+        if not isinstance(pragma_type, str):
+            call.refuse('the key must be a string, such as "auto_unroll_max_step".')
         if pragma_type in ("unroll", "vectorize"):
             getattr(self, pragma_type)(var)
             return
-        call = self._call("pragma", var, pragma_type)
-        self._position(var, call)
-        value = pragma_value.value if isinstance(pragma_value, Const) else pragma_value
         if pragma_type == "auto_unroll_max_step":
             value = as_int(value, "the number of steps", 0, call)
         elif pragma_type == "import_llvm":
             value = llvm_text(value, call)
-        if not isinstance(pragma_type, str) or not isinstance(value, str | int | float | None):
-            call.refuse("a pragma has a string as its key, and a number or a string as its value.")
+        if not isinstance(value, str | int | float | None):
+            call.refuse(f"the value must be a number or a string, got {value!r}.")
         self._pragmas.setdefault(var, {})[pragma_type] = value
         self._record("pragma", [var, pragma_type, value])
 
@@ -332,7 +357,7 @@ class Stage:
             call.refuse("the intrinsic must come from te.decl_tensor_intrin.")
         self._intrinsic = var, tensor_intrin
         self._calls["tensorize"] = call
-        self._record("tensorize", [var, source(identifier(tensor_intrin.name))])
+        self._record("tensorize", [var, tensor_intrin])
 
     def _place(self, call: Call, attachment: tuple[Stage, IterVar] | None, inlined: bool) -> None:
         self._attachment, self._inlined = attachment, inlined
@@ -352,13 +377,17 @@ class Stage:
             self._require_compute(call)
         self._require_inner(call, "Use cache_write, and attach the stage that it returns.")
         if not isinstance(parent, Stage):
-            call.refuse("the first argument must be a stage, such as s[C].")
+            name = parent.name if isinstance(parent, Tensor | Operation) else "C"
+            call.refuse(f"the first argument must be a stage, such as s[{name}].")
         if parent._schedule is not self._schedule:
-            call.refuse(f"that stage {parent.name} belongs to another schedule.")
+            call.refuse(f"that stage {parent.name} belongs to another schedule. Use this one's.")
         outer: Stage | None = parent
         while outer is not None:
             if outer is self:
-                call.refuse(f"{self.name} would be computed inside itself.")
+                call.refuse(
+                    f"{self.name} would be computed inside itself. Attach it to a stage that "
+                    "reads it."
+                )
             outer = outer._attachment[0] if outer._attachment else None
         parent._position(scope, call)
         self._place(call, (parent, scope), False)
@@ -436,5 +465,5 @@ class Stage:
         replaced = set(old)
         self._leaves = [*layout.axes, *(leaf for leaf in self._leaves if leaf not in replaced)]
         self._calls["storage"] = call
-        self._record("transform_layout", [source(layout.as_python())], layout.axes)
+        self._record("transform_layout", [layout], layout.axes)
         return list(layout.axes)

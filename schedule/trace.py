@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-import json
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from te.ir.expr import Const, Expr, IterVar
-from te.ir.expr_printer import Names, identifier, show
+from te.external import TensorIntrin
+from te.ir.expr import Const, Expr, IterVar, Var
+from te.ir.expr_printer import Names, as_source, literal
+from te.schedule.layout import Layout
 from te.tensor import Operation, Tensor
 
 if TYPE_CHECKING:
@@ -15,9 +16,10 @@ if TYPE_CHECKING:
 
 
 class Reference(NamedTuple):
-    """A tensor, a stage or an axis in a step, or source text for something else."""
+    """A tensor, a stage, a variable or an intrinsic in a step."""
 
-    kind: str  # "tensor", "stage", "axis" or "source"
+    # "tensor", "stage", "axis", "index" (of a layout's map), or "given" (a size or an intrinsic)
+    kind: str
     number: int
     name: str
 
@@ -32,15 +34,45 @@ class Step(NamedTuple):
     results: Any
 
 
-def source(text: str) -> Reference:
-    return Reference("source", 0, text)
+class Source(NamedTuple):
+    """An expression or a layout's map, as a format string for the names of its variables."""
+
+    template: str
+    variables: tuple[Reference, ...]
+
+
+def _given(value: Any) -> Iterator[Reference]:
+    """The sizes and intrinsics that a step, or a part of one, mentions."""
+    if isinstance(value, Reference) and value.kind == "given":
+        yield value
+    elif isinstance(value, list | tuple | dict):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _given(item)
 
 
 class Trace:
     def __init__(self, stages: Sequence[Stage]) -> None:
         self.steps: list[Step] = []
         self._first_stages = tuple(stages)
-        self._numbers: dict[Tensor | IterVar, int] = {}
+        self._numbers: dict[object, int] = {}
+
+    def _reference(self, kind: str, thing: Tensor | Var | TensorIntrin) -> Reference:
+        return Reference(kind, self._numbers.setdefault(thing, len(self._numbers)), thing.name)
+
+    def _source(self, exprs: Sequence[Expr], indices: Sequence[Var] | None = None) -> Source:
+        """One expression, or the function from `indices` to several."""
+        slots = {var: f"{{{n}}}" for n, var in enumerate(indices or ())}
+        parameters = ", ".join(slots.values())
+        listed = ", ".join(
+            as_source(expr, lambda var: slots.setdefault(var, f"{{{len(slots)}}}"))
+            for expr in exprs
+        )
+        return Source(
+            listed if indices is None else f"lambda {parameters}: [{listed}]",
+            tuple(
+                self._reference("index" if isinstance(v, IterVar) else "given", v) for v in slots
+            ),
+        )
 
     def _refer(self, value: Any) -> Any:
         from te.schedule.stage import Stage
@@ -48,11 +80,14 @@ class Trace:
         if isinstance(value, Stage):
             return self._refer(value.origin_op.output(0))._replace(kind="stage")
         if isinstance(value, Tensor | IterVar):
-            number = self._numbers.setdefault(value, len(self._numbers))
-            return Reference("tensor" if isinstance(value, Tensor) else "axis", number, value.name)
+            return self._reference("tensor" if isinstance(value, Tensor) else "axis", value)
+        if isinstance(value, TensorIntrin):
+            return self._reference("given", value)
+        if isinstance(value, Layout):
+            return self._source(value.forward, value.logical)
         if isinstance(value, Expr):
-            return value.value if isinstance(value, Const) else source(show(value, Names()))
-        if isinstance(value, list | tuple) and not isinstance(value, Reference):
+            return value.value if isinstance(value, Const) else self._source([value])
+        if isinstance(value, list | tuple):
             return [self._refer(item) for item in value]
         return value
 
@@ -78,28 +113,29 @@ class Trace:
         self.steps.append(Step(self._refer(stage), method, listed, keywords, self._refer(results)))
 
     def as_python(self, outputs: Sequence[Tensor]) -> str:
-        names = Names("s", "te")
+        names = Names("s", "te", "float")
+        # What the reader supplies is named first, so that it keeps its own name.
+        ops = [f"{names.of(self._refer(t).number, t.op.name)}.op" for t in outputs]
+        given = {names.of(item.number, item.name) for item in _given(self.steps)}
 
-        def text(value: Any) -> str:
+        def text(value: Any, indices: Names | None = None) -> str:
             if isinstance(value, list):
                 return f"[{', '.join(map(text, value))}]"
+            if isinstance(value, Source):
+                indices = Names("te", "float", *given)
+                return value.template.format(*(text(var, indices) for var in value.variables))
             if not isinstance(value, Reference):
-                return (
-                    json.dumps(value) if isinstance(value, str) and value.isascii() else repr(value)
-                )
-            if value.kind == "source":
-                return value.name
-            name = names.of(value.number, value.name)
+                return literal(value)
+            scope = indices if indices and value.kind == "index" else names
+            name = scope.of(value.number, value.name)
             return f"s[{name}]" if value.kind == "stage" else name
 
-        # The outputs are named first, so that they keep their own names.
-        ops = [f"{names.of(self._refer(t).number, identifier(t.op.name))}.op" for t in outputs]
         lines = [
             f"s = te.create_schedule({ops[0] if len(ops) == 1 else '[' + ', '.join(ops) + ']'})"
         ]
         for position, stage in enumerate(self._first_stages):
             for tensor in stage.origin_op._outputs:
-                if tensor in self._numbers and tensor not in outputs:
+                if tensor in self._numbers and not (stage.is_output and tensor.value_index == 0):
                     found = f"s.stages[{position}].op.output({tensor.value_index})"
                     lines.append(f"{text(self._refer(tensor))} = {found}")
         for step in self.steps:

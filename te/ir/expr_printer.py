@@ -1,10 +1,12 @@
 """Prints expressions as Python."""
 
+import json
 import keyword
 import math
 import re
+import unicodedata
 from collections import Counter
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 
 import numpy as np
 
@@ -21,6 +23,8 @@ _INFIX = {
     "mul": ("*", 9), "div": ("/", 9), "floordiv": ("//", 9), "floormod": ("%", 9),
 }  # fmt: skip
 _PREFIX = {"not": ("not ", 3), "neg": ("-", _UNARY), "bit_not": ("~", _UNARY)}
+# Python's own forms of these would ask a symbolic condition for its truth.
+_SPELLED = {"and": "te.all", "or": "te.any", "not": "te.tir.Not", "select": "te.if_then_else"}
 # A shared expression longer than this gets a name, or the text could grow exponentially.
 _LONGEST_REPEAT = 100
 # So does any that is nested deeper than this, since Python's parser has a limit.
@@ -29,10 +33,11 @@ _DEEPEST = 60
 
 def identifier(name: str) -> str:
     """A Python identifier that looks like `name`."""
-    text = re.sub(r"\W", "_", name) or "_"
+    # Python compares identifiers in this normal form.
+    text = re.sub(r"\W", "_", unicodedata.normalize("NFKC", name)) or "_"
     if not text.isidentifier():
         text = "_" + re.sub(r"\W", "_", text, flags=re.ASCII)
-    return text + "_" if keyword.iskeyword(text) else text
+    return text + "_" if keyword.iskeyword(text) or text == "__debug__" else text
 
 
 class Names:
@@ -74,6 +79,35 @@ def show(expr: Expr, names: Names | None = None, definitions: list[str] | None =
         texts[item.serial] = text, level
     text = texts[expr.serial][0]
     return f"{text} where {'; '.join(lines)}" if lines and definitions is None else text
+
+
+def as_source(expr: Expr, name_of: Callable[[Var], str]) -> str:
+    """Source that builds `expr` again with the public API. It must read no tensor."""
+    texts: dict[int, tuple[str, int]] = {}
+    for item in walk.postorder([expr]):
+        args = [texts[arg.serial] for arg in item.args]
+        listed = ", ".join(text for text, _ in args)
+        if isinstance(item, Var):
+            shown = name_of(item), _ATOM
+        elif isinstance(item, Const) and item.type != dtypes.INDEX:
+            shown = f'te.const({literal(item.value)}, "{item.type}")', _ATOM
+        elif item.op == "cast" and item.type != dtypes.INDEX:
+            shown = f'te.tir.Cast("{item.type}", {listed})', _ATOM
+        elif item.op in _SPELLED or item.op not in ("const", "cast", *_INFIX, *_PREFIX):
+            shown = f"{_SPELLED.get(item.op, f'te.tir.{item.op}')}({listed})", _ATOM
+        else:
+            shown = _show_node(item, args, None)
+        texts[item.serial] = shown
+    return texts[expr.serial][0]
+
+
+def literal(value: object) -> str:
+    """Source for a string, a number or None."""
+    if isinstance(value, str) and value.isascii():
+        return json.dumps(value)
+    if isinstance(value, float) and not math.isfinite(value):
+        return f'float("{value}")'
+    return repr(value)
 
 
 def _show_constant(expr: Const) -> str:

@@ -2,15 +2,22 @@
 
 from collections.abc import Iterable
 
+from te import dtypes
 from te.ir import stmt as ir
 from te.ir.expr import ZERO, Expr, Var
 from te.ir.expr_printer import Names, identifier, show
+
+# The printed text calls these, so no buffer or variable may take their names.
+_RESERVED = (
+    "address", "allocate", "call_packed", "fail", "max", "min", "prefetch",
+    *dtypes.BITS, *(kind.value for kind in ir.LoopKind),
+)  # fmt: skip
 
 
 def show_function(function: ir.Function) -> str:
     printer = _Printer()
     listed = ", ".join(map(printer.parameter, function.parameters))
-    printer.lines.append(f"def {identifier(function.name)}({listed}):")
+    printer.lines.append(f"def {identifier(str(function.name))}({listed}):")
     printer.body(function.body, 1)
     text = "\n".join(printer.lines)
     if function.prelude is not None:
@@ -25,14 +32,14 @@ def show_body(body: ir.Body) -> str:
 
 
 def _one_line(text: object) -> str:
-    text = " ".join(str(text).split())
+    text = " ".join("".join(c if c.isprintable() else " " for c in str(text)).split())
     return text if len(text) <= 60 else text[:57] + "..."
 
 
 class _Printer:
     def __init__(self) -> None:
         self.lines: list[str] = []
-        self.names = Names("allocate", "min", "max", *(kind.value for kind in ir.LoopKind))
+        self.names = Names(*_RESERVED)
         self.indent = ""
 
     def write(self, line: str) -> None:
