@@ -222,6 +222,8 @@ class Formula:
     @staticmethod
     def reducing(reduction: Reduction) -> Formula:
         results = tuple(Var("result", source.type) for source in reduction.sources)
+        for result in results:  # to bounds analysis, it is as unknown as a loaded value
+            result.reads_memory = True
         return Formula(results, reduction, results)
 
     @property

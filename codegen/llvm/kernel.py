@@ -19,7 +19,10 @@ def emit_kernel(
 ) -> tuple[str, Unit]:
     """The LLVM IR of a kernel, and what its signature has to say about it."""
     unit = Unit(Module(processor.has_fma), processor, plan.worker)
-    f = unit.module.define(symbol, I32, [POINTER, POINTER], linkage="dso_local")
+    # It runs once a call, and optimizing it takes time that is cubic in the arguments.
+    f = unit.module.define(
+        symbol, I32, [POINTER, POINTER], linkage="dso_local", attributes="noinline optnone"
+    )
     arguments, context = f.parameters
     entry = Statements(unit, f)
     entry.names |= {CONTEXT: context, plan.worker: constant(I64, 0)}
@@ -32,7 +35,6 @@ def emit_kernel(
     for number, parameter in enumerate(function.parameters):
         _unpack(entry, parameter, f.offset(arguments, layout.ARGUMENT_BYTES * number))
     entry.emit(function.sizes)
-    # One branch for all the sizes keeps a kernel with thousands of arguments quick to compile.
     wrong, details = constant(I1, 0), [constant(I64, 0)] * 3
     for number, parameter in reversed(list(enumerate(function.parameters))):
         for axis, extent in reversed(list(enumerate(parameter.extents))):

@@ -16,7 +16,7 @@ from te.arith.form import form_of
 from te.arith.simplify import maximum, simplify
 from te.ir import make
 from te.ir import stmt as ir
-from te.ir.expr import Const, Expr, Var, const, integer
+from te.ir.expr import Const, Expr, Var, const
 
 _ALIGNMENT = 64
 _LARGEST_ON_STACK = 4 << 10
@@ -102,9 +102,8 @@ class _Planner:
         for position, stmt in enumerate(body):
             if isinstance(stmt, ir.Allocate):
                 size = _bytes(stmt.buffer, self.facts)
-                small = integer(size) is not None and size.payload <= min(
-                    _LARGEST_ON_STACK, stack[0]
-                )
+                fixed = isinstance(stmt.buffer.size, Const)
+                small = fixed and size.payload <= min(_LARGEST_ON_STACK, stack[0])
                 if stmt.buffer.scope != ir.REGISTER and small:
                     stack[0] -= size.payload
                 elif stmt.buffer.scope != ir.REGISTER:

@@ -52,6 +52,9 @@ def _obstacle(body: ir.Body) -> str | None:
 
 
 def _settle(loop: ir.For, vector_bytes: int, stage: str) -> ir.For:
+    extent = form_of(loop.end) - form_of(loop.begin)
+    if extent.value is not None and extent.value <= 1:
+        return replace(loop, kind=LoopKind.UNROLLED)
     if obstacle := _obstacle(loop.body):
         warnings.warn(
             f"The loop {loop.var.name} of {stage} is not vectorized, since it holds {obstacle}.",
@@ -61,7 +64,6 @@ def _settle(loop: ir.For, vector_bytes: int, stage: str) -> ir.For:
         return replace(
             loop, kind=LoopKind.UNROLLED if ir.indexes_registers(loop) else LoopKind.SERIAL
         )
-    extent = form_of(loop.end) - form_of(loop.begin)
     if extent.value is not None and extent.value <= ir.WIDEST_VECTOR:
         body = _shifted(loop, loop.begin, loop.body)
         return ir.For(

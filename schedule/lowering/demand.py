@@ -134,13 +134,20 @@ def _analyse_reads(
             at_one_step.relax(axis, *bounds)
     for way in reads:
         assert isinstance(way.expr, Read)
-        tensor, inside = way.expr.tensor, assume_all(facts, way.path)
+        tensor = way.expr.tensor
+        limits = [_limit(demand, tensor, dimension) for dimension in range(tensor.ndim)]
+        # Most reads are safe wherever they stand, and a long path is costly to assume.
+        plain = all(
+            _is_inside(simple_form(x, facts), n, facts)
+            for x, n in zip(way.expr.args, limits, strict=True)
+        )
+        inside = facts if plain else assume_all(facts, way.path)
         relaxer = at_one_step if tensor.op in demand.cells else at_all_steps
         intervals = []
         for dimension, given in enumerate(way.expr.args):
-            index, limit = simple_form(given, inside), _limit(demand, tensor, dimension)
+            index, limit = simple_form(given, inside), limits[dimension]
             intervals.append(_interval(index, way.path, relaxer))
-            if inside.nonnegative(index) and inside.nonnegative(form_of(limit) - 1 - index):
+            if plain or _is_inside(index, limit, inside):
                 continue
             is_time = limit is not tensor.shape[dimension]
             failure = out_of_range(op, tensor, dimension, scan if is_time else None)
@@ -150,6 +157,10 @@ def _analyse_reads(
             else:
                 demand.requirements += requirements
         _include(demand, tensor, intervals, outer)
+
+
+def _is_inside(index: Form, limit: Expr, facts: Facts) -> bool:
+    return facts.nonnegative(index) and facts.nonnegative(form_of(limit) - 1 - index)
 
 
 def _limit(demand: Demand, tensor: Tensor, dimension: int) -> Expr:

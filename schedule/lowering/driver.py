@@ -57,6 +57,7 @@ def _lower(schedule: Schedule, interface: Interface, name: str) -> ir.Function:
     demand = analyse_demand(schedule, interface.tensors, facts)
     graph = build_graph(schedule, interface.tensors, demand, facts)
     place_nodes(graph)
+    limits.check_attachments(graph.nodes)
     infer_regions(graph, facts)
     nests = build_nests(graph, set(map(graph.buffer_of, interface.tensors)))
 

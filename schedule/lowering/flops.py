@@ -18,12 +18,13 @@ def _operations(exprs: Iterable[Expr]) -> int:
 
 
 def _points(scope: dict[IterVar, Range], facts: Facts) -> Expr:
-    """The size of an iteration space. A triangle counts as its box, and a ragged axis as 1."""
+    """The size of an iteration space. A triangle counts as its box, an axis set by data as 1."""
     extents = []
     for axis, (_, extent) in scope.items():
         if extent.reads_memory or not extent.variables.isdisjoint(scope):
             extent = (hull(axis, scope, facts) or Range(extent, make.index(1))).extent
-        extents.append(make.maximum(extent, 0))
+        plain = all(expr.type in (INDEX, "bool") for expr in walk.postorder([extent]))
+        extents.append(make.maximum(extent if plain else 1, 0))
     return make.product(extents)
 
 

@@ -1,9 +1,12 @@
 """Limits on a loop nest, checked before any work that grows with it."""
 
+from collections.abc import Sequence
+
 from te.arith.form import form_of
 from te.errors import ScheduleError
 from te.ir import stmt as ir
 from te.ir.rebind import free_variables
+from te.schedule.lowering.graph import Node
 
 MOST_COPIES = 4096
 # Walks over statements recurse, and must fit Python's default recursion limit.
@@ -18,9 +21,22 @@ def check_depth(body: ir.Body) -> None:
         root = root or (stmt.name if isinstance(stmt, ir.Produce) else "")
         deepest = max(deepest, (depth, root))
         pending += [(child, depth + 1, root) for child in ir.children(stmt)]
-    if deepest[0] > DEEPEST_NEST:
+    _refuse_depth(*deepest)
+
+
+def check_attachments(nodes: Sequence[Node]) -> None:
+    """The same limit on the loops alone, before regions are inferred through all of them."""
+    depths: dict[Node, tuple[int, str]] = {}
+    for node in reversed(nodes):
+        outer, root = (0, node.name) if node.parent is None else depths[node.parent]
+        depths[node] = outer + node.position + 2, root
+    _refuse_depth(*max(depths.values()))
+
+
+def _refuse_depth(depth: int, root: str) -> None:
+    if depth > DEEPEST_NEST:
         raise ScheduleError(
-            f"The loops, guards and attached stages of {deepest[1]} nest {deepest[0]} deep, and "
+            f"The loops, guards and attached stages of {root} nest {depth} deep, and "
             f"the limit is {DEEPEST_NEST}. Attach the stages at one loop, or some at the root."
         )
 

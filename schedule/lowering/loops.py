@@ -13,7 +13,7 @@ from te.arith.simplify import proves, simplify
 from te.errors import ScheduleError
 from te.ir import make, walk
 from te.ir import stmt as ir
-from te.ir.expr import ZERO, Expr, IterVar, Range, Var, integer
+from te.ir.expr import ONE, ZERO, Expr, IterVar, Range, Var, integer
 from te.schedule.lowering.graph import Node
 from te.schedule.ranges import hull, loops_follow
 from te.schedule.relations import Guard, Split, Unfolding, descendants
@@ -65,7 +65,7 @@ class Loops:
 
         extents = {axis: bounds.extent for axis, bounds in self.ranges.items()}
         self.unfolding = Unfolding(stage._relations, extents, facts)
-        self.offsets = self.unfolding.values({level.leaf: level.var for level in self.levels})
+        self.offsets = self.unfolding.values(self._counters())
         self.indices = self._indices(self.offsets)
         # What is known outside each loop, and then inside the last. Being inside a loop implies
         # that its extent is positive, which must not be assumed where the loop is absent.
@@ -107,6 +107,10 @@ class Loops:
         first = next(level for level in self.levels if level.leaf in loops)
         first.lets += [ir.Let(v, x) for v, x in zip(names_, bounds, strict=True) if x.reads_memory]
         return Range(*(v if x.reads_memory else x for v, x in zip(names_, bounds, strict=True)))
+
+    def _counters(self) -> dict[IterVar, Expr]:
+        extents = self.unfolding.extents
+        return {x.leaf: ZERO if extents[x.leaf] is ONE else x.var for x in self.levels}
 
     def _indices(self, offsets: Mapping[IterVar, Expr]) -> dict[Var, Expr]:
         """The value of each root axis, in terms of loop variables."""
@@ -150,7 +154,7 @@ class Loops:
         overhang of its splits and needs no division.
         """
         self.relax(relaxer, begin)
-        given: dict[IterVar, Expr] = {level.leaf: level.var for level in self.levels}
+        given = self._counters()
         tight = dict(zip(self.node.axes, self.node.region.dimensions, strict=False))
         for axis in sorted(
             self.unfolding.covered(x.leaf for x in self.levels[begin:]), key=lambda a: a.serial

@@ -22,6 +22,7 @@ from te.schedule.relations import Fuse, Split
 
 _MOST_ALTERNATIVES = 12
 _LONGEST_CHAIN = 16
+_SYMBOLIC_WIDTH = 64  # a guess, for comparing volumes
 
 
 class _Span(NamedTuple):
@@ -90,22 +91,28 @@ def _boxes(node: Node, box: _Box, scope: Node, facts: Facts, depth: int) -> Iter
 
 
 def _clusters(node: Node, consumer: Node, facts: Facts) -> list[_Read]:
-    """The reads of `node`, with those that touch joined."""
+    """The reads of `node`, in groups that fill at least half of their box."""
     relaxer = Relaxer({}, facts)
     for axis, bounds in zip(consumer.axes, consumer.box, strict=False):
         relaxer.relax(axis, *(walk.substitute(x, consumer.loops.outer) for x in bounds))
     if consumer.formula is not None and (reduction := consumer.formula.reduction) is not None:
         for axis, bounds in zip(reduction.axes, reduction.ranges, strict=True):
             relaxer.relax(axis, *bounds)
-    clusters: list[_Read] = []
-    for item in consumer.loads_of(node):
-        read = [_reach(simple_form(index, facts), consumer, relaxer) for index in item.args]
-        apart: list[_Read] = []
-        for other in clusters:
-            joined = _joined(read, other)
-            read, apart = (read, [*apart, other]) if joined is None else (joined, apart)
-        clusters = [*apart, read]
-    return clusters
+    loads = consumer.loads_of(node)
+    reads = [
+        [_reach(simple_form(x, facts), consumer, relaxer) for x in item.args] for item in loads
+    ]
+    if (everything := _joined(reads)) is not None:
+        return [everything]
+    groups: list[list[_Read]] = []
+    for read in reads:
+        group = next((group for group in groups if _joined([*group, read]) is not None), None)
+        if group is None:
+            groups.append(group := [])
+        group.append(read)
+        if len(groups) > _MOST_ALTERNATIVES:
+            return [[None] * len(read)]
+    return [box for box in map(_joined, groups) if box is not None]
 
 
 def _reach(index: Form, consumer: Node, relaxer: Relaxer) -> _Reach | None:
@@ -119,20 +126,30 @@ def _reach(index: Form, consumer: Node, relaxer: Relaxer) -> _Reach | None:
     return None
 
 
-def _joined(a: _Read, b: _Read) -> _Read | None:
-    result: _Read = []
-    for x, y in zip(a, b, strict=True):
-        if x is None and y is None:
-            result.append(None)
+def _joined(reads: Sequence[_Read]) -> _Read | None:
+    """The box around `reads`, if they fill half of it."""
+    box: _Read = []
+    for column in zip(*reads, strict=True):
+        first = column[0]
+        alike = [
+            x for x in column if x and first and x.axis is first.axis and x.scale == first.scale
+        ]
+        if first is None or len(alike) < len(column):
+            box.append(None)
+            if any(column):
+                return None
             continue
-        if x is None or y is None or x.axis is not y.axis or x.scale != y.scale:
+        lows, highs = [x.low - first.low for x in alike], [x.high - first.high for x in alike]
+        if any(shift.terms for shift in lows + highs):
             return None
-        lows, highs = (y.low - x.low).value, (y.high - x.high).value
-        gaps = [(y.low - x.high).value or 0, (x.low - y.high).value or 0]
-        if lows is None or highs is None or max(gaps) > 1:
-            return None
-        result.append(x._replace(low=x.low + min(lows, 0), high=x.high + max(highs, 0)))
-    return result
+        least, most = min(x.constant for x in lows), max(x.constant for x in highs)
+        box.append(first._replace(low=first.low + least, high=first.high + most))
+    return box if _volume(box) <= 2 * sum(map(_volume, reads)) else None
+
+
+def _volume(read: _Read) -> int:
+    widths = (x.high - x.low + 1 for x in read if x is not None)
+    return math.prod(width.value or _SYMBOLIC_WIDTH for width in widths)
 
 
 def _readers(node: Node, box: _Box, read: _Read) -> _Box:

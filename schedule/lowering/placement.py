@@ -4,7 +4,7 @@ from te.ir import walk
 from te.ir.expr import IterVar, Load
 from te.schedule.calls import axis_names
 from te.schedule.lowering.graph import Graph, Node
-from te.schedule.relations import descendants, inputs_and_outputs
+from te.schedule.relations import descendants, inputs_and_outputs, mixes_kinds
 from te.schedule.stage import Stage
 
 
@@ -106,6 +106,8 @@ def _check_phases(node: Node, parent: Node, graph: Graph) -> None:
     for axes, exprs in uses:
         loops = descendants(parent.stage._relations, axes)
         first = next(n for n, leaf in enumerate(leaves) if leaf in loops)
+        if exprs is uses[0][1] and mixes_kinds(parent.stage._relations):
+            first = 0  # elements are then set and finished outside all the loops
         loads = (x for x in walk.memory_nodes(exprs) if isinstance(x, Load))
         if node.position >= first and any(graph.owners[x.buffer][0] is node for x in loads):
             node.stage._calls["place"].refuse_late(

@@ -99,7 +99,7 @@ class _Matcher:
                     f"{wanted}. Split it by {wanted}: a partial tile keeps plain loops."
                 )
             self.conditions.append(same)
-            self.axes[axis] = make.add(axis.bounds.min, level.var)
+            self.axes[axis] = make.add(axis.bounds.min, self.node.loops.offsets[level.leaf])
             self.facts = self.facts.bind(level.var, ZERO, level.extent)
 
     def match(self, formula: Formula, outputs: Sequence[Load]) -> Tensorized:

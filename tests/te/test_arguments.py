@@ -98,11 +98,14 @@ def test_size_solved_from_a_product(target):
         kernel(signed(14), signed(5))
 
 
-def test_an_empty_product_agrees_with_any_other_factor(target):
+def test_a_factor_of_an_empty_product_is_zero_unless_it_is_passed(target):
     n, m = te.var("n"), te.var("m")
     Flat, Row = te.placeholder((n * m,), name="Flat"), te.placeholder((m,), name="Row")
     C = te.compute((n, m), lambda i, j: Flat[i * m + j] - Row[j])
-    assert run(C, target, signed(0), signed(0), signed(3, 0)) is None
+    solved = te.build(schedule_of(C), target=target)
+    assert solved(signed(0), signed(0)).shape == (0, 0)
+    passed = te.build(schedule_of(C), [Flat, Row, n, C], target=target)
+    assert passed(signed(0), signed(0), 3).shape == (3, 0)
 
 
 def test_size_solved_from_a_square(target):
