@@ -33,7 +33,7 @@ def build(
     """
     if isinstance(args, str | Target) and target is None:
         args, target = None, args
-    chosen = Target(target or Target.current() or "llvm")
+    chosen = Target((Target.current() or "llvm") if target is None else target)
     if not isinstance(inputs, ir.Function):
         return _build(lower_for_build(inputs, args, str(name), binds), chosen)  # type: ignore[arg-type]
     if args is not None:

@@ -17,7 +17,6 @@ from te.declare import index_names, spatial_axis
 from te.errors import DefinitionError, ScheduleError
 from te.ir import make, walk
 from te.ir.expr import ONE, ZERO, Expr, IterVar, Var, integer
-from te.ir.expr_printer import Names, show
 from te.ir.operand import tracing
 
 
@@ -36,11 +35,6 @@ class Layout:
         values: dict[Var, Expr] = dict(zip(self.axes, second.inverse, strict=True))
         inverse = tuple(walk.substitute(expr, values) for expr in self.inverse)
         return Layout(self.logical, tuple(second.physical(self.forward)), second.axes, inverse)
-
-    def as_python(self) -> str:
-        names = Names()
-        parameters = ", ".join(names.of(axis, axis.name) for axis in self.logical)
-        return f"lambda {parameters}: [{', '.join(show(x, names) for x in self.forward)}]"
 
 
 def make_layout(function: Callable[..., Any], shape: Sequence[Expr], call: str) -> Layout:

@@ -4,11 +4,7 @@ from collections.abc import Callable
 
 from te.arith.facts import Facts
 from te.arith.simplify_body import simplify_body
-from te.codegen.passes.flatten import flatten
-from te.codegen.passes.hoist_checks import hoist_checks
-from te.codegen.passes.peel_tails import peel_tails
-from te.codegen.passes.unroll import unroll
-from te.codegen.passes.vectorize import vectorize
+from te.codegen.passes import flatten, hoist_checks, peel_tails, unroll, vectorize
 from te.ir import stmt as ir
 
 
@@ -16,13 +12,13 @@ def cpu_passes(facts: Facts, vector_bytes: int) -> dict[str, Callable[[ir.Body],
     """The passes that come before memory is planned, in order."""
     return {
         # First, because it turns long vector loops into tiles, which have tails too.
-        "vectorize": lambda body: vectorize(body, vector_bytes),
+        "vectorize": lambda body: vectorize.vectorize(body, vector_bytes),
         # Before unrolling, while a tile's guard is one condition and not one for each copy.
-        "peel_tails": lambda body: peel_tails(body, facts),
-        "unroll": unroll,
+        "peel_tails": lambda body: peel_tails.peel_tails(body, facts),
+        "unroll": unroll.unroll,
         "simplify": lambda body: simplify_body(body, facts),
         # After the last simplification, which relies on lazy operators being lazy.
-        "flatten": lambda body: flatten(body, facts),
+        "flatten": lambda body: flatten.flatten(body, facts),
         # After flattening has made the loads in its conditions safe to evaluate early.
-        "hoist_checks": hoist_checks,
+        "hoist_checks": hoist_checks.hoist_checks,
     }

@@ -59,6 +59,8 @@ def make_interface(
     schedule: Schedule, args: Any, binds: Mapping[Tensor, Any] | None, complete: bool
 ) -> Interface:
     """The interface for `args`. What they lack is appended if `complete`, and else an error."""
+    if not isinstance(binds, Mapping | None):
+        raise ArgumentError(f"binds must map tensors to buffers, got {binds!r}.")
     stages = schedule._stages
     states = {s for st in stages if isinstance(st.op, ScanOp) for s in st.op.state_placeholder}
     placeholders = [stage.op for stage in stages if isinstance(stage.op, PlaceholderOp)]

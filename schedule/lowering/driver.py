@@ -61,10 +61,13 @@ def _lower(schedule: Schedule, interface: Interface, name: str) -> ir.Function:
     infer_regions(graph, facts)
     nests = build_nests(graph, set(map(graph.buffer_of, interface.tensors)))
 
+    levels = ((node.stage._calls, level) for node in graph.nodes for level in node.loops.levels)
+    calls = {level.var: known[level.leaf] for known, level in levels if level.leaf in known}
+
     def finish(body: Sequence[ir.Stmt]) -> ir.Body:
         limits.check_depth(tuple(body))
         simplified = simplify_body(tuple(body), facts)
-        limits.check_unrolling(simplified)
+        limits.check_unrolling(simplified, calls)
         return simplified
 
     constants = {

@@ -1,11 +1,13 @@
 """Limits on a loop nest, checked before any work that grows with it."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from te.arith.form import form_of
 from te.errors import ScheduleError
 from te.ir import stmt as ir
+from te.ir.expr import Var
 from te.ir.rebind import free_variables
+from te.schedule.calls import Call
 from te.schedule.lowering.graph import Node
 
 MOST_COPIES = 4096
@@ -41,24 +43,31 @@ def _refuse_depth(depth: int, root: str) -> None:
         )
 
 
-def check_unrolling(body: ir.Body, stage: str = "", copies: int = 1) -> None:
+def check_unrolling(
+    body: ir.Body, calls: Mapping[Var, Call], stage: str = "", copies: int = 1
+) -> None:
+    """`calls` has the call that unrolled each loop, unless an extern body did."""
     for stmt in body:
         count = copies
         if isinstance(stmt, ir.For) and stmt.kind is ir.LoopKind.UNROLLED:
-            extent = form_of(stmt.end) - form_of(stmt.begin)
+            extent, reason = form_of(stmt.end) - form_of(stmt.begin), None
+            count *= extent.constant
             if extent.value is None:
-                raise ScheduleError(
+                reason = (
                     f"{stage} unrolls {stmt.var.name}, whose extent {extent} is not a constant. "
                     "Split it by a factor and unroll the inner loop."
                 )
-            count *= extent.value
-            if count > MOST_COPIES:
-                raise ScheduleError(
+            elif count > MOST_COPIES:
+                reason = (
                     f"Unrolling {stmt.var.name} of {stage} makes {count} copies of its body, and "
                     f"the limit is {MOST_COPIES}. Split it and unroll the inner loop."
                 )
+            if reason and stmt.var in calls:
+                calls[stmt.var].refuse_late(reason)
+            if reason:
+                raise ScheduleError(reason)
         name = stmt.name if isinstance(stmt, ir.Produce) else stage
-        check_unrolling(ir.children(stmt), name, count)
+        check_unrolling(ir.children(stmt), calls, name, count)
 
 
 def needs_the_call(body: ir.Body) -> bool:

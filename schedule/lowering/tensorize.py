@@ -173,7 +173,7 @@ class _Matcher:
         if isinstance(pattern, Read):
             self.operands += [(pattern, expr)] if isinstance(expr, Load) else []
             return isinstance(expr, Load) and expr.type == pattern.type
-        if not pattern.reads_memory:
+        if isinstance(pattern, Var) or not pattern.reads_memory:
             unbound = pattern.variables - self.axes.keys() - self.values.keys()
             if isinstance(pattern, Var) and unbound and pattern is not expr:
                 fixed = expr.variables.isdisjoint(self.variables) and expr.type == pattern.type

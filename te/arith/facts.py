@@ -127,7 +127,7 @@ class Facts:
         depths = self._depths
         return max(
             form.terms,
-            key=lambda a: (max([depths.get(v, 0) for v in a.variables], default=0), a.serial),
+            key=lambda a: (max([depths.get(v, 0) for v in a.variables], default=0), a.order),
         )
 
     def limits(self, form: Form) -> Limits:
@@ -253,7 +253,7 @@ class Facts:
 
 def exact_quotient(form: Form, divisor: Form) -> Form | None:
     """The quotient of the terms of `form` that are multiples of the divisor's leading term."""
-    lead = max(divisor.terms, key=lambda atom: (len(factors(atom)), atom.serial))
+    lead = max(divisor.terms, key=lambda atom: (len(factors(atom)), atom.order))
     quotient = Form()
     for atom, coefficient in form.terms.items():
         remaining = factors(atom)

@@ -89,7 +89,7 @@ class Form:
         return self._expr
 
     def _write(self) -> Expr:
-        terms = sorted(self.terms.items(), key=lambda t: (t[1] < 0, -abs(t[1]), t[0].serial))
+        terms = sorted(self.terms.items(), key=lambda t: (t[1] < 0, -abs(t[1]), t[0].order))
         constant = self.constant
         result: Expr | None = None
         if not terms or (terms[0][1] < 0 and constant > 0):
@@ -126,7 +126,7 @@ def factors(atom: Expr) -> list[Expr]:
 
 
 def monomial(atoms: Iterable[Expr]) -> Expr:
-    return reduce(make.mul, sorted(atoms, key=lambda atom: atom.serial))
+    return reduce(make.mul, sorted(atoms, key=lambda atom: atom.order))
 
 
 def _is_sum(expr: Expr) -> bool:

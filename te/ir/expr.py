@@ -20,6 +20,7 @@ from __future__ import annotations
 import functools
 import itertools
 import weakref
+import zlib
 from collections.abc import Hashable, Sequence
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeVar
 
@@ -42,7 +43,7 @@ class Expr(Operand):
     """A scalar expression."""
 
     __slots__ = (
-        "__weakref__", "args", "dtype", "form", "height", "op", "payload", "reads_memory",
+        "__weakref__", "args", "dtype", "form", "height", "op", "order", "payload", "reads_memory",
         "serial", "type", "variables",
     )  # fmt: skip
 
@@ -55,6 +56,8 @@ class Expr(Operand):
     reads_memory: bool
     height: int
     serial: int  # greater than that of every operand
+    # Sorts nodes by structure, whichever was built first, so that generated code is repeatable.
+    order: tuple[int, int, int]
     form: Any  # a cache for `te.arith.form`
 
     def _fill(self, op: str, type_: str, dtype: str, args: tuple[Expr, ...], payload: Any) -> None:
@@ -69,6 +72,10 @@ class Expr(Operand):
         self.variables, self.reads_memory, self.height = variables, reads_memory, height + 1
         self.serial = next(_serials)
         self.form = None
+        parts = [arg.order for arg in args]
+        newest = self.serial if op == "var" else max(parts)[0] if parts else -1
+        number = payload if op == "const" and payload == payload else 0
+        self.order = newest, height, hash((zlib.crc32(op.encode()), number, *[x[2] for x in parts]))
 
     def with_args(self, args: Sequence[Expr]) -> Expr:
         """This node on other operands of the same types."""

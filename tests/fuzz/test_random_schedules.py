@@ -1,0 +1,96 @@
+"""LLVM, the interpreter and plain Python agree on random pipelines under random schedules."""
+
+import random
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+
+import te
+from te.arith import interval
+from te.codegen.passes import peel_tails, plan_memory
+from te.ir import make
+from te.schedule import relations
+from te.schedule.lowering import reduction_nest
+from tests.fuzz.trial import run_trial
+
+ROOT = Path(__file__).parents[2]
+SEEDED = {"derandomize": True, "database": None, "deadline": None}
+
+
+@settings(max_examples=250, suppress_health_check=list(HealthCheck), **SEEDED)
+@given(st.randoms(use_true_random=False))
+def test_no_schedule_changes_the_answer(rng):
+    run_trial(rng)
+
+
+def test_most_random_schedules_are_accepted_and_right():
+    # Hypothesis favours small cases, and these are drawn evenly.
+    refusals = [run_trial(random.Random(seed))[0] for seed in range(300)]
+    assert refusals.count(None) > 0.85 * len(refusals)
+
+
+def drop_split_guards(patch):
+    patch.setattr(relations.Unfolding, "guards", lambda self, values: [])
+
+
+def guard_only_the_root_axes(patch):
+    guards = relations.Unfolding.guards
+
+    def outermost(self, values):
+        made = {axis for r in self.relations for axis in relations.inputs_and_outputs(r)[1]}
+        return guards(self, {axis: x for axis, x in values.items() if axis not in made})
+
+    patch.setattr(relations.Unfolding, "guards", outermost)
+
+
+def forget_a_second_read(patch):
+    patch.setattr(interval.Relaxer, "union", lambda self, a, b: a)
+
+
+def restart_the_sum_on_every_pass(patch):
+    patch.setattr(reduction_nest.ReductionNest, "first_pass", lambda *_: (make.le(0, 0),) * 2)
+
+
+def take_a_partial_tile_as_full(patch):
+    patch.setattr(peel_tails, "at_least_zero", lambda form: make.le(0, 0))
+
+
+def share_scratch_too_early(patch):
+    patch.setattr(plan_memory, "_LARGEST_ON_STACK", 0)
+    patch.setattr(plan_memory, "_deaths", lambda body: {n: n for n in range(len(body))})
+
+
+@pytest.mark.parametrize(
+    "plant, target",
+    [
+        (drop_split_guards, "interpret"),
+        (guard_only_the_root_axes, "interpret"),
+        (forget_a_second_read, "interpret"),
+        (restart_the_sum_on_every_pass, "interpret"),
+        (share_scratch_too_early, "llvm"),
+    ],
+)
+def test_a_planted_bug_is_caught(plant, target, monkeypatch):
+    plant(monkeypatch)
+    with pytest.raises((AssertionError, te.Error), match=r"not equal|reads|writes"):
+        for seed in range(300):
+            run_trial(random.Random(seed), [target])
+
+
+def test_a_guard_dropped_after_lowering_is_caught():
+    """The wrong kernel may crash, so it gets a process of its own."""
+    script = (
+        "import pytest, random\n"
+        "from tests.fuzz.test_random_schedules import run_trial, take_a_partial_tile_as_full\n"
+        "take_a_partial_tile_as_full(pytest.MonkeyPatch())\n"
+        "for seed in range(300): run_trial(random.Random(seed), ['llvm'])\n"
+    )
+    result = subprocess.run(
+        [sys.executable, "-c", script], capture_output=True, text=True, cwd=ROOT
+    )
+    assert result.returncode == -signal.SIGSEGV or "not equal" in result.stderr

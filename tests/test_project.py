@@ -1,0 +1,113 @@
+"""The rules that hold for the project as a whole."""
+
+import ast
+import re
+import shutil
+import subprocess
+import sys
+import zipfile
+from pathlib import Path
+
+import pytest
+
+import te
+
+ROOT = Path(__file__).parents[1]
+# Each folder, and the other folders that it may import.
+LAYERS = {
+    "te": set(),
+    "runtime": {"te"},
+    "schedule": {"te"},
+    "codegen": {"te", "runtime", "schedule"},
+    "frontend": {"te", "runtime", "schedule", "codegen"},
+}
+EXEMPT = {ROOT / "te/__init__.py", ROOT / "te/__main__.py"}
+
+
+def sources(folder):
+    """The files of a folder, without those behind its links."""
+    files = (path for path in (ROOT / folder).rglob("*") if path.suffix in (".py", ".ll", ".typed"))
+    return sorted(path for path in files if path.resolve() == path)
+
+
+def imported_layers(text):
+    names = []
+    for node in ast.walk(ast.parse(text)):
+        if isinstance(node, ast.Import):
+            names += [alias.name for alias in node.names]
+        elif isinstance(node, ast.ImportFrom):
+            assert node.level == 0, "imports are absolute"
+            names += [f"{node.module}.{alias.name}" for alias in node.names]
+    parts = [name.split(".") for name in names]
+    assert not any(first in LAYERS and first != "te" for first, *_ in parts)
+    return {
+        rest[0] if rest and rest[0] in LAYERS else "te" for first, *rest in parts if first == "te"
+    }
+
+
+def test_the_layer_check_sees_each_form_of_import():
+    text = "import te.runtime.nd\nfrom te import schedule\ndef f():\n from te.codegen.llvm import x"
+    assert imported_layers(text) == {"runtime", "schedule", "codegen"}
+
+
+@pytest.mark.parametrize("folder", LAYERS)
+def test_a_folder_imports_only_those_below_it(folder):
+    for path in sources(folder):
+        if path.suffix == ".py" and path not in EXEMPT:
+            assert imported_layers(path.read_text()) <= LAYERS[folder] | {folder}, path
+
+
+def python(*arguments, cwd=ROOT):
+    result = subprocess.run([sys.executable, *arguments], cwd=cwd, capture_output=True, text=True)
+    assert result.returncode == 0, result.stdout + result.stderr
+    return result.stdout
+
+
+def test_heavy_libraries_are_imported_only_when_needed():
+    script = """
+import sys, te
+assert not {"llvmlite", "sympy", "torch"} & set(sys.modules)
+A = te.placeholder((te.var("n"),))
+te.build(te.create_schedule((A + A).op))
+print(sorted({"llvmlite", "sympy", "torch", "ml_dtypes"} & set(sys.modules)))
+"""
+    assert python("-c", script).strip() == "['llvmlite']"
+
+
+def test_the_wheel_holds_every_source_file_and_runs_the_demo(tmp_path):
+    copy, unpacked = tmp_path / "copy", tmp_path / "unpacked"
+    shutil.copytree(
+        ROOT,
+        copy,
+        symlinks=True,
+        ignore=shutil.ignore_patterns(".*", "__pycache__", "*.egg-info", "build"),
+    )
+    # By way of the sdist, so that it is checked too.
+    python("-m", "build", "--no-isolation", "--outdir", str(tmp_path), cwd=copy)
+    with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
+        packed = {name for name in wheel.namelist() if ".dist-info/" not in name}
+        wheel.extractall(unpacked)
+    relative = (path.relative_to(ROOT).as_posix() for folder in LAYERS for path in sources(folder))
+    assert packed == {name if name.startswith("te/") else f"te/{name}" for name in relative}
+    assert python("-c", "import te; print(te.__file__)", cwd=unpacked).startswith(str(unpacked))
+    assert python("-m", "te", "demo", "--size", "67", cwd=unpacked).count(" ok\n") >= 4
+
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_the_examples_and_links_of_a_page_work(page, tmp_path):
+    text = page.read_text()
+    for link in re.findall(r"\]\(([^)#:]+)[)#]", re.sub(r"```.*?```|`.*?`", "", text, flags=re.S)):
+        assert (page.parent / link).exists(), link
+    script = tmp_path / "examples.py"
+    script.write_text("\n".join(re.findall(r"^```python\n(.*?)^```", text, re.S | re.M)))
+    python("-c", f"import runpy; runpy.run_path({str(script)!r})")
+
+
+@pytest.mark.parametrize("module", [te, te.tir, te.runtime])
+def test_every_public_name_exists_and_is_documented(module):
+    words = set(re.findall(r"\w+", " ".join(page.read_text() for page in PAGES)))
+    assert all(hasattr(module, name) for name in module.__all__)
+    assert set(module.__all__) <= words
