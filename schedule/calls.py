@@ -2,12 +2,13 @@
 
 import operator
 import os
+import warnings
 from collections.abc import Sequence
 from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
-from te.errors import ScheduleError, user_frame
+from te.errors import ScheduleError, ScheduleWarning, user_frame
 from te.ir.expr import Const, IterVar
 
 SCOPES = (
@@ -24,6 +25,10 @@ class Call(NamedTuple):
 
     def refuse(self, reason: str) -> NoReturn:
         raise ScheduleError(f"{self.text}: {reason}")
+
+    def warn(self, reason: str) -> None:
+        message = f"{self.text}: {reason}\nThe call is at {self.site}."
+        warnings.warn(message, ScheduleWarning, stacklevel=user_frame()[1])
 
     def refuse_late(self, reason: str) -> NoReturn:
         raise ScheduleError(f"{self.text}: {reason}\nThe call is at {self.site}.")

@@ -48,11 +48,19 @@ def _agree(combiner: Combiner, a: _Values, b: _Values) -> bool:
         if dtypes.is_float(var.type):
             tolerance = 1e-3 if dtypes.BITS[var.type] > 16 else 0.1
             finite = math.isfinite(x) and math.isfinite(y)
+            if math.isfinite(x) and math.isnan(y):
+                return False
             if finite and not math.isclose(x, y, rel_tol=tolerance, abs_tol=tolerance):
                 return False
         elif x != y:
             return False
     return True
+
+
+def absorbs_identity(combiner: Combiner) -> bool:
+    """Whether two empty parts make an empty part. For a running mean they make 0 / 0."""
+    identity = _fold(combiner, [])
+    return combiner.builtin or _fold(combiner, [identity]) == identity
 
 
 def objection(combiner: Combiner, regroups: bool, reorders: bool) -> str | None:

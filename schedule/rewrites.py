@@ -146,9 +146,11 @@ def rfactor(
     reads = tuple(
         read(t, [*outer[:position], across, *outer[position:]]) for t in factored._outputs
     )
-    final = Reduction(
-        reduction.combiner, (across,), (across.bounds,), reads, TRUE, reduction.initial
-    )
+    combiner, has_terms = reduction.combiner, TRUE.as_expr()
+    if not reassociation.absorbs_identity(combiner):
+        pairs = zip(reads, combiner.identities, strict=True)
+        has_terms = make.any_of(make.apply("ne", *pair) for pair in pairs)
+    final = Reduction(combiner, (across,), (across.bounds,), reads, has_terms, reduction.initial)
     formula = Formula(op._formula.values, final, op._formula.results)
     if stage._coordinates is not None:
         _inherit(stage, stage, element)

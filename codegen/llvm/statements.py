@@ -36,6 +36,8 @@ from te.ir.rebind import free_variables
 from te.runtime import signature as abi
 
 CONTEXT, WORKSPACE = Var("context", dtypes.HANDLE), Var("workspace", dtypes.HANDLE)
+# LLVM's optimizer and register allocator take cubic time in the values that are live at once.
+_MOST_OPTIMIZED_PARAMETERS = 1000
 
 
 @dataclass
@@ -231,7 +233,13 @@ class Statements:
         # The context and the workspace are also reached through other pointers.
         shared = {len(given), len(given) + 1}
         function = module.define(
-            symbol, I1, types, attributes="noinline", noalias=set(range(len(types))) - shared
+            symbol,
+            I1,
+            types,
+            attributes="noinline optnone"
+            if len(types) > _MOST_OPTIMIZED_PARAMETERS
+            else "noinline",
+            noalias=set(range(len(types))) - shared,
         )
         inner = Statements(self.unit, function)
         inner.names.update(zip([*given, *captured], function.parameters, strict=True))

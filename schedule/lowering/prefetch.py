@@ -50,10 +50,11 @@ def _prefetch(
         or not users
         or (producer is not node and _inside(producer, node, position))
     ):
-        call.refuse_late(
+        call.warn(
             f"inside {level.leaf.name}, nothing uses a buffer of {tensor.name} that was made "
             "outside that loop, so there is nothing to prefetch."
         )
+        return ()
     facts = node.loops.facts[position + 1]
     later: dict[Var, Expr] = {level.var: make.add(level.var, offset)}
     intervals = read_intervals(producer, users, node, position, facts)

@@ -232,22 +232,17 @@ class _Matcher:
     def bind(self, tensor: Tensor, number: int) -> Move:
         view = self.intrinsic._buffers[number]
         uses = [(pattern, actual) for pattern, actual in self.operands if pattern.tensor is tensor]
-        layouts = [self.layout(*use) for use in uses]
+        layouts = [found for use in uses if (found := self.layout(*use)) is not None]
         buffer = uses[0][1].buffer
-        offsets = {found[0].expr().serial for found in layouts if found is not None}
-        if (
-            layouts[0] is None
-            or None in layouts
-            or len(offsets) > 1
-            or any(x.buffer is not buffer for _, x in uses)
-        ):
+        # Every use must see the same view: one offset, and one stride for each dimension.
+        columns = zip(*([offset, *strides] for offset, strides in layouts), strict=True)
+        parts = [{form.expr().serial: form.expr() for form in column if form} for column in columns]
+        one_buffer = all(actual.buffer is buffer for _, actual in uses)
+        if len(layouts) < len(uses) or not one_buffer or any(len(part) > 1 for part in parts):
             self.refuse(f"{buffer.name} is not indexed as the intrinsic indexes {tensor.name}.")
-        offset, strides = layouts[0]
+        start, strides = layouts[0][0].expr(), [next(iter(x.values()), None) for x in parts[1:]]
         shape = [walk.substitute(extent, self.values) for extent in tensor.shape]
-        steps = [
-            None if s is None or integer(n) == 1 else s.expr()
-            for s, n in zip(strides, shape, strict=True)
-        ]
+        steps = [None if integer(n) == 1 else s for s, n in zip(strides, shape, strict=True)]
         for what, needed, actual in view._match(shape, steps, self.values):
             self.conditions.append(simplify(make.eq(needed, actual), self.facts))
             if self.conditions[-1] is FALSE and what != "offset":
@@ -255,7 +250,6 @@ class _Matcher:
                     f"the operand {buffer.name} has {what} {actual}, but the intrinsic needs "
                     f"{needed}. Declare its buffer with variable strides, or use s.cache_read."
                 )
-        start = offset.expr()
         return buffer, lambda indices: [make.add(start, indices[0])]
 
 

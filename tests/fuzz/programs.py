@@ -5,6 +5,7 @@ and `Concrete` computes it element by element with Python integers, without any 
 """
 
 import itertools
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -114,15 +115,15 @@ class Program:
     def __init__(self, rng):
         self.rng = rng
         self.symbolic = rng.random() < 0.35
-        self.items, self.inputs = [], []
+        self.items, self.inputs, self.sources = [], [], []
         self.source([self.size() for _ in range(rng.choice([1, 2, 2, 2, 3]))])
         wanted = rng.randint(1, 5)
-        while len(self.items) - len(self.inputs) < wanted:
-            latest = [item for item in self.items if item not in self.inputs] or self.items
+        while len(self.items) - len(self.sources) < wanted:
+            latest = [item for item in self.items if item not in self.sources] or self.items
             item = latest[-1] if rng.random() < 0.75 else rng.choice(self.items)
             kinds = KINDS if item.shape else [Program.elementwise, Program.outer_product]
             rng.choice(kinds)(self, item, rng.randrange(len(item.shape) or 1))
-        computed = [item for item in self.items if item not in self.inputs]
+        computed = [item for item in self.items if item not in self.sources]
         self.outputs = list({computed[-1]: None, rng.choice(computed + computed[-1:] * 12): None})
 
     def size(self):
@@ -133,9 +134,15 @@ class Program:
     def source(self, shape):
         values = np.random.default_rng(self.rng.randrange(1000))
         array = values.integers(-9, 10, [size.value for size in shape], dtype="int32")
+        fixed = all(isinstance(size.declared, int) for size in shape)
+        if fixed and self.rng.random() < 0.15:
+            self.items.append(Item(te.constant(array, name=f"W{len(self.items)}"), shape, array))
+            self.sources.append(self.items[-1])
+            return self.items[-1]
         tensor = te.placeholder([size.declared for size in shape], "int32", f"I{len(self.items)}")
         self.inputs.append(Item(tensor, shape, array))
         self.items.append(self.inputs[-1])
+        self.sources.append(self.inputs[-1])
         return self.items[-1]
 
     def define(self, shape, body, dtype="int32"):
@@ -336,6 +343,16 @@ class Program:
 
         self.define(a.shape, body)
 
+    def extern(self, a, axis):
+        def negate(ins, outs):
+            builder = te.tir.ir_builder.create()
+            with builder.for_range(0, math.prod(ins[0].shape)) as i:
+                builder.buffer_ptr(outs[0])[i] = -ins[0][i].astype("int32")
+            return builder.get()
+
+        tensor = te.extern(a.tensor.shape, [a.tensor], negate, f"T{len(self.items)}", "int32")
+        self.items.append(Item(tensor, a.shape, -a.array.astype("int32")))
+
     def scan(self, a, axis):
         if a.shape[0].value == 0:
             return
@@ -356,5 +373,5 @@ KINDS = [
     *[Program.elementwise, Program.pad, Program.window] * 2,
     *[Program.two_outputs, Program.outer_product, Program.concatenate, Program.transpose],
     *[Program.flatten, Program.gather, Program.triangle, Program.ragged, Program.normalize],
-    Program.scan,
+    *[Program.scan, Program.extern],
 ]

@@ -1,6 +1,9 @@
 """Random sequences of every primitive."""
 
+import re
+
 import te
+from tests.fuzz.intrinsics import COPY, GEMV
 
 FACTORS = [1, 2, 2, 3, 3, 4, 4, 5, 7, 8, 16, 100]
 LAYOUTS = {
@@ -20,13 +23,15 @@ class Scheduler:
     def __init__(self, rng, outputs):
         self.rng = rng
         self.s = te.create_schedule([tensor.op for tensor in outputs])
+        self.factor = te.var("factor")
         self.refusals = []
         self.parents = {}
         self.inlined = set()
         # Mostly in the order that people use, and sometimes in any order.
-        phases = [REWRITES, LOOPS, PLACES, LOOPS, MARKS]
+        phases = [REWRITES, [Scheduler.tensorize], LOOPS, PLACES, LOOPS, MARKS]
         counts = [
             rng.randint(0, 2),
+            rng.random() < 0.2,
             rng.randint(1, 6),
             rng.randint(1, 6),
             rng.randint(0, 3),
@@ -39,6 +44,9 @@ class Scheduler:
             rng.shuffle(steps)
         for step in steps:
             stages = [s for s in self.s.stages if isinstance(s.op, te.ComputeOp | te.ScanOp)]
+            stages = [s for s in stages if step not in UNSEEN or not self.feeds_extern(s)]
+            if not stages:
+                continue
             stage = rng.choice(stages + stages[-1:])
             if isinstance(stage.op, te.ComputeOp) or step in (Scheduler.split, Scheduler.attach):
                 try:
@@ -57,10 +65,14 @@ class Scheduler:
                 found += self.consumers(other) if other in self.inlined else [other]
         return list(dict.fromkeys(found))
 
+    def feeds_extern(self, stage):
+        return any(isinstance(consumer.op, te.ExternOp) for consumer in self.consumers(stage))
+
     def split(self, stage):
         if (leaf := self.leaf(stage)) is not None:
             keyword = "nparts" if self.rng.random() < 0.25 else "factor"
-            stage.split(leaf, **{keyword: self.rng.choice(FACTORS)})
+            symbolic = self.rng.random() < 0.05
+            stage.split(leaf, **{keyword: self.factor if symbolic else self.rng.choice(FACTORS)})
 
     def tile(self, stage):
         if len(stage.leaf_iter_vars) > 1:
@@ -93,6 +105,23 @@ class Scheduler:
         stage.reorder(*outer, *inner)
         for leaf, method in zip(inner[::-1], [stage.vectorize, stage.unroll], strict=False):
             method(leaf)
+
+    def tensorize(self, _):
+        """Uses an intrinsic on some untouched copy or plain product."""
+        for stage in self.s.stages:
+            leaves, text = stage.leaf_iter_vars, str(getattr(stage.op, "body", ""))
+            if not leaves or len(stage.all_iter_vars) > len(leaves) or stage in self.inlined:
+                continue
+            if re.fullmatch(r"\[[IW][\w.]+\[ax[^\]]*\]\]", text):
+                stage.tensorize(stage.split(leaves[-1], 4)[1], COPY)
+                return
+            product = r"\[sum\(\w+\[[^\]]*\] \* \w+\[k0, [\w.]+\], axis=\[k0\]\)\]"
+            if re.fullmatch(product, text) and [x.iter_type for x in leaves[-2:]] == [0, 2]:
+                stage.tensorize(stage.tile(*leaves[-2:], 4, 3)[2], GEMV)
+                return
+
+    def scope(self, stage):
+        stage.set_scope(self.rng.choice(["local", "shared"]))
 
     def pragma(self, stage):
         if (leaf := self.leaf(stage)) is not None:
@@ -168,6 +197,7 @@ class Scheduler:
 
 
 REWRITES = [Scheduler.cache_read, Scheduler.cache_write, Scheduler.rfactor, Scheduler.layout]
+UNSEEN = [Scheduler.inline, Scheduler.layout, Scheduler.align]  # what an extern stage cannot read
 LOOPS = [Scheduler.split, Scheduler.split, Scheduler.tile, Scheduler.fuse, Scheduler.reorder]
 PLACES = [*[Scheduler.attach] * 6, Scheduler.inline, Scheduler.inline, Scheduler.root]
 MARKS = [
@@ -176,4 +206,5 @@ MARKS = [
     Scheduler.pragma,
     Scheduler.prefetch,
     Scheduler.align,
+    Scheduler.scope,
 ]

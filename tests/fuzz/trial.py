@@ -24,7 +24,9 @@ REASONS = {
     "needs compute_at, to have a window": "a rolling buffer that is not attached",
     "whose extent": "unrolling a symbolic extent",
     "already split, fused or aligned": "a layout after other changes to the axes",
-    "nothing to prefetch": "a prefetch of what the loop no longer reads",
+    "is an argument of the kernel": "an argument was inlined or given a layout",
+    "is read by the extern stage": "the input of an extern stage was inlined or given a layout",
+    ".tensorize(": "later primitives broke the match with an intrinsic",
     "copies of its body": "the limit on unrolling",
 }
 
@@ -38,29 +40,38 @@ def reason(message):
 
 def run_trial(rng, targets=("interpret", "llvm"), show=False):
     """Returns why the schedule was refused (or None), and why single calls were."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", te.ScheduleWarning)
+        return _run_trial(rng, targets, show)
+
+
+def _run_trial(rng, targets, show):
     program = Program(rng)
     outputs = [item.tensor for item in program.outputs]
     scheduler = Scheduler(rng, outputs)
     calls = [reason(message) for message in scheduler.refusals]
-    items = program.inputs + program.outputs
+    # Sometimes an intermediate is passed too, and must then be written in full.
+    extra = rng.choice(program.items)
+    passed = extra not in program.sources + program.outputs and rng.random() < 0.15
+    passed = passed and extra.tensor.op in scheduler.s.stage_map
+    checked = program.outputs + [extra] * passed
+    items, factor = program.inputs + checked, rng.choice([1, 2, 3, 5, 50])
     if show:
         for stage in scheduler.s.stages:
             print(stage.name, stage.origin_op.output(0).shape, getattr(stage.origin_op, "body", ""))
         print([item.array.shape for item in items], scheduler.s.as_python(), sep="\n")
     try:
-        function = te.lower(scheduler.s, [item.tensor for item in items])
+        function = te.lower(scheduler.s, [*(item.tensor for item in items), scheduler.factor])
     except te.ScheduleError as error:
         return reason(str(error)), calls
     if show:
         print(function)
     at_start = rng.random() < 0.3
     for target in targets:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore", te.ScheduleWarning)
-            kernel = te.build(function, target=target)
+        kernel = te.build(function, target=target)
         inputs = [guarded(item.array, at_start) for item in program.inputs]
-        results = [guarded(np.full_like(item.array, 99), at_start) for item in program.outputs]
-        kernel(*inputs, *results)
-        for item, result in zip(program.outputs, results, strict=True):
+        results = [guarded(np.full_like(item.array, 99), at_start) for item in checked]
+        kernel(*inputs, *results, factor)
+        for item, result in zip(checked, results, strict=True):
             np.testing.assert_array_equal(result, item.array, f"{item.tensor.name} on {target}")
     return None, calls

@@ -92,10 +92,11 @@ def test_unrolling_beyond_the_limit():
     assert_refused(s, line_above(), "j of C", "1000000 copies", "4096", "Split it")
 
 
-def test_prefetch_of_a_tensor_that_the_loop_does_not_use():
+def test_prefetch_of_a_tensor_that_the_loop_does_not_use_only_warns():
     s, A, _, C = chain(10)
     s[C].prefetch(A, C.op.axis[0], 1)
-    assert_refused(s, line_above(), "C.prefetch(A, i, 1)", "nothing to prefetch")
+    with pytest.warns(te.ScheduleWarning, match=r"C.prefetch\(A, i, 1\).*nothing to prefetch"):
+        assert "prefetch" not in str(te.lower(s))
 
 
 def test_rolling_buffer_at_the_root():

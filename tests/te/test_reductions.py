@@ -327,3 +327,18 @@ def test_inlining_a_reduction_is_refused():
     B = te.compute((3, 3), lambda i, j: te.sum(A[i, k] * A[k, j], k), "B")
     with pytest.raises(te.ScheduleError, match=r"B.*reduc"):
         schedule_of(B + 1)[B].compute_inline()
+
+
+def test_empty_parts_of_a_factored_online_softmax_are_skipped(target):
+    def combine(a, b):
+        top = te.max(a[0], b[0])
+        return top, a[1] * te.exp(a[0] - top) + b[1] * te.exp(b[0] - top)
+
+    online = te.comm_reducer(combine, lambda *_: (-np.inf, 0.0))
+    A, k = te.placeholder((8, 8), name="A"), te.reduce_axis((0, 8), "k")
+    Top, Total = te.compute((8,), lambda i: online((A[i, k], 1.0), k, where=k >= i))
+    s = te.create_schedule(Top.op)
+    s.rfactor(Top, s[Top].split(k, 2)[0])
+    a = np.random.default_rng(0).standard_normal((8, 8), "float32")
+    top, total = te.build(s, [A, Top, Total], target=target)(a)
+    np.testing.assert_allclose(total * np.exp(top), np.triu(np.exp(a)).sum(1), rtol=1e-5)

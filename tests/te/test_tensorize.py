@@ -244,3 +244,15 @@ def test_reduction_loops_outside_need_an_update():
     s, _ = tensorized_matmul(4, 6, declare_gemv(4, 3, lambda *x: in_loops(*x)[0]), piece=3)
     with pytest.raises(te.ScheduleError, match=r"\(body, reset, update\)"):
         te.lower(s)
+
+
+def test_two_uses_of_an_operand_must_have_the_same_strides():
+    x = te.placeholder((4, 4), name="x")
+    square = te.compute((4, 4), lambda i, j: x[i, j] * x[i, j])
+    intrinsic = te.decl_tensor_intrin(square.op, lambda ins, outs: outs[0].vstore(0, 0))
+    A = te.placeholder((4, 4), name="A")
+    B = te.compute((4, 4), lambda i, j: A[i, j] * A[j, i], name="B")
+    s = schedule_of(B)
+    s[B].tensorize(B.op.axis[0], intrinsic)
+    with pytest.raises(te.ScheduleError, match="A is not indexed as the intrinsic indexes x"):
+        te.lower(s)
