@@ -142,11 +142,10 @@ def _probe(triple: str, cpu: str, flags: str, known: list[str]) -> frozenset[str
     for line in complaints:
         if "not a recognized" in line:
             raise DefinitionError(f"For {triple}, {line.split(' for this target')[0]}.")
-    base = "x86-64" if known is _X86_FEATURES else "generic"
     text = [f'target triple = "{triple}"', "declare void @mark(i32)"]
     for number, feature in enumerate(known):
         text.append(
-            f'define void @needs{number}() "target-cpu"="{base}" "target-features"="+{feature}"'
+            f'define void @needs{number}() "target-features"="{flags},+{feature}"'
             f" {{ call void @mark(i32 {number}) ret void }}"
         )
     calls = " ".join(f"call void @needs{number}()" for number in range(len(known)))

@@ -106,10 +106,7 @@ class Statements:
 
     def let(self, stmt: ir.Let) -> None:
         (value,) = self.values.evaluate(stmt.value)
-        if stmt.var in self.names:  # as in the next copy of an unrolled body
-            self.values.known.clear()
         self.names[stmt.var] = value
-        self.values.varying -= {stmt.var}
         self.values.varying |= {stmt.var} if value.type.lanes > 1 else set()
 
     def allocate(self, stmt: ir.Allocate) -> None:

@@ -11,6 +11,9 @@ that cannot be negative become `udiv` and `urem`. The guard of a vector loop is 
 `some_lane` if it holds for lane 0, which spares the test of whether any lane is active.
 """
 
+import functools
+import itertools
+
 from te.arith.facts import Facts
 from te.arith.form import form_of
 from te.arith.simplify import proves, simplify
@@ -22,7 +25,7 @@ from te.ir.expr import TRUE, ZERO, Access, Call, Expr, Load, node
 
 
 def flatten(body: ir.Body, facts: Facts) -> ir.Body:
-    return tuple(_flatten_statement(stmt, facts) for stmt in body)
+    return tuple(map(_flatten_statement, body, itertools.repeat(facts)))
 
 
 def _flatten_statement(stmt: ir.Stmt, facts: Facts) -> ir.Stmt:
@@ -31,7 +34,7 @@ def _flatten_statement(stmt: ir.Stmt, facts: Facts) -> ir.Stmt:
         body = flatten(stmt.body, under(facts, stmt.condition))
         return ir.If(flat.condition, body, flatten(stmt.otherwise, facts))
     inside = facts.bind(stmt.var, stmt.begin, stmt.end) if isinstance(stmt, ir.For) else facts
-    flat = ir.map_bodies(flat, lambda inner: flatten(inner, inside))
+    flat = ir.map_bodies(flat, functools.partial(flatten, facts=inside))
     if isinstance(stmt, ir.For) and stmt.kind is ir.LoopKind.VECTORIZED and len(stmt.body) == 1:
         (guard,), (flat_guard,) = stmt.body, ir.children(flat)
         if (

@@ -134,5 +134,9 @@ def _deaths(body: ir.Body) -> dict[int, int]:
         if isinstance(stmt, ir.Allocate):
             born[stmt.buffer] = deaths[position] = position
         elif born:
-            deaths |= {born[b]: position for b in ir.used_buffers((stmt,)) if b in born}
+            # Once a variable holds an address, there is no telling where it is last used.
+            escapes = isinstance(stmt, ir.Let) and stmt.var.type == dtypes.HANDLE
+            end = len(body) - 1 if escapes else position
+            for start in (born[buffer] for buffer in ir.used_buffers((stmt,)) if buffer in born):
+                deaths[start] = max(deaths[start], end)
     return deaths

@@ -17,7 +17,7 @@ from te.arith.form import form_of
 from te.errors import ScheduleWarning, user_frame
 from te.ir import make, walk
 from te.ir import stmt as ir
-from te.ir.expr import ZERO, Call, Expr, Var, const
+from te.ir.expr import ZERO, Address, Call, Expr, Var, const
 from te.ir.rebind import Move, rebind
 from te.ir.stmt import LoopKind
 
@@ -45,7 +45,11 @@ def _obstacle(body: ir.Body) -> str | None:
             return f"the {stmt.kind.value} loop {stmt.var.name}"
         if isinstance(stmt, ir.While | ir.CallPython):
             return "a while loop or a call of Python"
-    for expr in walk.memory_nodes(ir.all_expressions(body)):
+    own = {stmt.buffer for stmt in ir.statements(body) if isinstance(stmt, ir.Allocate)}
+    uses = (s for s in ir.statements(body) if not isinstance(s, ir.Prefetch))
+    for expr in walk.memory_nodes(x for stmt in uses for x in ir.expressions(stmt)):
+        if isinstance(expr, Address) and expr.buffer in own:  # its lanes would be interleaved
+            return f"the address of {expr.buffer.name}"
         if isinstance(expr, Call) and not expr.callee.pure:
             return f"a call of {expr.callee.name}"
     return None

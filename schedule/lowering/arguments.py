@@ -114,6 +114,10 @@ def _normalized(
             f"args must be a list of tensors and variables, got {args!r}. "
             "Give a target by keyword: target=..."
         )
+    for tensor, buffer in binds.items():
+        paired = isinstance(tensor, Tensor) and isinstance(buffer, Buffer)
+        if not paired or buffer.dtype != tensor.dtype or not _same_shape(buffer, tensor):
+            raise ArgumentError(f"binds gives {tensor!r} the buffer {buffer!r}, which differs.")
     bound = {buffer: tensor for tensor, buffer in binds.items()}
     found: dict[Tensor | Var, None] = {}
     for arg in args:
@@ -126,6 +130,11 @@ def _normalized(
             raise ArgumentError(f"The arguments list {arg.name} twice.")
         found[arg] = None
     return found
+
+
+def _same_shape(buffer: Buffer, tensor: Tensor) -> bool:
+    pairs = zip(buffer.shape, tensor.shape, strict=False)
+    return len(buffer.shape) == tensor.ndim and all(a is b or isinstance(a, Var) for a, b in pairs)
 
 
 def _checked_tensor(schedule: Schedule, tensor: Tensor, states: set[Tensor]) -> Tensor:

@@ -46,14 +46,16 @@ def lower_for_build(
 
 def _checked(schedule: object) -> Schedule:
     if not isinstance(schedule, Schedule):
-        raise ScheduleError(f"Expected a schedule from te.create_schedule, got {schedule!r}.")
+        raise ScheduleError(
+            f"Expected a schedule from te.create_schedule, got a {type(schedule).__name__}."
+        )
     return schedule
 
 
 def _lower(schedule: Schedule, interface: Interface, name: str) -> ir.Function:
     shapes = (extent for tensor in interface.tensors for extent in tensor.shape)
     facts = Facts().adding(map(form_of, shapes))
-    # Bounds are checked on the definition, so that no schedule changes what is an error.
+    # Bounds are checked on the definition, so that no schedule adds an error.
     demand = analyse_demand(schedule, interface.tensors, facts)
     graph = build_graph(schedule, interface.tensors, demand, facts)
     place_nodes(graph)

@@ -34,7 +34,7 @@ def under(facts: Facts, condition: Expr, truth: bool = True) -> Facts:
 
 
 def simplify_body(body: ir.Body, facts: Facts, values: Mapping[Var, Expr] = _NO_VALUES) -> ir.Body:
-    """`body`, with `values` substituted."""
+    """`body`, with `values` substituted. Each `Let` in the result has a variable of its own."""
     result: list[ir.Stmt] = []
 
     def simplified(expr: Expr) -> Expr:
@@ -49,6 +49,14 @@ def simplify_body(body: ir.Body, facts: Facts, values: Mapping[Var, Expr] = _NO_
             result += _simplify_for(stmt, facts, values)
         elif isinstance(stmt, ir.Let) and isinstance(stmt.value, Const):
             values = {**values, stmt.var: stmt.value}
+        elif isinstance(stmt, ir.Let):
+            # Unrolling repeats a definition, and what is known of one copy is false of the next.
+            var = Var(stmt.var.name, stmt.var.type, stmt.var.dtype)
+            values = {**values, stmt.var: var}
+            facts = (
+                facts.bind(var, stmt.value, make.add(stmt.value, 1)) if var.type == INDEX else facts
+            )
+            result.append(ir.Let(var, stmt.value))
         elif isinstance(stmt, ir.Produce):
             if inner := simplify_body(stmt.body, facts, values):
                 result.append(ir.Produce(stmt.name, inner))
@@ -56,8 +64,6 @@ def simplify_body(body: ir.Body, facts: Facts, values: Mapping[Var, Expr] = _NO_
             result.append(ir.While(stmt.condition, simplify_body(stmt.body, facts, values)))
         else:
             result.append(stmt)
-            if isinstance(stmt, ir.Let) and stmt.var.type == INDEX:
-                facts = facts.bind(stmt.var, stmt.value, make.add(stmt.value, 1))
     return () if all(isinstance(stmt, ir.Allocate) for stmt in result) else tuple(result)
 
 

@@ -167,7 +167,13 @@ class Program:
         self.define(a.shape, lambda o, i: o.read(a, *i) * 37 + sum(i[-1:]) - 3, dtype)
 
     def two_outputs(self, a, axis):
-        self.define(a.shape, lambda o, i: (o.read(a, *i) + 1, o.read(a, *i) * 2 - i[axis]))
+        def body(o, i):
+            before = o.choose(
+                [i[axis] >= 1], lambda: o.read(a, *at(i, axis, i[axis] - 1)), lambda: 0
+            )
+            return before, o.read(a, *i) * 2 - i[axis]
+
+        self.define(a.shape, body)
 
     def join(self, a, axis):
         """A second consumer of an earlier stage, or a broadcast operand."""
@@ -325,7 +331,7 @@ class Program:
             b = self.items[-1]
 
         def body(o, i):
-            length = o.read(b, i[axis])
+            length = o.choose([i[axis] != 1], lambda: o.read(b, i[axis]), lambda: 2)
             ranges = [lambda: (o.max(length, 0) // 4, o.min(length, o.size(size)))]
             return o.reduce("sum", ranges, lambda k: o.read(a, *at(i, axis, k)))
 
@@ -371,7 +377,13 @@ class Program:
 KINDS = [
     *[Program.stencil, Program.reduction, Program.reindex, Program.join, Program.product] * 3,
     *[Program.elementwise, Program.pad, Program.window] * 2,
-    *[Program.two_outputs, Program.outer_product, Program.concatenate, Program.transpose],
+    *[
+        Program.two_outputs,
+        Program.two_outputs,
+        Program.outer_product,
+        Program.concatenate,
+        Program.transpose,
+    ],
     *[Program.flatten, Program.gather, Program.triangle, Program.ragged, Program.normalize],
     *[Program.scan, Program.extern],
 ]

@@ -72,7 +72,7 @@ def test_rewrites_leave_the_definition_and_other_schedules_alone():
     check_row_sum(s, 5, 7)
 
 
-@pytest.mark.parametrize("order", itertools.permutations("ABC"), ids="".join)
+@pytest.mark.parametrize("order", list(itertools.permutations("ABC")), ids="".join)
 def test_inputs_and_output_may_be_cached_in_any_order(order):
     A, B = (te.placeholder((10, 10), "int32", name=name) for name in "AB")
     C = te.compute((10, 10), lambda i, j: A[i, j] - B[j, i], name="C")

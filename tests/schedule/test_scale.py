@@ -182,3 +182,20 @@ def test_stages_nested_in_one_another(count, works):
     else:
         with pytest.raises(te.ScheduleError, match=r"nest \d+ deep, and the limit is 180"):
             te.build(s)
+
+
+def test_the_deepest_nest_that_is_allowed_builds():
+    def nest(count):
+        sizes = [te.var() for _ in range(count)]
+        tensors = [te.placeholder((1,), "int32")]
+        for size in sizes:
+            k = te.reduce_axis((0, size))
+            tensors.append(te.compute((1,), lambda i, k=k: te.sum(tensors[-1][0] + k, k)))
+        s = te.create_schedule(tensors[-1].op)
+        for producer, consumer in itertools.pairwise(tensors[1:]):
+            s[producer].compute_at(s[consumer], consumer.op.reduce_axis[0])
+        return s
+
+    with pytest.raises(te.ScheduleError, match=r"nest 18. deep"):
+        te.lower(nest(61))
+    assert te.build(nest(59))(np.array([5], "int32"), *[1] * 59).tolist() == [5]

@@ -255,3 +255,37 @@ def test_an_input_of_an_extern_stage_is_kept_whole(target):
     with pytest.raises(te.ScheduleError, match="B"):
         s[B].compute_inline()
         te.lower(s)
+
+
+def test_scratch_whose_address_is_taken_in_a_vector_loop_stays_dense():
+    def body(ins, outs):
+        builder = te.tir.ir_builder.create()
+        with builder.for_range(0, 3, kind="vectorize") as i:
+            text = builder.allocate("uint8", (4,), "text")
+            with builder.for_range(0, 4) as j:
+                text[j] = te.if_then_else(j <= i, 65, 0)
+            builder.buffer_ptr(outs[0])[i] = te.tir.call_pure_extern("int64", "strlen", text.data)
+        return builder.get()
+
+    Lengths = te.extern((3,), [], body, dtype="int64")
+    with pytest.warns(te.ScheduleWarning, match="the address of text"):
+        check(run(Lengths, "llvm"), [1, 2, 3])
+
+
+def test_scratch_lives_as_long_as_a_variable_holds_its_address(target):
+    def body(ins, outs):
+        builder = te.tir.ir_builder.create()
+
+        def filled(value):
+            scratch = builder.allocate("int32", (2000,))
+            with builder.for_range(0, 2000) as i:
+                scratch[i] = value
+            return scratch
+
+        pointer = builder.let("pointer", filled(7).data)
+        other = filled(-1)
+        builder.emit(te.tir.call_extern("handle", "memcpy", outs[0].data, pointer, 8000))
+        builder.buffer_ptr(outs[0])[0] = other[5]
+        return builder.get()
+
+    check(run(te.extern((2000,), [], body, dtype="int32"), target), [-1] + [7] * 1999)

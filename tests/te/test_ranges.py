@@ -172,3 +172,17 @@ def test_a_range_computed_in_floats(target):
     A = te.placeholder((n,))
     C = te.compute((), lambda: over(0, (n * 0.5).astype("int32"), lambda k: A[k]))
     assert run(C, target, signed(7)) == signed(7)[:3].sum()
+
+
+def test_each_unrolled_copy_has_its_own_loaded_bounds(target):
+    Ends, A = te.placeholder((5,), "int32", "Ends"), te.placeholder((12,), name="A")
+
+    def segment(i):
+        k = te.reduce_axis((te.if_then_else(i < 1, 0, Ends[i - 1]), Ends[i]))
+        return te.sum(A[k], k)
+
+    Sums = te.compute((5,), segment)
+    s = te.create_schedule(Sums.op)
+    s[Sums].unroll(Sums.op.axis[0])
+    ends, a = np.array([1, 3, 4, 9, 12], "int32"), signed(12)
+    check(run(s, target, ends, a), np.add.reduceat(a, [0, *ends[:-1]]))
