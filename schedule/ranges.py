@@ -1,7 +1,8 @@
 """Reduction ranges that depend on other axes, as in a triangular or a ragged sum.
 
 Such a range is used as it is when its loops lie inside those of the axes that it depends on.
-In any other order the loops run over a hull, and a guard keeps the real range.
+In any other order the loops run over a hull, and a guard keeps the real range. The hull of a
+loaded range is found by the kernel.
 """
 
 from collections.abc import Iterable, Mapping, Sequence

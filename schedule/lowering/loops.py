@@ -4,23 +4,32 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from te.arith.facts import Facts
 from te.arith.form import form_of
 from te.arith.interval import Relaxer
 from te.arith.simplify import proves, simplify
+from te.dtypes import INDEX
 from te.errors import ScheduleError
 from te.ir import make, walk
 from te.ir import stmt as ir
-from te.ir.expr import ONE, ZERO, Expr, IterVar, Range, Var, integer
+from te.ir.expr import ONE, ZERO, Expr, IterVar, Load, Range, Var, integer, load
 from te.schedule.lowering.graph import Node
 from te.schedule.ranges import hull, loops_follow
-from te.schedule.relations import Guard, Split, Unfolding, descendants
+from te.schedule.relations import Guard, Split, Unfolding, descendants, mixes_kinds
 from te.tensor import ScanOp
 
 # The pragma is a hint, and scripts give it values that only a GPU compiler takes lightly.
 _MOST_AUTOMATIC_COPIES = 512
+
+
+class Survey(NamedTuple):
+    """Finds the hull of a loaded range, over the rows whose loops lie inside its own."""
+
+    bounds: Range
+    low: Load
+    high: Load
 
 
 @dataclass
@@ -32,6 +41,7 @@ class Level:
     kind: ir.LoopKind
     pragmas: dict[str, Any]
     extent: Expr = ZERO
+    surveys: list[Survey] = field(default_factory=list)  # before the lets
     lets: list[ir.Let] = field(default_factory=list)  # just before the loop
     unroll_steps: int = 0
 
@@ -88,25 +98,35 @@ class Loops:
         bounds = Range(*(walk.substitute(bound, self.outer) for bound in bounds))
         needed = [root for root in self.ranges if any(root in bound.variables for bound in bounds)]
         loaded = any(bound.reads_memory for bound in bounds)
+        loops = descendants(stage._relations, [axis])
+        first = next(level for level in self.levels if level.leaf in loops)
         if not loops_follow(stage._relations, stage._leaves, axis, needed):
-            wider = None if loaded else hull(axis, self.ranges | {axis: bounds}, facts)
+            self._conditions.append(make.within(axis, bounds.min, make.add(*bounds)))
             lets = {let.var for level in self.levels for let in level.lets}
-            if wider is None or any(bound.variables & lets for bound in wider):
+            wider = None if loaded else hull(axis, self.ranges | {axis: bounds}, facts)
+            if wider is not None and not any(bound.variables & lets for bound in wider):
+                return wider
+            if any(root.reduces for root in needed) or mixes_kinds(stage._relations):
                 names = ", ".join(root.name for root in needed)
                 raise ScheduleError(
                     f"In {stage.name}, the range of {axis.name} is loaded at an index that depends "
                     f"on {names}, so its loops must stay inside all the loops of {names}."
                 )
-            self._conditions.append(make.within(axis, bounds.min, make.add(*bounds)))
-            return wider
-        if not loaded:
-            return bounds
+            ends = (load(ir.Buffer(f"{axis.name}.{x}", "int64", ()), []) for x in ("low", "high"))
+            first.surveys.append(survey := Survey(bounds, *ends))
+            low, high = make.cast(survey.low, INDEX), make.cast(survey.high, INDEX)
+            bounds = Range(low, make.sub(high, low))
         # Named, a loaded bound is as good as a loop variable to the stages attached inside.
-        names_ = Var(f"{axis.name}.begin"), Var(f"{axis.name}.extent")
-        loops = descendants(stage._relations, [axis])
-        first = next(level for level in self.levels if level.leaf in loops)
-        first.lets += [ir.Let(v, x) for v, x in zip(names_, bounds, strict=True) if x.reads_memory]
-        return Range(*(v if x.reads_memory else x for v, x in zip(names_, bounds, strict=True)))
+        named = [
+            Var(f"{axis.name}.{word}") if bound.reads_memory else bound
+            for word, bound in zip(("begin", "extent"), bounds, strict=True)
+        ]
+        first.lets += [
+            ir.Let(v, x)
+            for v, x in zip(named, bounds, strict=True)
+            if isinstance(v, Var) and v is not x
+        ]
+        return Range(*named)
 
     def _counters(self) -> dict[IterVar, Expr]:
         extents = self.unfolding.extents

@@ -8,8 +8,9 @@ from te.arith.form import at_least_zero, form_of, margin
 from te.arith.simplify import simplify
 from te.ir import make
 from te.ir import stmt as ir
-from te.ir.expr import TRUE, ZERO, Expr, Load, Var
+from te.ir.expr import TRUE, ZERO, Expr, Load, Var, const
 from te.schedule.lowering.graph import Node
+from te.schedule.lowering.loops import Survey
 from te.schedule.lowering.prefetch import prefetches
 from te.schedule.lowering.rolling import Window
 from te.schedule.lowering.storage import Storage
@@ -43,8 +44,8 @@ class Nest:
         is_new = [windows[node].is_new] if node in windows else []
         self.element_conditions = node.region.conditions + is_new
         self.guards: dict[int, list[Guard]] = {}
-        for guard in node.loops.guards + [Guard(self.value(x), False) for x in is_new]:
-            self.add_guard(guard)
+        for guard in node.loops.guards + [Guard(node.loops.at(x), False) for x in is_new]:
+            self.add_guard(guard._replace(condition=storage.resolve(guard.condition)))
         self.tensorized: Tensorized | None = None
 
     def value(self, expr: Expr) -> Expr:
@@ -102,7 +103,10 @@ class Nest:
                     s for child in self.node.attached.get(position, ()) for s in self.nests[child]
                 ]
                 body = (*self.prefetches.get(position, ()), *attached, *body)
-                before = [ir.Let(let.var, self.storage.resolve(let.value)) for let in level.lets]
+                before = [
+                    stmt for survey in level.surveys for stmt in self.survey(survey, position)
+                ]
+                before += [ir.Let(let.var, self.storage.resolve(let.value)) for let in level.lets]
                 before += self.setups.get(position, ())
             pragmas = tuple(level.pragmas.items())
             body = (
@@ -121,6 +125,31 @@ class Nest:
                 if inside and position == inside[0]:
                     body = self.or_intrinsic(intrinsic, body, updating)
         return body
+
+    def spatial(self, begin: int) -> list[int]:
+        """The positions of the spatial loops, from `begin` on."""
+        return [n for n in range(begin, len(self.levels)) if not self.levels[n].leaf.reduces]
+
+    def survey(self, survey: Survey, position: int) -> ir.Body:
+        begin, extent = map(self.value, survey.bounds)
+        ends = [(survey.low, "min", begin, 1), (survey.high, "max", make.add(begin, extent), -1)]
+        before, widen = list[ir.Stmt](), list[ir.Stmt]()
+        for end, op, value, sign in ends:
+            before += ir.Allocate(end.buffer), ir.Store(end, const(sign << 60, "int64"))
+            widen.append(ir.Store(end, make.apply(op, end, make.cast(value, "int64"))))
+        body: ir.Body = (ir.If(make.lt(0, extent), tuple(widen)),)
+        for inner in reversed(self.spatial(position)):  # one row at a time, as all write one place
+            level = self.levels[inner]
+            body = (
+                ir.For(
+                    level.var,
+                    ZERO,
+                    level.extent,
+                    ir.LoopKind.SERIAL,
+                    self.guard(inner, body, False),
+                ),
+            )
+        return (*before, *body)
 
     def or_intrinsic(self, intrinsic: ir.Body, plain: ir.Body, updating: bool) -> ir.Body:
         """The intrinsic where the tile is full, and plain loops elsewhere."""

@@ -38,9 +38,6 @@ class ReductionNest:
         self.count = len(nest.levels)
         nest.add_guard(Guard(self.reduction.where, True))
 
-    def spatial(self, begin: int) -> list[int]:
-        return [n for n in range(begin, self.count) if not self.nest.levels[n].leaf.reduces]
-
     def accumulators(
         self, label: str, scope: str, shape: Sequence[Expr], indices: Sequence[Expr]
     ) -> list[Load]:
@@ -85,7 +82,7 @@ class ReductionNest:
         if start == first:
             body = self.in_registers(first, None, TRUE)
         else:
-            inner, home = self.spatial(first), self.outputs
+            inner, home = nest.spatial(first), self.outputs
             if self.formula.has_epilogue:
                 home = self.over_loops("partial", "global", inner)
             reset, update = assign(home, self.reduction.initial), self.update(home)
@@ -135,7 +132,7 @@ class ReductionNest:
 
     def in_registers(self, start: int, home: Sequence[Load] | None, is_first_pass: Expr) -> ir.Body:
         """The loops from `start`, between setting a tile and writing it `home` or finishing it."""
-        nest, inner = self.nest, self.spatial(start)
+        nest, inner = self.nest, self.nest.spatial(start)
         tile = self.over_loops("tile", ir.REGISTER, inner)
 
         def copy(targets: Sequence[Load], values: Sequence[Expr]) -> ir.Body:

@@ -19,6 +19,8 @@ from __future__ import annotations
 
 import functools
 import itertools
+import os
+import threading
 import weakref
 import zlib
 from collections.abc import Hashable, Sequence
@@ -35,6 +37,10 @@ if TYPE_CHECKING:
 
 _serials = itertools.count()
 _shared: weakref.WeakValueDictionary[Hashable, Any] = weakref.WeakValueDictionary()
+_sharing = threading.RLock()
+os.register_at_fork(
+    before=_sharing.acquire, after_in_parent=_sharing.release, after_in_child=_sharing.release
+)
 _NOT_FIXED_BY_OPERANDS = frozenset(["read", "load", "address", "call", "fail", "reduce"])
 _Node = TypeVar("_Node", bound="Expr")
 
@@ -113,7 +119,8 @@ def node(
     if found is None:
         found = object.__new__(kind)
         found._fill(op, type_, dtype, tuple(args), payload)
-        found = _shared.setdefault(key, found)
+        with _sharing:
+            found = _shared.setdefault(key, found)
     return found
 
 

@@ -16,7 +16,7 @@ REASONS = {
     "is no longer a loop of": "the loop was discarded by a later rewrite",
     "is inlined, so it has no loops": "attached to an inlined stage",
     "outside its reduction loop": "an epilogue or a bound reads a stage attached in the reduction",
-    "must stay inside all the loops of": "a ragged loop was moved outside its row",
+    "must stay inside all the loops of": "a ragged loop was fused with a spatial loop",
     "is loaded from a tensor": "rfactor of a ragged extent",
     "was fused with a reduction loop": "a rewrite after a mixed fuse",
     "run at once, so none can reuse": "a rolling buffer at a parallel or vector loop",

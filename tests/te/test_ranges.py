@@ -108,16 +108,15 @@ def sparse_product():
     )
 
 
-ROWS_INSIDE = [reduce_outermost, tiled, vectorized_across_rows]
-
-
-@pytest.mark.parametrize("change", ROWS_INSIDE)
-def test_a_ragged_loop_cannot_enclose_the_rows_that_bound_it(change):
+def test_a_ragged_loop_cannot_be_fused_with_the_rows_that_bound_it():
+    Y = sparse_product()
+    s = te.create_schedule(Y.op)
+    s[Y].fuse(*s[Y].leaf_iter_vars)
     with pytest.raises(te.ScheduleError, match=r"range of k .* inside all the loops of i"):
-        te.lower(scheduled(sparse_product(), change))
+        te.lower(s)
 
 
-@pytest.mark.parametrize("change", [change for change in SCHEDULES if change not in ROWS_INSIDE])
+@pytest.mark.parametrize("change", SCHEDULES)
 def test_ragged_rows(target, change):
     starts, values = np.int32([0, 3, 3, 4, 11, 9, 13, 13]), signed(13)
     columns, x = np.int32(np.arange(13) * 3 % 5), signed(5)
