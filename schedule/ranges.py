@@ -13,9 +13,6 @@ from te.arith.interval import Relaxer
 from te.ir.expr import IterVar, Range
 from te.schedule.relations import Relation, descendants
 
-# A loaded bound of a narrow type has a hull of usable size. One of int32 has not.
-_LARGEST_LOADED_HULL = 1 << 17
-
 
 def loops_follow(
     relations: Sequence[Relation],
@@ -37,8 +34,4 @@ def hull(axis: IterVar, scope: Mapping[IterVar, Range], facts: Facts) -> Range |
     interval = relaxer.of(form_of(axis))
     if interval.low is None or interval.high is None:
         return None
-    extent = interval.high - interval.low + 1
-    loaded = any(bound.reads_memory for bounds in scope.values() for bound in bounds)
-    if loaded and extent.constant > _LARGEST_LOADED_HULL:
-        return None
-    return Range(interval.low.expr(), extent.expr())
+    return Range(interval.low.expr(), (interval.high - interval.low + 1).expr())

@@ -12,19 +12,31 @@ from te.reduction import Combiner
 
 # No two are equal and no signed sum is zero, so samples hold neither ties nor empty counts.
 _MAGNITUDES = (1, 3, 7, 13, 29)
-_TRIALS = 48
+_TRIALS = 96
 
 _Values = Sequence[Any]
 
 
+def _scales(combiner: Combiner) -> list[float]:
+    """Scales at which samples straddle the reducer's own thresholds."""
+    found = (abs(x.payload) for x in walk.postorder(combiner.results) if x.op == "const")
+    return [size / 7 for size in found if 29 < size < 1e30]
+
+
 def _samples(combiner: Combiner) -> Iterator[list[_Values]]:
-    chance = random.Random(0)
+    chance, scales = random.Random(0), _scales(combiner)
+    tests_floats = any(
+        x.op == "const" and x.payload == math.inf for x in walk.postorder(combiner.results)
+    )
     for trial in range(_TRIALS):
         columns = []
         for var in combiner.values:
-            scale = chance.choice([1, 0.125, 37] if dtypes.is_float(var.type) else [1, 1, 37])
+            is_float = dtypes.is_float(var.type)
+            scale = chance.choice([1, 0.125 if is_float else 1, 37, *scales])
             signs = [1, -1] if trial % 2 and var.type not in dtypes.UNSIGNED else [1]
             numbers = [m * scale * chance.choice(signs) for m in chance.sample(_MAGNITUDES, 4)]
+            if is_float and tests_floats and trial % 8 == 0:  # as isnan and isinf do
+                numbers[chance.randrange(4)] = math.nan if trial % 16 else math.inf
             numbers = [chance.random() < 0.5 for _ in numbers] if var.type == "bool" else numbers
             columns.append([semantics.convert(number, var.type) for number in numbers])
         yield list(zip(*columns, strict=True))

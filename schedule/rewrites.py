@@ -36,7 +36,7 @@ def _revised(
 def _inherit(new: Stage, old: Stage, element: Mapping[Var, Expr]) -> None:
     """Notes which element of the user's operation `new` works on, given that of `old`."""
     assert isinstance(old.op, ComputeOp)
-    new._source = old._source
+    new._source, new._source_slot = old._source, old._source_slot
     coordinates = old.op.axis if old._coordinates is None else old._coordinates
     new._coordinates = tuple(walk.substitute(expr, element) for expr in coordinates)
 
@@ -56,6 +56,7 @@ def cache_read(
     source = schedule[tensor]
     stage = schedule._add(copy, schedule._stages.index(source) + 1, scope)
     stage._source = source._source
+    stage._source_slot = tensor.value_index if source._source_slot is None else source._source_slot
     if isinstance(source.op, ComputeOp) and source._coordinates is not None:
         _inherit(stage, source, dict(zip(source.op.axis, axes, strict=True)))
 

@@ -43,6 +43,7 @@ class Stage:
         # The user's operation of which this stage computes or copies a part, and the element
         # of it in terms of this stage's axes. None means the same element.
         self._source = op
+        self._source_slot: int | None = None  # which output, if it copies just one
         self._coordinates: tuple[Expr, ...] | None = None
         self._attachment: tuple[Stage, IterVar] | None = None
         self._inlined = False

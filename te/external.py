@@ -137,7 +137,6 @@ class TensorIntrin:
     _body: ir.Body | None
     _reset: ir.Body | None
     _update: ir.Body | None
-    _scalars: tuple[Var, ...]
 
     def __repr__(self) -> str:
         return f"TensorIntrin({self.name})"
@@ -184,4 +183,4 @@ def decl_tensor_intrin(
     for body in bodies:
         _check_body(body or (), name, ins, outs)
     body, reset, update = (*bodies, None, None)[:3]
-    return TensorIntrin(name, op, tuple(buffers), body, reset, update, tuple(scalar_params or ()))
+    return TensorIntrin(name, op, tuple(buffers), body, reset, update)

@@ -14,6 +14,11 @@ from te.runtime.signature import ObjectCode
 _machines: dict[Processor, Any] = {}
 
 
+def _is_intrinsic(symbol: Any) -> bool:
+    # LLVM gives attributes to the intrinsics that it knows, and none to a misspelt one.
+    return bool(symbol.name.startswith("llvm.") and list(symbol.attributes))
+
+
 @dataclass(frozen=True)
 class Source:
     text: str
@@ -31,12 +36,8 @@ class Source:
         entry = cache.load(key)
         if entry is None:
             with self._optimized() as (module, machine):
-                undefined = [
-                    x.name
-                    for x in (*module.functions, *module.global_variables)
-                    if x.is_declaration
-                ]
-                imports = [name for name in undefined if not name.startswith("llvm.")]
+                symbols = (*module.functions, *module.global_variables)
+                imports = [x.name for x in symbols if x.is_declaration and not _is_intrinsic(x)]
                 entry = {"imports": imports}, machine.emit_object(module)
             cache.store(key, *entry)
         features = tuple(sorted(processor.features))

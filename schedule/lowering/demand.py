@@ -4,24 +4,26 @@ This looks at the definition alone. An operation's box is the bounding box of wh
 read. Its own reads are checked over that box, and no schedule computes it outside the box.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 
 from te.arith.facts import Facts
-from te.arith.form import Form, form_of, margin
+from te.arith.form import Form, form_of
 from te.arith.interval import Interval, Relaxer
-from te.arith.simplify import assume_all, maximum, minimum, simple_form, simplify
+from te.arith.simplify import assume_all, margins, maximum, minimum, simple_form
 from te.errors import DefinitionError
 from te.ir import make, walk
-from te.ir.expr import ONE, ZERO, Expr, Failure, IterVar, Range, Read, integer
+from te.ir.expr import ONE, ZERO, Expr, Failure, IterVar, Range, Read, Var, escaped, integer
 from te.recurrence import cell_of
 from te.schedule.lowering.bounds import out_of_range, settle
 from te.schedule.schedule import Schedule
-from te.tensor import ComputeOp, Operation, Requirement, ScanOp, Tensor, producers_first
+from te.schedule.stage import Stage
+from te.tensor import ComputeOp, ExternOp, Operation, Requirement, ScanOp, Tensor, producers_first
 
 Box = list[Range]
 # A bound that would be a deeper expression than this is widened to the tensor's edge.
 _DEEPEST_BOUND = 8
+_LOOSE = " {0} is computed over the box around its reads: guard this read, or inline {0}."
 
 
 @dataclass
@@ -29,11 +31,19 @@ class Demand:
     boxes: dict[Operation, Box] = field(default_factory=dict)
     # The scan at whose steps an operation runs. Its box then depends on the scan's axis.
     cells: dict[Operation, ScanOp] = field(default_factory=dict)
-    # By reader and tensor read: the dimensions to check in the kernel, and their limits.
-    checks: dict[tuple[Operation, Operation], dict[int, tuple[Expr, Failure]]] = field(
+    # By reader, operation read and output: the dimensions to check in the kernel, with limits.
+    checks: dict[tuple[Operation, Operation, int], dict[int, tuple[Expr, Failure]]] = field(
         default_factory=dict
     )
     requirements: list[Requirement] = field(default_factory=list)
+    loose: set[Operation] = field(default_factory=set)  # their boxes may hold unread elements
+    inlined: set[Operation] = field(default_factory=set)
+
+    def box_of(self, stage: Stage) -> Box:
+        """The box of the operation that `stage` computes or copies."""
+        if isinstance(stage._source, ScanOp | ExternOp):  # whose outputs may differ in shape
+            return whole(stage._source.output(stage._source_slot or 0).shape)
+        return self.boxes[stage._source]
 
 
 def whole(shape: Iterable[Expr]) -> Box:
@@ -42,6 +52,8 @@ def whole(shape: Iterable[Expr]) -> Box:
 
 def analyse_demand(schedule: Schedule, arguments: Sequence[Tensor], facts: Facts) -> Demand:
     demand = Demand()
+    rewritten = {stage._source for stage in schedule._stages if stage._coordinates is not None}
+    demand.inlined = {stage.origin_op for stage in schedule._stages if stage._inlined} - rewritten
     order = producers_first(schedule.outputs)
     passed = [schedule[t]._source for t in arguments if t.op in schedule._stage_map]
     wanted_whole = {*schedule.outputs, *passed}
@@ -52,6 +64,7 @@ def analyse_demand(schedule: Schedule, arguments: Sequence[Tensor], facts: Facts
     for op in reversed(order):
         if op in wanted_whole or op not in demand.boxes:
             demand.boxes[op] = whole(op.output(0).shape)
+            demand.loose.discard(op)
         for tensor in op.input_tensors:
             scan = demand.cells.get(tensor.op)
             if scan is not None and scan is not demand.cells.get(op) and scan is not op:
@@ -132,6 +145,7 @@ def _analyse_reads(
         at_all_steps.relax(axis, *bounds)
         if scan is not None and axis is not scan.scan_axis:
             at_one_step.relax(axis, *bounds)
+    is_dependent = any(x.extent.variables & scope.keys() for x in scope.values())
     for way in reads:
         assert isinstance(way.expr, Read)
         tensor = way.expr.tensor
@@ -151,12 +165,24 @@ def _analyse_reads(
                 continue
             is_time = limit is not tensor.shape[dimension]
             failure = out_of_range(op, tensor, dimension, scan if is_time else None)
-            requirements = settle(way, index, limit, failure, scope, outer)
+            requirements = None
+            if op in demand.loose and op not in demand.inlined:
+                failure = failure._replace(
+                    message=failure.message + _LOOSE.format(escaped(op.name))
+                )
+            # Inlined, a stage is computed where it is read and not over its box.
+            if not (op in demand.loose and op in demand.inlined):
+                requirements = settle(way, index, limit, failure, scope, outer)
             if requirements is None:
-                demand.checks.setdefault((op, tensor.op), {})[dimension] = limit, failure
+                demand.checks.setdefault((op, tensor.op, tensor.value_index), {})[dimension] = (
+                    limit,
+                    failure,
+                )
             else:
                 demand.requirements += requirements
         _include(demand, tensor, intervals, outer)
+        if op in demand.loose or is_dependent or not _fills_its_box(way):
+            demand.loose.add(tensor.op)
 
 
 def _is_inside(index: Form, limit: Expr, facts: Facts) -> bool:
@@ -172,22 +198,36 @@ def _limit(demand: Demand, tensor: Tensor, dimension: int) -> Expr:
 
 def _interval(index: Form, path: walk.Path, relaxer: Relaxer) -> Interval:
     """The values of `index`, narrowed by the inequalities on the way to it."""
-    found = relaxer.of(index)
+    found, facts = relaxer.of(index), relaxer.facts
     low, high = found.low, found.high
-    for condition, truth in path:
-        condition = simplify(condition if truth else make.negate(condition), relaxer.facts)
-        for slack in map(margin, make.conjuncts(condition)):
-            if slack is not None and slack.terms.keys() & index.terms.keys():
-                least, greatest = relaxer.of(index - slack).low, relaxer.of(index + slack).high
-                if least and (low is None or relaxer.facts.nonnegative(least - low)):
-                    low = least
-                if greatest and (high is None or relaxer.facts.nonnegative(high - greatest)):
-                    high = greatest
+    related = (step for step in path if not step[0].variables.isdisjoint(index.variables))
+    for slack in (form for step in related for form in margins(facts, *step)):
+        if slack.terms.keys() & index.terms.keys():
+            low = _closer(low, relaxer.of(index - slack).low, maximum, facts)
+            high = _closer(high, relaxer.of(index + slack).high, minimum, facts)
     return Interval(low, high)
+
+
+def _closer(
+    a: Form | None, b: Form | None, pick: Callable[[Form, Form, Facts], Form], facts: Facts
+) -> Form | None:
+    if a is None or b is None:
+        return a or b
+    both = pick(a, b, facts)
+    return both if both.expr().height < _DEEPEST_BOUND else a
+
+
+def _fills_its_box(way: walk.Reached) -> bool:
+    """Whether a read reaches every corner of its bounding box."""
+    forms = [form_of(index) for index in way.expr.args]
+    atoms = [atom for form in forms for atom in form.terms]
+    return not way.path and all(isinstance(x, Var) for x in atoms) and len({*atoms}) == len(atoms)
 
 
 def _include(demand: Demand, tensor: Tensor, intervals: Sequence[Interval], facts: Facts) -> None:
     """Grows the box of `tensor` to hold `intervals`, as far as they lie inside it."""
+    if isinstance(tensor.op, ScanOp | ExternOp):
+        return
     if scan := demand.cells.get(tensor.op):
         facts = facts.bind(
             scan.scan_axis, scan.scan_axis.bounds.min, make.add(*scan.scan_axis.bounds)

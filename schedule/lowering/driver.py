@@ -8,8 +8,9 @@ from te.arith.form import form_of
 from te.arith.simplify import simplify
 from te.arith.simplify_body import simplify_body
 from te.errors import ScheduleError
-from te.ir import make
+from te.ir import make, walk
 from te.ir import stmt as ir
+from te.ir.rebind import free_variables
 from te.schedule.lowering import limits
 from te.schedule.lowering.arguments import Interface, make_interface
 from te.schedule.lowering.assemble import build_nests
@@ -114,7 +115,14 @@ def _known_at_build(nodes: Sequence[Node], nests: Mapping[Node, ir.Body]) -> dic
         own = {stmt.buffer for stmt in ir.statements(nest) if isinstance(stmt, ir.Allocate)}
         inputs = ir.used_buffers(nest).keys() - own
         plain = isinstance(node.op, ComputeOp) and node.scan is None and not node.is_argument
-        if plain and inputs and inputs <= known and not limits.needs_the_call(nest):
+        if plain and inputs and inputs <= known and not _needs_the_call(nest):
             early[node] = None
             known.update(node.buffers)
     return early
+
+
+def _needs_the_call(body: ir.Body) -> bool:
+    """Whether `body` uses a size or a scalar, or calls code that only the kernel may have."""
+    calls = any(expr.op == "call" for expr in walk.memory_nodes(ir.all_expressions(body)))
+    calls = calls or any(isinstance(stmt, ir.CallPython) for stmt in ir.statements(body))
+    return calls or bool(free_variables(body))

@@ -158,7 +158,7 @@ def _make_node(stage: Stage, is_argument: bool, demand: Demand) -> Node:
     ]
     node = Node(stage, tensors, axes, whole(shapes[0]), is_argument)
     if isinstance(stage.op, ComputeOp) and stage._coordinates is None and stage._layout is None:
-        node.box = demand.boxes[stage._source]
+        node.box = demand.box_of(stage)
     return node
 
 
@@ -183,7 +183,7 @@ class _Expander:
                 element = dict(zip(stage.op.axis, stage._layout.inverse, strict=True))
                 formula = formula.map(lambda expr: walk.substitute(expr, element))
             coordinates = stage.op.axis if stage._coordinates is None else stage._coordinates
-            limits = zip(coordinates, self.demand.boxes[stage._source], strict=True)
+            limits = zip(coordinates, self.demand.box_of(stage), strict=True)
             own = [(axis, axis.bounds) for axis in stage.op.axis]
             for expr, bounds in [*own, *limits]:
                 inside = make.within(expr, bounds.min, make.add(*bounds))
@@ -201,7 +201,9 @@ class _Expander:
 
         def check(expr: Expr) -> Expr:
             if isinstance(expr, Read):
-                needed = checks.get((stage._source, schedule[expr.tensor]._source), {})
+                other = schedule[expr.tensor]
+                slot = expr.tensor.value_index if other._source_slot is None else other._source_slot
+                needed = checks.get((stage._source, other._source, slot), {})
                 indices = expr.args
                 for dimension, (limit, failure) in sorted(needed.items(), reverse=True):
                     error = fail(expr.type, failure, [indices[dimension], limit])

@@ -6,7 +6,6 @@ from te.arith.form import form_of
 from te.errors import ScheduleError
 from te.ir import stmt as ir
 from te.ir.expr import Var
-from te.ir.rebind import free_variables
 from te.schedule.calls import Call
 from te.schedule.lowering.graph import Node
 
@@ -68,9 +67,3 @@ def check_unrolling(
                 raise ScheduleError(reason)
         name = stmt.name if isinstance(stmt, ir.Produce) else stage
         check_unrolling(ir.children(stmt), calls, name, count)
-
-
-def needs_the_call(body: ir.Body) -> bool:
-    """Whether `body` uses a size or a scalar, or calls Python."""
-    calls = any(isinstance(stmt, ir.CallPython) for stmt in ir.statements(body))
-    return calls or bool(free_variables(body))

@@ -155,7 +155,8 @@ class Nest:
         """The intrinsic where the tile is full, and plain loops elsewhere."""
         assert self.tensorized is not None
         inside = [g for p, gs in self.guards.items() if p >= self.tensorized.position for g in gs]
-        full = self.tensorized.applies([g.condition for g in inside if updating or not g.reduces])
+        guards = [guard.condition for guard in inside if updating or not guard.reduces]
+        full = self.tensorized.applies([*guards, *(self.tensorized.checks if updating else ())])
         pragmas = tuple(
             p for level in self.levels[self.tensorized.position :] for p in level.pragmas.items()
         )

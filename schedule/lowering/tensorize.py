@@ -28,6 +28,7 @@ class Tensorized:
     update: ir.Body | None
     conditions: list[Expr]  # what the intrinsic needs, and only the call can tell
     tile: Relaxer
+    checks: Sequence[Expr] = ()  # of the reads. Where one fails, the plain loops report it.
 
     def applies(self, guards: Sequence[Expr]) -> Expr:
         """Whether the intrinsic fits, and `guards` hold all over the tile."""
@@ -35,7 +36,7 @@ class Tensorized:
         for guard in guards:
             form = margin(guard)
             least = None if form is None else self.tile.of(form).low
-            if not guard.reads_memory and guard.variables.isdisjoint(self.tile.ranges):
+            if guard.variables.isdisjoint(self.tile.ranges):
                 parts.append(guard)
             else:
                 parts.append(FALSE if least is None else at_least_zero(least))
@@ -69,6 +70,7 @@ class _Matcher:
         self.axes: dict[Var, Expr] = {}
         self.values: dict[Var, Expr] = {}
         self.conditions: list[Expr] = []
+        self.checks: list[Expr] = []
         self.operands: list[tuple[Read, Load]] = []
 
     def nominal_extent(self, level: Level) -> Expr:
@@ -120,11 +122,15 @@ class _Matcher:
             count = len(ours.sources)
             combined = (r.combiner.combine(names[:count], names[count:]) for r in (theirs, ours))
             pairs += [*zip(*combined, strict=True), *zip(theirs.sources, ours.sources, strict=True)]
-            pairs += zip(theirs.initial, ours.initial, strict=True) if not in_pieces else []
+            if not (in_pieces or all(map(self.same, theirs.initial, ours.initial))):
+                self.refuse(
+                    f"the stage starts from {ours.initial}, the intrinsic from {theirs.initial}."
+                )
             pairs.append((theirs.where, TRUE))
         elif ours is not None or theirs is not None:
             self.refuse(f"{self.node.name} and the intrinsic do not have the same reduction.")
-        if len(outputs) != op.num_outputs or (in_pieces and formula.has_epilogue):
+        extra = formula.has_epilogue and (in_pieces or not op._formula.has_epilogue)
+        if len(outputs) != op.num_outputs or extra:
             self.refuse(
                 "the outputs differ from the intrinsic's. Separate them with s.cache_write."
             )
@@ -154,12 +160,18 @@ class _Matcher:
             # The intrinsic's reset is of use only if it stores what the stage starts from.
             same_start = all(a is b for a, b in zip(ours.initial, theirs.initial, strict=True))
             return Tensorized(
-                self.position, (), reset if same_start else None, update, self.conditions, tile
+                self.position,
+                (),
+                reset if same_start else None,
+                update,
+                self.conditions,
+                tile,
+                self.checks,
             )
         if body is None and (reset is None or update is None):
             self.refuse("the intrinsic has no body.")
         whole = (reset or ()) + (update or ()) if body is None else body
-        return Tensorized(self.position, whole, None, None, self.conditions, tile)
+        return Tensorized(self.position, whole, None, None, self.conditions, tile, self.checks)
 
     def instantiate(self, part: ir.Body, moves: dict[ir.Buffer, Move]) -> ir.Body:
         for var in free_variables(part) - self.values.keys():
@@ -170,6 +182,9 @@ class _Matcher:
         return rebind(part, self.values, moves)
 
     def same(self, pattern: Expr, expr: Expr) -> bool:
+        while isinstance(pattern, Read) and expr.op == "select" and expr.args[2].op == "fail":
+            self.checks += make.conjuncts(expr.args[0])
+            expr = expr.args[1]
         if isinstance(pattern, Read):
             self.operands += [(pattern, expr)] if isinstance(expr, Load) else []
             return isinstance(expr, Load) and expr.type == pattern.type

@@ -13,6 +13,9 @@ from te.arith.simplify import maximum, minimum, simple_form
 from te.ir import make
 from te.ir.expr import Expr, Var
 
+# The limits of a wide integer type say nothing of use, and multiples of them would overflow.
+_LARGEST_LIMIT = 1 << 24
+
 
 @dataclass(frozen=True, slots=True)
 class Interval:
@@ -84,8 +87,8 @@ class Relaxer:
         if found.low is not None and found.high is not None:
             return found
         least, greatest = self.facts.limits(atom_form(atom))
-        low = found.low or (None if math.isinf(least) else Form(None, int(least)))
-        high = found.high or (None if math.isinf(greatest) else Form(None, int(greatest)))
+        low = found.low or (Form(None, int(least)) if abs(least) < _LARGEST_LIMIT else None)
+        high = found.high or (Form(None, int(greatest)) if abs(greatest) < _LARGEST_LIMIT else None)
         return Interval.between(low, high)
 
     def _divisor(self, interval: Interval, least: int) -> Form | None:

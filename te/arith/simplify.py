@@ -1,7 +1,7 @@
 """Simplifies indices and conditions under facts. Floats and loaded integers are left alone."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 from te import dtypes
 from te.arith import divmod as division
@@ -162,7 +162,20 @@ def exact(value: Expr, facts: Facts) -> Expr:
 
 def assume(facts: Facts, condition: Expr, truth: bool = True) -> Facts:
     """`facts`, and what can be used of `condition` having this value."""
-    pending = [(simplify(condition, facts), truth)]
+    for comparison, holds in _comparisons(simplify(condition, facts), truth):
+        facts = facts.adding(_implied(comparison, holds, facts))
+    return facts
+
+
+def margins(facts: Facts, condition: Expr, truth: bool) -> list[Form]:
+    """Forms that are at least zero if `condition` has this value."""
+    found = _comparisons(simplify(condition, facts), truth)
+    return [form for comparison, holds in found for form in _implied(comparison, holds, facts)]
+
+
+def _comparisons(condition: Expr, truth: bool) -> Iterator[tuple[Expr, bool]]:
+    """The comparisons of integers whose value follows from that of `condition`."""
+    pending = [(condition, truth)]
     while pending:
         item, holds = pending.pop()
         if item.op == "not":
@@ -170,8 +183,7 @@ def assume(facts: Facts, condition: Expr, truth: bool = True) -> Facts:
         elif item.op == ("and" if holds else "or"):
             pending += [(arg, holds) for arg in item.args[::-1]]
         elif item.op in make.COMPARISONS and item.args[0].type in _FIT_AN_INDEX:
-            facts = facts.adding(_implied(item, holds, facts))
-    return facts
+            yield item, holds
 
 
 def assume_all(facts: Facts, conditions: Iterable[tuple[Expr, bool]]) -> Facts:

@@ -167,3 +167,37 @@ def test_an_index_made_from_a_float(target):
     check(kernel(signed(4), np.float32([3.9, -0.9, np.nan])), signed(4)[[3, 0, 0]])
     with pytest.raises(te.BoundsError, match=r"B reads A\[2147483647\]"):
         kernel(signed(4), np.float32([0, np.inf, 0]))
+
+
+@pytest.mark.parametrize(
+    "guard",
+    [
+        lambda i, n, read: te.if_then_else(i != n - 1, read, 0),
+        lambda i, n, read: te.if_then_else(i == n - 1, 0, read),
+        lambda i, n, read: te.if_then_else(te.any(i < 0, i >= n - 1), 0, read),
+    ],
+)
+@pytest.mark.parametrize("n", [5, te.var("n")])
+def test_a_guard_in_the_consumer_narrows_what_is_computed(target, guard, n):
+    A = te.placeholder((n,), name="A")
+    Step = te.compute((n,), lambda i: A[i + 1] - A[i], "Step")
+    a = signed(5)
+    check(run(te.compute((n,), lambda i: guard(i, n, Step[i])), target, a), [*np.diff(a), 0])
+
+
+def test_an_inlined_stage_is_checked_only_where_it_is_read(target):
+    X = te.placeholder((5, 5), name="X")
+    Skewed = te.compute((5, 5), lambda i, j: X[i - j, j], "Skewed")
+    Lower = te.compute((5, 5), lambda i, j: te.if_then_else(j <= i, Skewed[i, j], 0))
+    s = te.create_schedule(Lower.op)
+    with pytest.raises(te.BoundsError, match=r"Skewed reads X\[-4, :\].*or inline Skewed"):
+        te.build(s, target=target)
+    s[Skewed].compute_inline()
+    x = signed(5, 5)
+    check(run(s, target, x), [[x[i - j, j] * (j <= i) for j in range(5)] for i in range(5)])
+
+    Upper = te.compute((5, 5), lambda i, j: te.if_then_else(j <= i + 1, Skewed[i, j], 0))
+    s = te.create_schedule(Upper.op)
+    s[Skewed].compute_inline()
+    with pytest.raises(te.BoundsError, match=r"Skewed reads X\[-1, :\]"):
+        run(s, target, x)

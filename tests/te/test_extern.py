@@ -289,3 +289,41 @@ def test_scratch_lives_as_long_as_a_variable_holds_its_address(target):
         return builder.get()
 
     check(run(te.extern((2000,), [], body, dtype="int32"), target), [-1] + [7] * 1999)
+
+
+@pytest.mark.parametrize("shapes", [[(2,), (6,)], [(6,), (2,)], [(4,), (4, 3)], [(4, 3), (4,)]])
+def test_outputs_of_different_shapes_can_be_read_and_cached(target, shapes):
+    def count(ins, outs):
+        builder = te.tir.ir_builder.create()
+        for out, shape in zip(outs, shapes, strict=True):
+            with builder.for_range(0, np.prod(shape)) as i:
+                builder.buffer_ptr(out)[i] = i
+        return builder.get()
+
+    First, Second = te.extern(shapes, [], count, dtype="int32")
+    Sum = te.compute(shapes[1], lambda *i: First(*[1] * First.ndim) + Second(*i))
+    s = te.create_schedule(Sum.op)
+    s.cache_read(Second, "local", [Sum])
+    first, second = (np.arange(np.prod(shape)).reshape(shape) for shape in shapes)
+    check(run(s, target), first[(1,) * first.ndim] + second)
+
+
+def test_a_stage_of_constants_may_call_imported_code():
+    W, A = te.constant(np.float32([1, 2, 3])), te.placeholder((3,), name="A")
+    Twice = te.compute((3,), lambda i: te.tir.call_pure_extern("float32", "twice", W[i]))
+    Sum = te.compute((3,), lambda i: Twice[i] + A[i])
+    s = te.create_schedule(Sum.op)
+    code = "define float @twice(float %x) {\n %y = fadd float %x, %x\n ret float %y\n}"
+    s[Sum].pragma(Sum.op.axis[0], "import_llvm", code)
+    check(run(s, "llvm", np.float32([10, 20, 30])), [12, 24, 36])
+
+
+def test_an_llvm_intrinsic_is_called_by_name_and_a_misspelt_one_is_named():
+    A = te.placeholder((1,), name="A")
+
+    def calling(name):
+        return te.compute((1,), lambda i: te.tir.call_pure_extern("float32", name, A[i]))
+
+    check(run(calling("llvm.sqrt.f32"), "llvm", np.float32([9])), [3])
+    with pytest.raises(te.Error, match=r"llvm\.nope"):
+        run(calling("llvm.nope"), "llvm", np.float32([9]))

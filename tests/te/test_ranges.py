@@ -185,3 +185,14 @@ def test_each_unrolled_copy_has_its_own_loaded_bounds(target):
     s[Sums].unroll(Sums.op.axis[0])
     ends, a = np.array([1, 3, 4, 9, 12], "int32"), signed(12)
     check(run(s, target, ends, a), np.add.reduceat(a, [0, *ends[:-1]]))
+
+
+def test_a_skewed_layout_under_a_loaded_int64_range(target):
+    n = te.var("n")
+    Ends, A = te.placeholder((n,), "int64", "Ends"), te.placeholder((n, 2), name="A")
+    Twice = te.compute((n, 2), lambda i, j: A[i, j] * 2)
+    Sums = te.compute((n, 2), lambda i, j: over(0, Ends[i], lambda k: Twice[k, j]))
+    s = te.create_schedule(Sums.op)
+    s[Twice].transform_layout(lambda i, j: (i, i * 4 + j))
+    a = signed(3, 2)
+    check(run(s, target, np.int64([1, 2, 3]), a), a.cumsum(0) * 2)

@@ -342,3 +342,19 @@ def test_empty_parts_of_a_factored_online_softmax_are_skipped(target):
     a = np.random.default_rng(0).standard_normal((8, 8), "float32")
     top, total = te.build(s, [A, Top, Total], target=target)(a)
     np.testing.assert_allclose(total * np.exp(top), np.triu(np.exp(a)).sum(1), rtol=1e-5)
+
+
+@pytest.mark.parametrize(
+    "combine",
+    [
+        lambda x, y: x + te.if_then_else(te.isnan(y), 1.0, 0.0),
+        lambda x, y: x + te.if_then_else(y > 2000, 1.0, 0.0),
+        lambda x, y: te.max(te.min(x + y, 32767), -32768),
+    ],
+)
+def test_the_probe_finds_a_reducers_thresholds(combine):
+    A, k = te.placeholder((8,), name="A"), te.reduce_axis((0, 8), "k")
+    R = te.compute((), lambda: te.comm_reducer(combine, lambda _: 0.0)(A[k], k))
+    s = te.create_schedule(R.op)
+    with pytest.raises(te.ScheduleError, match="when they are folded"):
+        s.rfactor(R, s[R].split(k, 4)[0])

@@ -256,3 +256,23 @@ def test_two_uses_of_an_operand_must_have_the_same_strides():
     s[B].tensorize(B.op.axis[0], intrinsic)
     with pytest.raises(te.ScheduleError, match="A is not indexed as the intrinsic indexes x"):
         te.lower(s)
+
+
+def test_a_checked_read_uses_the_intrinsic_where_the_check_passes(target):
+    x = te.placeholder((4,), name="x")
+    y = te.compute((4,), lambda i: x[i])
+
+    def marked_copy(ins, outs):
+        builder = te.tir.ir_builder.create()
+        for i in range(4):
+            builder.emit(outs[0].vstore(i, ins[0][i] + 1000))
+        return builder.get()
+
+    A, Rows = te.placeholder((3, 4), name="A"), te.placeholder((2,), "int32", "Rows")
+    B = te.compute((2, 4), lambda r, i: A[Rows[r], i], name="B")
+    s = schedule_of(B)
+    s[B].tensorize(B.op.axis[1], te.decl_tensor_intrin(y.op, marked_copy))
+    a = signed(3, 4)
+    check(run(s, target, a, np.int32([2, 0])), a[[2, 0]] + 1000)
+    with pytest.raises(te.BoundsError, match=r"B reads A\[3, :\]"):
+        run(s, target, a, np.int32([2, 3]))
