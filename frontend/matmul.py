@@ -11,6 +11,7 @@ import te
 # With 32 registers the rows are twice as long.
 _ROWS = 6
 _UNROLL = 4
+_FEWEST_PANELS = 4
 
 
 def declare(rows: Any, columns: Any, depth: Any) -> te.Tensor:
@@ -57,7 +58,7 @@ def register_tiled(C: te.Tensor, target: te.Target) -> te.Schedule:
 
 def packed(C: te.Tensor, target: te.Target, threads: int) -> te.Schedule:
     """Copies a block of B into the order in which the tiles read it, and shares out the blocks."""
-    A, B = C.op.input_tensors
+    _, B = C.op.input_tensors
     width, (first_cache, second_cache, third_cache) = _tile_width(target), target.cache_bytes
     # A tile's rows of A stay in the first cache while the block of B streams past them. A larger
     # block means fewer sweeps over A, but only narrow vectors can be fed from the third cache.
@@ -65,14 +66,15 @@ def packed(C: te.Tensor, target: te.Target, threads: int) -> te.Schedule:
     if width <= 16:
         block_bytes = max(block_bytes, min(third_cache // 16, 2 << 20))
     panels = max(block_bytes // (4 * depth * width), 1)
-    row_blocks = 1
-    if all(isinstance(getattr(size, "value", None), int) and size for size in (*A.shape, *B.shape)):
-        # With known sizes, make the blocks equal, and as many as a multiple of the threads.
-        all_depth, all_panels = int(B.shape[0]), _ceiling(int(B.shape[1]), width)
+    # Equal blocks, as many as a multiple of the threads. The arithmetic may be symbolic.
+    all_depth, all_panels = B.shape[0], te.max(_ceiling(B.shape[1], width), 1)
+    blocks = _ceiling(all_panels, panels * threads) * threads
+    panels, row_blocks = _ceiling(all_panels, blocks), 1
+    if hasattr(all_panels, "value") and all_panels.value < _FEWEST_PANELS * threads:
+        panels = min(all_panels.value, _FEWEST_PANELS)  # too narrow, so share the rows too
+        row_blocks = _ceiling(threads, _ceiling(all_panels.value, panels))
+    if getattr(all_depth, "value", 0):
         depth = _ceiling(all_depth, _ceiling(all_depth, depth) * _UNROLL) * _UNROLL
-        blocks = _ceiling(all_panels, panels)
-        blocks = min(_ceiling(blocks, threads) * threads, max(blocks, all_panels // 4))
-        panels, row_blocks = _ceiling(all_panels, blocks), _ceiling(threads, blocks)
 
     s = te.create_schedule(C.op)
     P = s.cache_read(B, "global", [C])
