@@ -99,7 +99,10 @@ def _shifted(loop: ir.For, start: Expr, body: ir.Body) -> ir.Body:
 
 def _widened(body: ir.Body, lane: Var, lanes: int) -> ir.Body:
     def move(buffer: ir.Buffer) -> Move:
-        wide = ir.Buffer(buffer.name, buffer.dtype, (buffer.size, const(lanes)), buffer.scope)
+        size = form_of(buffer.size).constant * lanes * dtypes.itemsize(buffer.dtype)
+        spills = buffer.scope == ir.REGISTER and size > ir.LARGEST_TILE_BYTES
+        scope = "local" if spills else buffer.scope  # so that it counts toward the stack budget
+        wide = ir.Buffer(buffer.name, buffer.dtype, (buffer.size, const(lanes)), scope)
         return wide, lambda indices: [buffer.offset(indices), lane]
 
     moves = {s.buffer: move(s.buffer) for s in ir.statements(body) if isinstance(s, ir.Allocate)}

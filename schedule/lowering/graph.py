@@ -94,10 +94,9 @@ class Graph:
 
     def buffer_of(self, tensor: Tensor) -> ir.Buffer:
         """The buffer of an argument."""
-        node = self.by_stage.get(self.schedule._stage_map.get(tensor.op))  # type: ignore[arg-type]
-        if node is None:
+        if tensor.op not in self.schedule._stage_map:  # a placeholder that nothing reads
             return ir.Buffer(tensor.name, tensor.dtype, tensor.shape)
-        return node.tensors[tensor.value_index]
+        return self.node_of(tensor).tensors[tensor.value_index]
 
 
 def build_graph(
@@ -107,7 +106,12 @@ def build_graph(
     passed = {schedule[tensor] for tensor in arguments if tensor.op in schedule._stage_map}
     _check_dense(schedule, passed)
     scans = [stage for stage in schedule._stages if isinstance(stage.op, ScanOp)]
-    states = {schedule[t]: (s, n) for s in scans for n, t in enumerate(s.op.state_placeholder)}  # type: ignore[attr-defined]
+    states = {
+        schedule[tensor]: (stage, slot)
+        for stage in scans
+        if isinstance(stage.op, ScanOp)
+        for slot, tensor in enumerate(stage.op.state_placeholder)
+    }
     for stage in schedule._stages:
         if not stage._inlined and stage not in states:
             graph.add(_make_node(stage, stage in passed, demand))
@@ -236,38 +240,17 @@ def _add_writers(graph: Graph, scan: Node, expand: _Expander, demand: Demand) ->
     """Finds or makes the stages that write a scan's first steps and each later one."""
     op = scan.op
     assert isinstance(op, ScanOp)
-    read_outside = {
-        p for node in graph.by_stage.values() if node.cell is not scan for p in node.inputs
-    }
-    listed = op.init + op.update
-    for count, tensor in enumerate(listed):
-        is_update, state = count >= len(op.init), count % len(op.init)
+    for count, tensor in enumerate(op.init + op.update):
+        cell, state = scan if count >= len(op.init) else None, count % len(op.init)
         box = whole(tensor.shape)
-        if is_update:
+        if cell is not None:
             box[0] = Range(op.scan_axis, ONE)
         writer = graph.by_stage.get(graph.schedule[tensor])
-        direct = (
-            writer is not None
-            and writer.formula is not None
-            and tensor.op.num_outputs == listed.count(tensor) == 1
-            and not (
-                writer.is_argument or writer.stage.is_output or writer.scan or writer.conditions
-            )
-            and not (writer.stage._attachment or writer.stage._alignments or writer.stage._rolling)
-            and (writer.cell is scan) == is_update
-            and all(
-                a is b
-                for x, y in zip(writer.box, box, strict=True)
-                for a, b in zip(x, y, strict=True)
-            )
-            and writer not in read_outside
-            and (is_update or not _read_elsewhere(graph, writer, scan))
-        )
-        if writer is None or not direct:
+        if writer is None or not (_serves_only(graph, writer, cell) and _is_plain(writer, box)):
             axes = [spatial_axis(f"ax{n}", extent) for n, extent in enumerate(tensor.shape)]
             copy = ComputeOp(op.output(state).name, axes, Formula((read(tensor, axes),)))
             demand.boxes[copy] = box
-            if is_update:
+            if cell is not None:
                 demand.cells[copy] = op
             writer = graph.add(_make_node(Stage(graph.schedule, copy), False, demand))
             expand.define(writer)
@@ -275,10 +258,20 @@ def _add_writers(graph: Graph, scan: Node, expand: _Expander, demand: Demand) ->
         scan.inputs.append(writer)
 
 
-def _read_elsewhere(graph: Graph, writer: Node, scan: Node) -> bool:
-    others = [node.op for node in graph.by_stage.values() if node is not scan]
-    scanned = any(
-        isinstance(op, ScanOp) and writer.stage.origin_op.output(0) in op.input_tensors
-        for op in others
-    )
-    return scanned or any(writer in node.inputs for node in graph.by_stage.values())
+def _is_plain(node: Node, box: Box) -> bool:
+    """Whether `node` computes just `box` of one tensor, and needs no storage of its own."""
+    stage = node.stage
+    scheduled = stage._attachment or stage._alignments or stage._rolling or node.conditions
+    kept = node.is_argument or stage.is_output or len(node.tensors) > 1
+    bounds = (zip(ours, theirs, strict=True) for ours, theirs in zip(node.box, box, strict=True))
+    fits = all(a is b for pairs in bounds for a, b in pairs)
+    return node.formula is not None and fits and not (scheduled or kept)
+
+
+def _serves_only(graph: Graph, node: Node, cell: Node | None) -> bool:
+    """Whether one scan lists `node` once, and only stages of `cell` read it besides."""
+    others, tensor = graph.by_stage.values(), node.stage.origin_op.output(0)
+    scans = (other.op for other in others if isinstance(other.op, ScanOp))
+    listed = sum((op.init + op.update).count(tensor) for op in scans)
+    readers = (other for other in others if node in other.inputs)
+    return node.cell is cell and listed == 1 and all(cell and x.cell is cell for x in readers)

@@ -16,13 +16,13 @@ def leaf_position(stage: Stage, axis: IterVar, outermost: bool = False) -> int |
     return next((n for n, leaf in enumerate(stage._leaves) if leaf is axis), None)
 
 
-def entry_position(node: Node, outer: Node) -> int | None:
-    """The innermost loop of `outer` that encloses `node`."""
+def is_inside(node: Node, outer: Node, position: int) -> bool:
+    """Whether the loop of `outer` at `position` encloses what `node` reads."""
     if node is outer:
-        return len(outer.stage._leaves) - 1
+        return True
     while node.parent is not None and node.parent is not outer:
         node = node.parent
-    return None if node.parent is None else node.position
+    return node.parent is outer and node.position >= position
 
 
 def place_nodes(graph: Graph) -> None:
@@ -62,11 +62,7 @@ def _attach(node: Node, graph: Graph, displaced: set[Node]) -> bool:
             f"Attach again, at one of: {axis_names(stage._leaves)}."
         )
     parent = graph.by_stage[stage]
-    outside = [
-        c
-        for c in node.consumers
-        if (entry_position(c, parent) or 0) < position or entry_position(c, parent) is None
-    ]
+    outside = [c for c in node.consumers if not is_inside(c, parent, position)]
     if node.is_argument or any(_is_within(consumer, displaced) for consumer in outside):
         return False
     if outside:
@@ -76,10 +72,7 @@ def _attach(node: Node, graph: Graph, displaced: set[Node]) -> bool:
             f"({', '.join(consumer.name for consumer in node.consumers)}), or at the root."
         )
     node.parent, node.position = parent, position
-    if (
-        node.cell is not None
-        and entry_position(node, node.cell) != len(node.cell.stage._leaves) - 1
-    ):
+    if node.cell is not None and not is_inside(node, node.cell, len(node.cell.stage._leaves) - 1):
         call.refuse_late(
             f"{node.name} depends on the state of {node.cell.name}, so it must stay inside the "
             f"time axis {node.cell.stage._roots[0].name}."

@@ -9,7 +9,7 @@ from te.ir import stmt as ir
 from te.ir.expr import ZERO, Expr, Var, address, integer
 from te.schedule.calls import Call
 from te.schedule.lowering.graph import Node
-from te.schedule.lowering.placement import entry_position, leaf_position
+from te.schedule.lowering.placement import is_inside, leaf_position
 from te.schedule.lowering.regions import read_intervals
 from te.schedule.lowering.storage import Storage
 from te.tensor import Tensor
@@ -33,22 +33,17 @@ def prefetches(node: Node, storage: Storage) -> dict[int, list[ir.Stmt]]:
     return found
 
 
-def _inside(node: Node, scope: Node, position: int) -> bool:
-    entry = entry_position(node, scope)
-    return entry is not None and entry >= position
-
-
 def _prefetch(
     node: Node, position: int, tensor: Tensor, offset: int, call: Call, storage: Storage
 ) -> ir.Body:
     graph, level = storage.graph, node.loops.levels[position]
     producer = graph.by_stage.get(graph.schedule[tensor])
     users = [] if producer is None else [producer] if producer is node else producer.consumers
-    users = [user for user in users if user.formula and _inside(user, node, position)]
+    users = [user for user in users if user.formula and is_inside(user, node, position)]
     if (
         producer is None
         or not users
-        or (producer is not node and _inside(producer, node, position))
+        or (producer is not node and is_inside(producer, node, position))
     ):
         call.warn(
             f"inside {level.leaf.name}, nothing uses a buffer of {tensor.name} that was made "

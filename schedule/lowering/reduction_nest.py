@@ -25,8 +25,6 @@ from te.schedule.lowering.nest import Nest, assign
 from te.schedule.relations import Guard, mixes_kinds
 from te.tensor import Formula
 
-# Accumulators beyond this would only be spilled. AVX-512's register file is half as large.
-_LARGEST_TILE_BYTES = 4096
 _LONG_RUN = 32
 
 
@@ -68,7 +66,11 @@ class ReductionNest:
             elif extent != 1:
                 most = {ir.LoopKind.UNROLLED: math.inf, ir.LoopKind.VECTORIZED: ir.WIDEST_VECTOR}
                 size *= extent or 0
-                if extent is None or extent > most.get(level.kind, 0) or size > _LARGEST_TILE_BYTES:
+                if (
+                    extent is None
+                    or extent > most.get(level.kind, 0)
+                    or size > ir.LARGEST_TILE_BYTES
+                ):
                     break
         return start
 

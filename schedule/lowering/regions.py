@@ -18,7 +18,6 @@ from te.ir.expr import ONE, ZERO, Expr, Range, Var
 from te.schedule.lowering.graph import Graph, Node
 from te.schedule.lowering.loops import Loops
 from te.schedule.lowering.needed import needed_condition
-from te.schedule.lowering.placement import entry_position
 
 # A constant size up to this is kept, though a tensor of symbolic size may turn out smaller.
 _MODEST_SIZE = 1 << 16
@@ -138,7 +137,6 @@ def read_intervals(
     found: list[Interval] | None = None
     outer = Relaxer({}, facts)
     for consumer in consumers:
-        assert scope is None or entry_position(consumer, scope) is not None
         relaxer = Relaxer({}, consumer.loops.element_facts[-1], tight)
         for node, last in reversed(list(_path(consumer, scope))):
             node.loops.relax(relaxer, position + 1 if node is scope else 0, last + 1)

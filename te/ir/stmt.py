@@ -19,6 +19,8 @@ from te.ir.expr import ONE, TRUE, Access, Expr, Failure, Var
 
 # The scope of a small buffer that is only ever indexed by unrolled and vectorized loops.
 REGISTER = "register"
+# Accumulators beyond this would only be spilled. AVX-512's register file is half as large.
+LARGEST_TILE_BYTES = 4096
 # A vectorized loop with more iterations than this runs as a series of vectors.
 WIDEST_VECTOR = 64
 

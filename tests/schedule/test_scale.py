@@ -199,3 +199,17 @@ def test_the_deepest_nest_that_is_allowed_builds():
     with pytest.raises(te.ScheduleError, match=r"nest 18. deep"):
         te.lower(nest(61))
     assert te.build(nest(59))(np.array([5], "int32"), *[1] * 59).tolist() == [5]
+
+
+def test_a_tile_that_vector_lanes_multiply_leaves_the_stack():
+    A, k = te.placeholder((5, 64, 40), "int32", "A"), te.reduce_axis((0, 5))
+    B = te.compute((64, 40), lambda i, j: te.sum(A[k, i, j], k), "B")
+    s = te.create_schedule(B.op)
+    i, j = B.op.axis
+    s[B].reorder(i, k, j)
+    s[B].vectorize(i)
+    s[B].unroll(j)
+    kernel = te.build(s)
+    a = np.random.default_rng(0).integers(-99, 99, (5, 64, 40), dtype="int32")
+    np.testing.assert_array_equal(kernel(a), a.sum(0))
+    assert "%workspace" in kernel.get_source("ll").partition("@te.B.")[2].partition("\n")[0]
