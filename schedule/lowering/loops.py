@@ -85,6 +85,8 @@ class Loops:
         for level in self.levels:
             level.lets = [ir.Let(let.var, self.at(let.value)) for let in level.lets]
             level.extent = simplify(self.at(self.unfolding.extents[level.leaf]), self.plain_facts)
+            if level.extent is ONE:  # it may stand in a register tile, which no thread can share
+                level.kind = ir.LoopKind.SERIAL
             self.facts.append(self.facts[-1].bind(level.var, ZERO, level.extent))
             self.element_facts.append(
                 _enter(self.element_facts[-1], level.leaf, level.var, level.extent)

@@ -281,3 +281,16 @@ def test_import_llvm_survives_a_loop_of_one_iteration():
     s = te.create_schedule(B.op)
     s[B].pragma(s[B].split(B.op.axis[0], 8)[0], "import_llvm", code)
     check(s, [integers(7)], integers(7) * 3, targets=["llvm"])
+
+
+def test_a_parallel_loop_of_one_iteration_inside_a_register_tile():
+    A, k = te.placeholder((5, 1, 4), "int32"), te.reduce_axis((0, 5))
+    B = te.compute((1, 4), lambda i, j: te.sum(A[k, i, j], k))
+    s = te.create_schedule(B.op)
+    i, j = B.op.axis
+    s[B].reorder(k, i, j)
+    s[B].parallel(i)
+    s[B].pragma(i, "keeps_the_loop")
+    s[B].vectorize(j)
+    a = np.arange(20, dtype="int32").reshape(5, 1, 4)
+    np.testing.assert_array_equal(te.build(s)(a), a.sum(0))
