@@ -261,11 +261,14 @@ def _add_writers(graph: Graph, scan: Node, expand: _Expander, demand: Demand) ->
 def _is_plain(node: Node, box: Box) -> bool:
     """Whether `node` computes just `box` of one tensor, and needs no storage of its own."""
     stage = node.stage
-    scheduled = stage._attachment or stage._alignments or stage._rolling or node.conditions
+    scheduled = stage._attachment or stage._alignments or stage._rolling or stage._layout
     kept = node.is_argument or stage.is_output or len(node.tensors) > 1
-    bounds = (zip(ours, theirs, strict=True) for ours, theirs in zip(node.box, box, strict=True))
-    fits = all(a is b for pairs in bounds for a, b in pairs)
-    return node.formula is not None and fits and not (scheduled or kept)
+    if node.formula is None or node.conditions or scheduled or kept:
+        return False
+    return all(
+        ours.min is theirs.min and ours.extent is theirs.extent
+        for ours, theirs in zip(node.box, box, strict=True)
+    )
 
 
 def _serves_only(graph: Graph, node: Node, cell: Node | None) -> bool:

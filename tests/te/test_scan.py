@@ -241,3 +241,13 @@ def test_inlining_the_update_changes_nothing(target):
     s = schedule_of(Total)
     s[Update].compute_inline()
     check(run(s, target, signed(6, 5)), signed(6, 5).cumsum(0))
+
+
+def test_the_init_and_the_update_may_have_layouts_of_their_own(target):
+    X, State = te.placeholder((4, 6), name="X"), te.placeholder((4, 6))
+    Init = te.compute((1, 6), lambda _, j: X[0, j])
+    Update = te.compute((4, 6), lambda t, j: State[t - 1, j] + X[t, j])
+    s = te.create_schedule(te.scan(Init, Update, State).op)
+    for stage in s[Init], s[Update]:
+        stage.transform_layout(lambda t, j: (j // 4, t, j % 4))
+    check(run(s, target, signed(4, 6)), signed(4, 6).cumsum(0))
