@@ -27,6 +27,7 @@ REASONS = {
     "is an argument of the kernel": "an argument was inlined or given a layout",
     "is read by the extern stage": "the input of an extern stage was inlined or given a layout",
     ".tensorize(": "later primitives broke the match with an intrinsic",
+    "The map takes": "a layout map of the wrong rank",
     "copies of its body": "the limit on unrolling",
 }
 
