@@ -73,7 +73,7 @@ def race(shape: Shape, threads: int, turns: int) -> list[float]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--threads", type=int, nargs="+", default=[1, 2])
-    parser.add_argument("--turns", type=int, default=11)
+    parser.add_argument("--turns", type=int, default=31)
     options = parser.parse_args()
     for name in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"):  # they would hold NumPy back
         os.environ.pop(name, None)
