@@ -6,7 +6,7 @@ from typing import Any
 from te.declare import compute, resolve_tag
 from te.errors import DefinitionError
 from te.ir import make
-from te.ir.expr import ONE, ZERO, Const, Expr, Failure
+from te.ir.expr import ONE, ZERO, Const, Expr, Failure, escaped
 from te.tensor import Requirement, Tensor
 
 _NAMES = {"sub": "subtract", "mul": "multiply", "div": "divide", "neg": "negative"}
@@ -27,8 +27,8 @@ def elementwise(op: str, function: Callable[..., Expr], *operands: Any) -> Tenso
                     raise DefinitionError(f"{described} cannot be broadcast together.")
             elif not (known is ONE or extent is ONE or known is extent):
                 # What broadcasts is settled here, so a symbolic size has to match at the call.
-                escaped = described.replace("{", "{{").replace("}", "}}")
-                failure = Failure("argument", f"{escaped} must agree, but have {{0}} and {{1}}.")
+                message = escaped(described) + " must agree, but have {0} and {1}."
+                failure = Failure("argument", message)
                 requirements.append(Requirement(make.eq(known, extent), failure, (known, extent)))
             if known is ONE or (isinstance(extent, Const) and extent is not ONE):
                 shape[axis] = extent

@@ -7,7 +7,7 @@ from te.arith.form import form_of
 from te.declare import resolve_tag
 from te.errors import DefinitionError
 from te.ir import make
-from te.ir.expr import FALSE, TRUE, Failure, IterVar, Range
+from te.ir.expr import FALSE, TRUE, Failure, IterVar, Range, escaped
 from te.tensor import Operation, PlaceholderOp, Requirement, ScanOp, Tensor, producers_first
 
 
@@ -54,7 +54,7 @@ def scan(
         if condition is FALSE:
             raise DefinitionError(f"{text}{a} and {b}.")
         if condition is not TRUE:
-            message = text.replace("{", "{{").replace("}", "}}") + "{0} and {1}."
+            message = escaped(text) + "{0} and {1}."
             requirements.append(Requirement(condition, Failure("argument", message), (a, b)))
     before = set(producers_first(tensor.op for tensor in inits))
     for state in states:
