@@ -11,18 +11,25 @@ def private_cache(tmp_path_factory):
 
 def pytest_addoption(parser):
     parser.addoption("--gpu", action="store_true", help="run CUDA tests on a GPU, not emulated")
+    parser.addoption("--long", action="store_true", help="run the sweeps, and nothing else")
     parser.addoption("--no-skips", action="store_true", help="count a skipped test as a failure")
 
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "gpu: needs pycuda and a GPU, and runs only with --gpu")
+    config.addinivalue_line("markers", "long: a sweep, which runs only with --long")
     config.addinivalue_line("markers", "no_gpu: is about having no GPU, and never runs with --gpu")
 
 
 def pytest_collection_modifyitems(config, items):
     unwanted = "no_gpu" if config.getoption("--gpu") else "gpu"
-    config.hook.pytest_deselected(items=[x for x in items if x.get_closest_marker(unwanted)])
-    items[:] = [x for x in items if not x.get_closest_marker(unwanted)]
+
+    def is_wanted(item):
+        is_long = item.get_closest_marker("long") is not None
+        return is_long == config.getoption("--long") and not item.get_closest_marker(unwanted)
+
+    config.hook.pytest_deselected(items=[x for x in items if not is_wanted(x)])
+    items[:] = filter(is_wanted, items)
 
 
 def _fail_if_skipped(report, config):
