@@ -11,7 +11,8 @@ from te.errors import DeviceError, Error
 from te.target import Emulation, Target, emulation_everywhere
 
 if TYPE_CHECKING:
-    from te.runtime.gpu.device import Gpu, Properties
+    from te.gpus import Properties
+    from te.runtime.gpu.device import Gpu
 
 # The numbers are DLPack's.
 _TYPES = {

@@ -134,6 +134,9 @@ class Kernel(ShownAsHtml):
         """Times calls on these arguments for a quarter of a second, and five calls at least."""
         return self._time(lambda stopwatch: timing.run_for(stopwatch, 0.25), positional, keywords)
 
+    def _prepare(self) -> None:
+        """Compiles now whatever the first call would."""
+
     def _timed_device(self, dev: object) -> Device:
         return devices.require(dev)
 

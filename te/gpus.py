@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from te.errors import ScheduleError
 
@@ -18,18 +19,45 @@ LARGEST_EXTENTS = dict(
     zip(GRID_TAGS + BLOCK_TAGS, (2**31 - 1, 65535, 65535, 1024, 1024, 64), strict=True)
 )
 
-# The most shared memory that a block can opt in to, in KiB, by compute capability.
-_SHARED_KIB = {
-    50: 48, 60: 48, 70: 96, 75: 64, 80: 163, 86: 99, 87: 163, 88: 99, 89: 99, 90: 227, 100: 227,
-    120: 99,
+
+class Properties(NamedTuple):
+    name: str
+    capability: int  # such as 80
+    shared_bytes: int  # the most that one block can opt in to
+    processors: int
+
+
+# By compute capability: a common model, a block's most shared memory in KiB, and multiprocessors.
+_MODELS = {
+    50: ("M60", 48, 16), 60: ("P100", 48, 56), 70: ("V100", 96, 80), 75: ("T4", 64, 40),
+    80: ("A100", 163, 108), 86: ("RTX 3090", 99, 82), 87: ("Jetson AGX Orin", 163, 16),
+    89: ("RTX 4090", 99, 128), 90: ("H100", 227, 132), 100: ("B200", 227, 148),
+    120: ("RTX 5090", 99, 170),
 }  # fmt: skip
+_MODELS[88] = _MODELS[86]
+
+
+def typical(capability: int) -> Properties:
+    """A common GPU of this compute capability, to stand for one that is not at hand."""
+    name, kib, processors = _MODELS[max((x for x in _MODELS if x <= capability), default=50)]
+    return Properties(name, capability, kib << 10, processors)
 
 
 def most_shared_bytes(arch: int | None) -> int:
     """The limit for one block at this compute capability, or on the roomiest GPU."""
-    if arch is None:
-        return max(_SHARED_KIB.values()) << 10
-    return _SHARED_KIB[max((known for known in _SHARED_KIB if known <= arch), default=50)] << 10
+    return max(typical(each).shared_bytes for each in (_MODELS if arch is None else [arch]))
+
+
+def capability_of(arch: str) -> int:
+    """90 for "sm_90a"."""
+    return int(arch[3:].rstrip("af"))
+
+
+def runs_on(arch: str, capability: int) -> bool:
+    """Machine code runs on later minor versions of its own major one, unless it ends in "a"."""
+    wanted = capability_of(arch)
+    is_later_minor = wanted // 10 == capability // 10 and wanted < capability
+    return wanted == capability or (is_later_minor and not arch.endswith("a"))
 
 
 def check_extents(stage: str, grid: Sequence[int], block: Sequence[int]) -> None:

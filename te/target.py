@@ -15,13 +15,15 @@ if TYPE_CHECKING:
 
 _OPTIONS = {
     "llvm": ("mcpu", "mattr", "mtriple", "num-cores"),
-    "cuda": ("arch", "emulate"),
+    "cuda": ("arch", "emulate", "multiprocessors", "shared-kib"),
     "interpret": (),
 }
 # The options whose values are few: a pattern, and how to say it.
 _VALUES = {
     "arch": (r"sm_[1-9]\d{1,2}[af]?", "-arch=sm_80 or the like"),
     "num-cores": (r"[1-9]\d{0,3}", "-num-cores=8 or the like"),
+    "multiprocessors": (r"[1-9]\d{0,3}", "-multiprocessors=132 or the like"),
+    "shared-kib": (r"4[89]|[5-9]\d|[1-9]\d\d", "-shared-kib=48 or more"),
     "emulate": (r"|fast", "-emulate or -emulate=fast"),
 }
 
@@ -107,7 +109,25 @@ class Target:
     @property
     def _capability(self) -> int | None:
         """That architecture's number, such as 90."""
-        return int(self._arch[3:].rstrip("af")) if self._arch else None
+        return gpus.capability_of(self._arch) if self._arch else None
+
+    @property
+    def _gpu(self) -> gpus.Properties:
+        """The GPU to schedule for. Options come first, then the first device, then a common one."""
+        from te import cuda_driver
+
+        found = None if self._emulation else cuda_driver.first_gpu()
+        if self._arch and not (found and gpus.runs_on(self._arch, found.capability)):
+            found = gpus.typical(gpus.capability_of(self._arch))
+        elif found is None:  # the kernel may meet any GPU
+            found = gpus.typical(gpus.DEFAULT_ARCH)
+            found = found._replace(shared_bytes=gpus.MOST_STATIC_SHARED_BYTES)
+        return gpus.Properties(
+            name=found.name,
+            capability=self._capability or found.capability,
+            shared_bytes=int(self._options.get("shared-kib", 0)) << 10 or found.shared_bytes,
+            processors=int(self._options.get("multiprocessors", found.processors)),
+        )
 
     @property
     def _emulation(self) -> Emulation | None:

@@ -68,6 +68,7 @@ class Worker:
                 self.announce("its build")
                 schedule, args, _ = transport.unpack(packed)
                 kernels.append(build(schedule, args, target))
+                kernels[-1]._prepare()  # nvcc must not run while all other workers wait
             self.announce(None)
         with quiet.machine(alone=True):
             for kernel in kernels:

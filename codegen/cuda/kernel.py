@@ -9,6 +9,7 @@ from te.arith.form import form_of
 from te.arith.simplify_body import simplify_body
 from te.codegen.cuda.geometry import Geometry
 from te.codegen.cuda.passes import fragments
+from te.codegen.cuda.passes.align_tiles import align_tiles
 from te.codegen.cuda.passes.all_reduce import lower_all_reduces
 from te.codegen.cuda.passes.barriers import place_barriers
 from te.codegen.cuda.passes.double_buffer import double_buffer
@@ -58,7 +59,8 @@ def prepare_kernel(
     # After the passes that add arrays, or repeat them.
     body, scratch = place_private(body, geometry, facts)
     body = simplify_body(body, facts)
-    # These two read alignment off the simplified indices.
+    # These three read alignment off the simplified indices.
+    body = align_tiles(body, geometry, facts)
     body, fragment_types = fragments.make_fragments(body, facts)
     body = widen_accesses(body, facts, frozenset(free_variables(body)))
     body = simplify_body(body, facts)

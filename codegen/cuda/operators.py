@@ -130,6 +130,8 @@ def apply(op: str, args: Sequence[Text]) -> Text:
 def _float(op: str, args: Sequence[Text], dtype: str) -> Text:
     if op == "neg":
         return prefix("-", args[0], dtype)
+    if op in ("add", "sub", "mul") and dtype in _HALVES:
+        return call(f"__h{op}_rn", args, dtype)  # ptxas would fuse the plain operators
     if op in ("add", "sub", "mul") or (op == "div" and dtype not in _HALVES):
         return infix(op, args[0], args[1], dtype)
     if dtype in _HALVES:

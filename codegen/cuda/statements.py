@@ -151,7 +151,11 @@ class StatementWriter:
 
     def store(self, stmt: ir.Store, texts: ExpressionWriter) -> None:
         value = stmt.value
-        if value.op == "add" and value.args[0] is stmt.target and dtypes.is_float(value.type):
+        if (
+            value.op == "add"
+            and value.args[0] is stmt.target
+            and value.type in ("float32", "float64")
+        ):
             target, term = texts(value.args[1], target=stmt.target)
             self.write(f"{target.code} += {term.code};")
         else:

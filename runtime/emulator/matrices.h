@@ -66,7 +66,7 @@ void require_same_arguments(const Thread* lanes) {
 void check_matrix(const Request& request, int lines, size_t line_bytes, size_t stride) {
     uintptr_t address = request.value;
     Region* region = region_at(address);
-    int alignment = bytes_of(request.fragments->type) == 1 ? 16 : 32;
+    constexpr int alignment = 32;
     if (!region || address % alignment || stride % 16) {
         blame(region, address, line_bytes);
         if (!region && current->fiber->holds(address)) fail_request("local_matrix", request, 0);

@@ -11,6 +11,7 @@ from te.runtime.binding import Binder, Call
 from te.runtime.gpu import arrays, discovery, foreign, streams
 from te.runtime.gpu.arrays import DeviceArray
 from te.runtime.gpu.device import Gpu
+from te.runtime.gpu.ordering import refuse_capture
 from te.runtime.gpu.views import DeviceView
 from te.runtime.nd import NDArray
 from te.runtime.signature import Parameter, Signature
@@ -53,6 +54,7 @@ class GpuBinder(Binder):
         gpu = self._common_gpu(call.values)
         workspace = None if lent is None else self._workspace(lent, call, gpu)
         gpu = gpu or (workspace and workspace.gpu) or discovery.find(number or 0, self._is_emulated)
+        refuse_capture(gpu, [x for x in (*call.values, workspace) if type(x) is DeviceView], handle)
         if omitted:
             first = next((i for i in self._arrays if i not in omitted), None)
             like, view = (None, None) if first is None else (call.given[first], call.values[first])

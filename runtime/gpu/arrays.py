@@ -11,7 +11,7 @@ from te.runtime import devices, dlpack, memory, nd, pytorch
 from te.runtime.devices import Device
 from te.runtime.gpu import discovery, foreign, gather, streams
 from te.runtime.gpu.device import DEFAULT_STREAM, Gpu
-from te.runtime.gpu.ordering import Ordered
+from te.runtime.gpu.ordering import Ordered, refuse_capture
 from te.runtime.gpu.views import DeviceView
 from te.runtime.memory import Array
 from te.runtime.nd import NDArray
@@ -65,6 +65,7 @@ class DeviceArray(NDArray):
         if view.is_readonly or view.strides is not None:
             kind = "read-only" if view.is_readonly else "strided"
             raise ArgumentError(f"Cannot copy into an array that views {kind} GPU memory.")
+        refuse_capture(gpu, [x._view for x in (self, other) if x is not None and x._gpu is gpu])
         if other is not None and other._gpu is gpu and other.dtype == self.dtype:
             self._copy_within(other._view)
             return self

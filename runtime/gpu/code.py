@@ -4,14 +4,16 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
+from te import gpus
 from te.errors import DeviceError
 from te.runtime.gpu import nvcc
 from te.runtime.gpu.program import Program
 from te.target import Emulation, Target
 
 if TYPE_CHECKING:
+    from te.gpus import Properties
     from te.runtime.devices import Device
-    from te.runtime.gpu.device import Gpu, Module, Properties
+    from te.runtime.gpu.device import Gpu, Module
 
 
 class Code:
@@ -30,7 +32,7 @@ class Code:
 
     def compiled(self, arch: str, form: nvcc.Form = "cubin") -> nvcc.Compiled:
         if (arch, form) not in self._compiled:
-            self._require(int(arch[3:].rstrip("af")), f"it is being compiled for {arch}")
+            self._require(gpus.capability_of(arch), f"it is being compiled for {arch}")
             self._compiled[arch, form] = nvcc.compile_source(self.name, self.source, arch, form)
         return self._compiled[arch, form]
 
@@ -48,10 +50,10 @@ class Code:
         if arch is None:
             if nvcc.find() is None:  # then stored code for an earlier GPU has to do
                 for stored, form in sorted(self._compiled, reverse=True):
-                    if form == "cubin" and _runs_on(stored, actual):
+                    if form == "cubin" and gpus.runs_on(stored, actual):
                         return stored
             return f"sm_{actual}"
-        if not _runs_on(arch, actual):
+        if not gpus.runs_on(arch, actual):
             raise DeviceError(
                 f"{self.name} was built with -arch={arch}, whose machine code does not run on "
                 f"{device}, which is sm_{actual} ({properties.name}). "
@@ -62,10 +64,3 @@ class Code:
     def _require(self, capability: int, fact: str) -> None:
         if capability < self._least_arch:
             raise DeviceError(f"{self.name} needs sm_{self._least_arch} or later, but {fact}.")
-
-
-def _runs_on(arch: str, capability: int) -> bool:
-    """Machine code runs on later minor versions of its own major one, unless it ends in "a"."""
-    wanted = int(arch[3:].rstrip("af"))
-    is_later_minor = wanted // 10 == capability // 10 and wanted < capability
-    return wanted == capability or (is_later_minor and not arch.endswith("a"))

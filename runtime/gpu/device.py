@@ -9,8 +9,9 @@ from __future__ import annotations
 import abc
 import threading
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
+from te.gpus import Properties
 from te.runtime.devices import Device
 from te.runtime.gpu.pool import Pool
 from te.runtime.memory import Array
@@ -21,13 +22,6 @@ if TYPE_CHECKING:
 
 # The legacy default stream, which is also that of PyTorch, CuPy and pycuda.
 DEFAULT_STREAM = 0
-
-
-class Properties(NamedTuple):
-    name: str
-    capability: int  # such as 80
-    shared_bytes: int  # the most that one block can opt in to
-    processors: int
 
 
 class Module(Protocol):
@@ -83,6 +77,10 @@ class Gpu(abc.ABC):
     @abc.abstractmethod
     def lane(self, stream: int) -> int:
         """The stream of this device's own on which to do the work that is meant for `stream`."""
+
+    @abc.abstractmethod
+    def is_capturing(self, stream: int) -> bool:
+        """Whether work on the stream would go into a CUDA graph."""
 
     @abc.abstractmethod
     def order(self, earlier: int, later: int) -> None:

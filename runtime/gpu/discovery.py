@@ -5,6 +5,7 @@ import os
 import threading
 from typing import Any
 
+from te import cuda_driver
 from te.errors import DeviceError
 from te.runtime import devices
 from te.runtime.gpu import driver
@@ -37,7 +38,7 @@ os.register_at_fork(after_in_child=_renew_locks)
 def find(number: int, is_emulated: bool) -> Gpu:
     if is_emulated:
         return _emulated.get(number) or _make_emulated(number)
-    driver.refuse_if_forked()
+    cuda_driver.refuse_if_forked()
     return _physical.get(number) or _make_physical(number)
 
 
@@ -60,19 +61,15 @@ def _make_emulated(number: int) -> Gpu:
 def _make_physical(number: int) -> Gpu:
     device = devices.cuda(number)
     try:
-        driver.initialize()
-        if number >= (count := driver.device_count()):
-            raise driver.Unavailable(
-                f"the NVIDIA driver finds {count} GPU{'s' * (count != 1)}{driver.visibility()}"
-            )
+        properties = cuda_driver.properties(number)
         cuda = _import_pycuda()
-    except driver.Unavailable as reason:
+    except cuda_driver.Unavailable as reason:
         raise DeviceError(f"Device {device} is not available: {reason}. {HOW_TO_EMULATE}") from None
     with _lock:
         if number not in _physical:
             try:
                 cuda.init()
-                _physical[number] = PhysicalGpu(device, cuda)
+                _physical[number] = PhysicalGpu(device, properties, cuda)
             except cuda.Error as error:
                 raise DeviceError(f"Device {device} is not available: {error}.") from error
     return _physical[number]
@@ -83,7 +80,7 @@ def _import_pycuda() -> Any:
         return importlib.import_module("pycuda.driver")
     except ImportError as error:
         if error.name == "pycuda":
-            raise driver.Unavailable(
+            raise cuda_driver.Unavailable(
                 'pycuda is not installed (pip install "te-compiler[cuda]")'
             ) from None
-        raise driver.Unavailable(f"pycuda fails to load ({error})") from None
+        raise cuda_driver.Unavailable(f"pycuda fails to load ({error})") from None

@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 
 from te import gpus
+from te.gpus import Properties
 from te.runtime.devices import Device
 from te.runtime.gpu.code import Code
-from te.runtime.gpu.device import DEFAULT_STREAM, Gpu, Module, Properties
+from te.runtime.gpu.device import DEFAULT_STREAM, Gpu, Module
 from te.runtime.gpu.plan import PlannedLaunch
 from te.runtime.memory import Array, address_of
 
@@ -88,6 +89,9 @@ class EmulatedGpu(Gpu):
 
     def lane(self, stream: int) -> int:
         return DEFAULT_STREAM
+
+    def is_capturing(self, stream: int) -> bool:
+        return False
 
     def order(self, earlier: int, later: int) -> None:
         """Nothing is ever pending."""

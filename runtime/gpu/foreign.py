@@ -1,7 +1,6 @@
 """Reads the device arrays of other libraries. Raises BufferError with what is wrong."""
 
 import operator
-import sys
 from typing import Any
 
 import numpy as np
@@ -46,18 +45,10 @@ def _read_tensor(tensor: Any, written: bool, is_emulated: bool) -> DeviceView:
     number, strides = tensor.get_device(), None
     if not tensor.is_contiguous():
         strides = [stride * tensor.element_size() for stride in tensor.stride()]
-    gpu, stream = discovery.find(number, False), current_pytorch_stream(number)
+    gpu, stream = discovery.find(number, False), streams.current_pytorch_stream(number)
     return DeviceView(
         gpu, address, tuple(tensor.shape), dtype, tensor, strides=strides, stream=stream
     )
-
-
-def current_pytorch_stream(number: int) -> int:
-    torch = sys.modules["torch"]
-    # The public way makes a Stream object, which takes longer than a launch.
-    if raw := getattr(torch._C, "_cuda_getCurrentRawStream", None):
-        return int(raw(number))
-    return int(torch.cuda.current_stream(number).cuda_stream)
 
 
 def _read_interface(interface: Any, owner: object) -> DeviceView:

@@ -74,6 +74,9 @@ class CudaKernel(Kernel):
 
         return pickles.restore_cuda, (cuda.record(self), self._code.emulation)
 
+    def _prepare(self) -> None:
+        self._code.on(discovery.find(0, self._code.emulation is not None))
+
     def _timed_device(self, dev: object) -> Device:
         # The kernel decides whether it is emulated, so only the number of a GPU counts.
         device = devices.device(dev)

@@ -2,8 +2,41 @@
 
 from collections.abc import Sequence
 
+from te.errors import DeviceError
 from te.runtime.gpu.device import DEFAULT_STREAM, Gpu
+from te.runtime.gpu.streams import current_streams
 from te.runtime.gpu.views import DeviceView
+
+
+def _streams_of(views: Sequence[DeviceView], asked: int | None) -> list[int]:
+    found = [] if asked is None else [asked]
+    for view in views:
+        stream = view.stream
+        # pycuda's arrays name no stream, though their work is on the default one.
+        if stream is None and view.block is None and asked is None:
+            stream = DEFAULT_STREAM
+        if stream is not None and stream not in found:
+            found.append(stream)
+    return found
+
+
+def refuse_capture(gpu: Gpu, views: Sequence[DeviceView], asked: int | None = None) -> None:
+    """A graph would keep the addresses of pooled memory, or miss the work altogether.
+
+    This comes before any allocation or wait, which would break the caller's capture.
+    """
+    if gpu.is_emulated:
+        return
+    streams = _streams_of(views, asked) or [DEFAULT_STREAM]
+    if asked is None:  # `te.nd` arrays name no stream, but their caller may be capturing one
+        streams += current_streams(gpu.device.device_id)
+    with gpu:
+        is_captured = any(map(gpu.is_capturing, set(streams)))
+    if is_captured:
+        raise DeviceError(
+            "The caller's stream is being captured into a CUDA graph, and te's work cannot be "
+            "captured. Nothing was queued. Make this call before or after the capture."
+        )
 
 
 class Ordered:
@@ -22,15 +55,7 @@ class Ordered:
 
     def __enter__(self) -> int:
         gpu, asked = self._gpu, self._asked
-        others = [] if asked is None else [asked]
-        for view in self._views:
-            stream = view.stream
-            # pycuda's arrays name no stream, though their work is on the default one.
-            if stream is None and view.block is None and asked is None:
-                stream = DEFAULT_STREAM
-            if stream is not None and stream not in others:
-                others.append(stream)
-        self._others = others
+        self._others = others = _streams_of(self._views, asked)
         gpu.__enter__()
         try:
             self._stream = own = gpu.lane(others[0]) if others else DEFAULT_STREAM

@@ -11,11 +11,13 @@ from typing import Any
 
 import numpy as np
 
+from te import cuda_driver
 from te.errors import DeviceError
+from te.gpus import Properties
 from te.runtime.devices import Device
 from te.runtime.gpu import driver
 from te.runtime.gpu.code import Code
-from te.runtime.gpu.device import DEFAULT_STREAM, Gpu, Module, Properties
+from te.runtime.gpu.device import DEFAULT_STREAM, Gpu, Module
 from te.runtime.gpu.physical_module import PhysicalModule
 from te.runtime.memory import Array
 
@@ -27,19 +29,13 @@ _REMEMBERED_STREAMS = 256
 class PhysicalGpu(Gpu):
     is_emulated = False
 
-    def __init__(self, device: Device, cuda: Any) -> None:
+    def __init__(self, device: Device, properties: Properties, cuda: Any) -> None:
         """`cuda` is the module `pycuda.driver`."""
         self._cuda = cuda
         card = cuda.Device(device.device_id)
         self._total_bytes = card.total_memory()
         super().__init__(device, spare_bytes=self._total_bytes // 16)
-        major, minor = card.compute_capability()
-        self._properties = Properties(
-            card.name(),
-            10 * major + minor,
-            card.get_attribute(cuda.device_attribute.MAX_SHARED_MEMORY_PER_BLOCK_OPTIN),
-            card.get_attribute(cuda.device_attribute.MULTIPROCESSOR_COUNT),
-        )
+        self._properties = properties
         self._card = card
         self._context: Any = None  # which costs time and device memory, so not for a mere query
         self._fence: driver.Fence | None = None
@@ -54,7 +50,7 @@ class PhysicalGpu(Gpu):
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(self))
 
     def __enter__(self) -> None:
-        driver.refuse_if_forked()
+        cuda_driver.refuse_if_forked()
         self.lock.acquire()
         try:
             if self._context is None:
@@ -148,6 +144,9 @@ class PhysicalGpu(Gpu):
             own = list(self._streams)[1:]
             self._lanes[stream] = own[len(self._lanes) % len(own)]
         return self._lanes[stream]
+
+    def is_capturing(self, stream: int) -> bool:
+        return driver.is_capturing(stream)
 
     def order(self, earlier: int, later: int) -> None:
         if earlier != later:

@@ -1,6 +1,7 @@
 """The streams of other libraries, as the driver's handles."""
 
 import operator
+import sys
 from typing import Any
 
 from te.runtime.gpu.device import DEFAULT_STREAM
@@ -37,3 +38,21 @@ def device_number(stream: object) -> int | None:
     """The GPU that a stream of PyTorch or CuPy says it is on."""
     number = getattr(stream, "device_index", getattr(stream, "device_id", None))
     return number if isinstance(number, int) and number >= 0 else None
+
+
+def current_pytorch_stream(number: int) -> int:
+    torch = sys.modules["torch"]
+    # The public way makes a Stream object, which takes longer than a launch.
+    if raw := getattr(torch._C, "_cuda_getCurrentRawStream", None):
+        return int(raw(number))
+    return int(torch.cuda.current_stream(number).cuda_stream)
+
+
+def current_streams(number: int) -> list[int]:
+    """The streams that PyTorch and CuPy would queue work on now, if they are in use."""
+    found = []
+    if (torch := sys.modules.get("torch")) and torch.cuda.is_initialized():
+        found.append(current_pytorch_stream(number))
+    if cupy := sys.modules.get("cupy"):
+        found.append(int(cupy.cuda.get_current_stream(number).ptr))
+    return found

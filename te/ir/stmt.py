@@ -28,7 +28,8 @@ LARGEST_TILE_BYTES = 4096
 # A vectorized loop with more iterations than this runs as a series of vectors.
 WIDEST_VECTOR = 64
 # On a GPU: the scopes that a block's threads share, and those of tensor cores' registers.
-SHARED = ("shared", "shared.dyn")
+WARP_SHARED = "shared.warp"  # each warp keeps to its own part, and orders its own accesses
+SHARED = ("shared", "shared.dyn", WARP_SHARED)
 FRAGMENTS = ("wmma.matrix_a", "wmma.matrix_b", "wmma.accumulator")
 
 

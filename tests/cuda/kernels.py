@@ -187,6 +187,50 @@ def vector_sum(n):
     return Case(gpu_schedules.reduction(n, threads=64, terms=8)[0], [a], np.array(a.sum()))
 
 
+def widened_product(shape, dtype="float16", result="float32", transpose_a=False, transpose_b=False):
+    m, n, k = shape
+    A = te.placeholder((k, m) if transpose_a else (m, k), dtype, "A")
+    B = te.placeholder((n, k) if transpose_b else (k, n), dtype, "B")
+    r = te.reduce_axis((0, k), "k")
+
+    def element(i, j):
+        a, b = A[r, i] if transpose_a else A[i, r], B[j, r] if transpose_b else B[r, j]
+        return te.sum(a.astype(result) * b.astype(result), axis=r)
+
+    return A, B, te.compute((m, n), element, "C")
+
+
+def warp_per_tile(A, B, C, wmma, tile=(16, 16, 16), out=None, warps="ty"):
+    """Straight from global memory. With `out`, the product goes through shared memory to that."""
+    s = te.create_schedule((out or C).op)
+    AF, BF = s.cache_read(A, "wmma.matrix_a", [C]), s.cache_read(B, "wmma.matrix_b", [C])
+    CF = s.cache_write(C, "wmma.accumulator")
+    i, j, row, _ = s[C].tile(*s[C].op.axis, *tile[:2])
+    bind(s[C], **({warps: j} if out else {"bx": i, warps: j}))
+    s[C].tensorize(row, wmma.store)
+    s[CF].compute_at(s[C], j)
+    outer, inner = s[CF].split(s[CF].op.reduce_axis[0], tile[2])
+    s[CF].reorder(outer, *s[CF].op.axis, inner)
+    s[CF].tensorize(s[CF].op.axis[0], wmma.mma)
+    for fragment, load in (AF, wmma.load_a), (BF, wmma.load_b):
+        s[fragment].compute_at(s[CF], outer)
+        s[fragment].tensorize(fragment.op.axis[0], load)
+    if out:
+        block, row = s[out].split(out.op.axis[0], tile[0])
+        bind(s[out], bx=block, ty=row, tx=out.op.axis[1])
+        s[C].set_scope("shared")
+        s[C].compute_at(s[out], block)
+    return s
+
+
+def byte_tiles():
+    """Every other tile starts at an odd multiple of 16 bytes."""
+    wmma = te.wmma_intrinsics("int8", transpose_b=True)
+    s = warp_per_tile(*widened_product((32, 32, 48), "int8", "int32", transpose_b=True), wmma)
+    a = small(32, 48, dtype="int8")
+    return Case(s, [a, a], a.astype("int32") @ a.T)
+
+
 # One of each feature, for the tests that go through all of them.
 FEATURES = {
     "shared tiles": lambda: tiled_matmul(32, 32, 48),
@@ -203,6 +247,7 @@ FEATURES = {
     "dynamic shared": large_shared,
     "reused shared": chained_shared,
     "tensor cores": lambda: tensor_core_gemm(64, 64, 96, warps=(2, 2), tiles=(2, 2)),
+    "8-bit tensor cores": byte_tiles,
     "scan": lambda: running_sum(5, 40, shift=1),
     "checked reads": gather,
     "two kernels": lambda: vector_sum(3000),

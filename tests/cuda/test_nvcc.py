@@ -72,12 +72,35 @@ def test_awkward_names_compile(tmp_path):
     compile_strictly(te.build(te.create_schedule(C.op), target="cuda"), tmp_path, ["sm_80"])
 
 
-def machine_code(kernel, arch, folder):
+def disassemble(cubin):
     tool = next(Path(sysconfig.get_path("purelib")).glob("nvidia/*/bin/nvdisasm"), None)
     if tool is None:
         pytest.skip("nvdisasm is not installed: pip install nvidia-cuda-nvdisasm")
-    (cubin := folder / "kernel.cubin").write_bytes(kernel._cubin(arch))
     return subprocess.check_output([tool, "--print-code", cubin], text=True)
+
+
+def machine_code(kernel, arch, folder):
+    (cubin := folder / "kernel.cubin").write_bytes(kernel._cubin(arch))
+    return disassemble(cubin)
+
+
+@pytest.mark.parametrize("arch", ARCHES)
+def test_ptxas_fuses_no_multiply_with_an_add(arch, tmp_path):
+    """The emulator cannot show this, so the machine code is compared with that of -fmad=false."""
+    outputs = []
+    for dtype in "float16", "bfloat16":
+        A, B = te.placeholder((61,), dtype), te.placeholder((61,), dtype)
+        outputs.append(te.compute((61,), lambda i, A=A, B=B: (A[i] * B[i] + A[i]) * B[i] - A[i]))
+    source = te.build(te.create_schedule(outputs), target="cuda").get_source()
+    plain = re.sub(r"__h(add|sub|mul)_rn", r"__h\1", source)
+
+    def listing(text, *flags):
+        (path := tmp_path / "kernel.cu").write_text(text)
+        command = [nvcc.find(), "-cubin", f"-arch={arch}", *flags, path, "-o", tmp_path / "cubin"]
+        subprocess.run(command, check=True)
+        return re.findall(r"/\*\w{4}\*/(.*);", disassemble(tmp_path / "cubin"))
+
+    assert listing(source) == listing(source, "-fmad=false") != listing(plain)
 
 
 @pytest.mark.parametrize("arch", ARCHES)

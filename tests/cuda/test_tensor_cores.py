@@ -4,43 +4,7 @@ import numpy as np
 import pytest
 
 import te
-from tests.cuda.kernels import Case, bind, small, tensor_core_gemm
-
-
-def product(shape, dtype="float16", result="float32", transpose_a=False, transpose_b=False):
-    m, n, k = shape
-    A = te.placeholder((k, m) if transpose_a else (m, k), dtype, "A")
-    B = te.placeholder((n, k) if transpose_b else (k, n), dtype, "B")
-    r = te.reduce_axis((0, k), "k")
-
-    def element(i, j):
-        a, b = A[r, i] if transpose_a else A[i, r], B[j, r] if transpose_b else B[r, j]
-        return te.sum(a.astype(result) * b.astype(result), axis=r)
-
-    return A, B, te.compute((m, n), element, "C")
-
-
-def warp_per_tile(A, B, C, wmma, tile=(16, 16, 16), out=None, warps="ty"):
-    """Straight from global memory. With `out`, the product goes through shared memory to that."""
-    s = te.create_schedule((out or C).op)
-    AF, BF = s.cache_read(A, "wmma.matrix_a", [C]), s.cache_read(B, "wmma.matrix_b", [C])
-    CF = s.cache_write(C, "wmma.accumulator")
-    i, j, row, _ = s[C].tile(*s[C].op.axis, *tile[:2])
-    bind(s[C], **({warps: j} if out else {"bx": i, warps: j}))
-    s[C].tensorize(row, wmma.store)
-    s[CF].compute_at(s[C], j)
-    outer, inner = s[CF].split(s[CF].op.reduce_axis[0], tile[2])
-    s[CF].reorder(outer, *s[CF].op.axis, inner)
-    s[CF].tensorize(s[CF].op.axis[0], wmma.mma)
-    for fragment, load in (AF, wmma.load_a), (BF, wmma.load_b):
-        s[fragment].compute_at(s[CF], outer)
-        s[fragment].tensorize(fragment.op.axis[0], load)
-    if out:
-        block, row = s[out].split(out.op.axis[0], tile[0])
-        bind(s[out], bx=block, ty=row, tx=out.op.axis[1])
-        s[C].set_scope("shared")
-        s[C].compute_at(s[out], block)
-    return s
+from tests.cuda.kernels import Case, small, tensor_core_gemm, warp_per_tile, widened_product
 
 
 def exact(a, b):
@@ -59,7 +23,7 @@ def test_a_tiled_product_whose_blocks_need_not_be_full(shape, dtype):
 def test_every_shape_and_layout(tile, transpose_a, transpose_b):
     flags = {"transpose_a": transpose_a, "transpose_b": transpose_b}
     wmma = te.wmma_intrinsics(shape=tile, **flags)
-    s = warp_per_tile(*product((64, 32, 48), **flags), wmma, tile)
+    s = warp_per_tile(*widened_product((64, 32, 48), **flags), wmma, tile)
     a, b = small(64, 48, dtype="float16"), small(48, 32, dtype="float16")
     given = [a.T.copy() if transpose_a else a, b.T.copy() if transpose_b else b]
     if 8 in tile and (transpose_a if tile[0] == 8 else not transpose_b):
@@ -71,29 +35,36 @@ def test_every_shape_and_layout(tile, transpose_a, transpose_b):
 
 def test_float16_sums():
     s = warp_per_tile(
-        *product((32, 32, 32), result="float16"), te.wmma_intrinsics(accumulator="float16")
+        *widened_product((32, 32, 32), result="float16"), te.wmma_intrinsics(accumulator="float16")
     )
     a = small(32, 32, dtype="float16")
     Case(s, [a, a], exact(a, a).astype("float16")).check()
 
 
-@pytest.mark.parametrize("dtype", ["int8", "uint8"])
-def test_8_bit_integers(dtype):
-    wmma = te.wmma_intrinsics(dtype, transpose_b=True)
-    s = warp_per_tile(*product((32, 32, 48), dtype, "int32", transpose_b=True), wmma)
-    a = (small(32, 48, dtype="int32") * 41).astype(dtype)
-    Case(s, [a, a], exact(a, a.T).astype("int32")).check()
+@pytest.mark.parametrize(
+    "dtype, tile, transpose_a, transpose_b",
+    [("int8", (16, 16, 16), False, True), ("uint8", (16, 16, 16), True, False),
+     ("int8", (32, 8, 16), False, True), ("uint8", (8, 32, 16), False, False)],
+)  # fmt: skip
+def test_8_bit_tiles_are_loaded_from_multiples_of_32_bytes(dtype, tile, transpose_a, transpose_b):
+    """The emulator refuses any other address."""
+    flags = {"transpose_a": transpose_a, "transpose_b": transpose_b}
+    wmma = te.wmma_intrinsics(dtype, shape=tile, **flags)
+    s = warp_per_tile(*widened_product((64, 96, 48), dtype, "int32", **flags), wmma, tile)
+    a, b = ((small(*x, dtype="int32") * 41).astype(dtype) for x in ((64, 48), (48, 96)))
+    given = [a.T.copy() if transpose_a else a, b.T.copy() if transpose_b else b]
+    Case(s, given, exact(a, b).astype("int32")).check()
 
 
 def test_symbolic_sizes_that_are_multiples_of_the_tile():
     shape = [16 * te.var(name) for name in "mnk"]
-    s = warp_per_tile(*product(shape), te.wmma_intrinsics())
+    s = warp_per_tile(*widened_product(shape), te.wmma_intrinsics())
     a, b = small(32, 64, dtype="float16"), small(64, 48, dtype="float16")
     Case(s, [a, b], exact(a, b).astype("float32")).check()
 
 
 def test_an_epilogue_through_shared_memory_in_a_block_wider_than_a_warp():
-    A, B, C = product((32, 48, 32))
+    A, B, C = widened_product((32, 48, 32))
     D = te.compute(C.shape, lambda i, j: te.max(C[i, j], 0).astype("float16"), "D")
     a, b = small(32, 32, dtype="float16"), small(32, 48, dtype="float16")
     s = warp_per_tile(A, B, C, te.wmma_intrinsics(), out=D)
@@ -134,14 +105,16 @@ def test_intrinsics_written_with_the_classic_calls():
         load_a = copy("float16", ["global", "wmma.matrix_a"], load)
         load_b = copy("float16", ["global", "wmma.matrix_b"], load)
         mma = declare(
-            product((16, 16, 16))[2],
+            widened_product((16, 16, 16))[2],
             ["wmma.matrix_a", "wmma.matrix_b", "wmma.accumulator"],
             multiply,
         )
 
     Wmma.store = copy("float32", ["wmma.accumulator", "global"], store)
     a = small(32, 32, dtype="float16")
-    Case(warp_per_tile(*product((32, 32, 32)), Wmma), [a, a], exact(a, a).astype("float32")).check()
+    Case(
+        warp_per_tile(*widened_product((32, 32, 32)), Wmma), [a, a], exact(a, a).astype("float32")
+    ).check()
 
 
 def test_a_partial_tile_is_refused():
@@ -154,13 +127,13 @@ def test_intrinsics_of_different_layouts_are_refused():
         load_a, load_b, _, store = vars(te.wmma_intrinsics()).values()
         mma = te.wmma_intrinsics(transpose_b=True).mma
 
-    s = warp_per_tile(*product((16, 16, 16), transpose_b=True), Mixed)
+    s = warp_per_tile(*widened_product((16, 16, 16), transpose_b=True), Mixed)
     with pytest.raises(te.ScheduleError, match="disagree: one has row_major, and one col_major"):
         te.build(s, target="cuda")
 
 
 def test_tiles_on_the_lanes_of_a_warp_are_refused():
-    s = warp_per_tile(*product((32, 32, 32)), te.wmma_intrinsics(), warps="tx")
+    s = warp_per_tile(*widened_product((32, 32, 32)), te.wmma_intrinsics(), warps="tx")
     with pytest.raises(te.ScheduleError, match=r"bound to threadIdx.x.*Bind .* threadIdx.y"):
         te.build(s, target="cuda")
 

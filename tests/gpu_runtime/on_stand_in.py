@@ -84,10 +84,11 @@ def test_a_repeated_call_only_launches(gpu):
     chain, a, b = programs.chain("cuda"), te.nd.array(A, gpu), te.nd.array(A, gpu)
     chain(a, b)
     assert calls_of(lambda: chain(a, b)) == {
-        "cuCtxPushCurrent": 1,
+        "cuCtxPushCurrent": 2,
+        "cuStreamIsCapturing": 1,
         "cuFuncSetBlockShape": 4,
         "cuLaunchKernel": 4,
-        "cuCtxPopCurrent": 1,
+        "cuCtxPopCurrent": 2,
     }
     assert not DRIVER.stack
 
@@ -100,6 +101,45 @@ def test_calls_on_two_streams_do_not_wait_for_each_other(cuda):
     streams[1].synchronize()
     assert not DRIVER.objects[streams[0].handle].last.is_done
     streams[0].synchronize()
+
+
+@pytest.mark.parametrize("named_by", ["keyword", "array", "torch", "cupy", "blocking", "copy"])
+def test_a_call_during_a_capture_raises_and_leaves_the_capture_alone(cuda, monkeypatch, named_by):
+    add, a = programs.add("cuda", head="// not loaded yet\n"), te.nd.array(A, te.cuda())
+    stream = cuda.Stream() if named_by == "blocking" else ordering.side_stream(cuda)
+    foreign = ordering.queued(cuda, A, stream)
+    interface = foreign.__cuda_array_interface__ | {"stream": stream.handle}
+    named = SimpleNamespace(__cuda_array_interface__=interface)
+    library = SimpleNamespace(
+        Tensor=type("Tensor", (), {}),
+        cuda=SimpleNamespace(
+            is_initialized=lambda: True,
+            get_current_stream=lambda number: SimpleNamespace(ptr=stream.handle),
+        ),
+        _C=SimpleNamespace(_cuda_getCurrentRawStream=lambda number: stream.handle),
+    )
+    if named_by in ("torch", "cupy"):
+        monkeypatch.setitem(sys.modules, named_by, library)
+    call = {
+        "keyword": lambda: add(a, a, stream=stream),
+        "array": lambda: add(a, named),
+        "copy": lambda: a.copyfrom(named),
+    }.get(named_by, lambda: add(a, a))
+
+    def refused():
+        with pytest.raises(te.DeviceError, match="captured into a CUDA graph"):
+            call()
+
+    with monkeypatch.context() as patch:
+        patch.setattr(DRIVER.objects[stream.handle], "is_capturing", True)
+        made = set(calls_of(refused))
+    assert made <= {
+        "cuCtxPushCurrent",
+        "cuCtxPopCurrent",
+        "cuStreamIsCapturing",
+        "cuPointerGetAttribute",
+    }
+    assert_array_equal(call().numpy(), A if named_by == "copy" else 2 * A)
 
 
 def test_an_empty_call_launches_nothing():
@@ -193,6 +233,7 @@ def test_a_tensor_is_ordered_by_pytorchs_current_stream(cuda, monkeypatch):
         Tensor=Tensor,
         strided="strided",
         float32=None,
+        cuda=SimpleNamespace(is_initialized=lambda: True),
         empty=lambda shape, dtype, device: Tensor(np.zeros(shape, "float32")),
         autograd=SimpleNamespace(graph=SimpleNamespace(increment_version=written.append)),
         _C=SimpleNamespace(_cuda_getCurrentRawStream=lambda number: stream.handle),

@@ -5,6 +5,7 @@ import textwrap
 
 import pytest
 
+from te import cuda_driver
 from te.runtime.gpu import driver
 from tests.export import kernels
 from tests.gpu_runtime import stand_in, toolkit
@@ -141,12 +142,45 @@ def test_with_pycuda_and_no_driver_nvcc_is_still_heard(run_python, paths):
 
 def test_the_drivers_constants_are_those_of_its_header(needs_nvcc):
     header = (toolkit.root() / "include/cuda.h").read_text()
-    names = [name for name, value in vars(driver).items() if name.isupper() and type(value) is int]
-    assert len(names) == 7
-    for name in names:
-        spelled = name.replace("POINTER", "POINTER_ATTRIBUTE")
-        value = re.search(rf"\b(?:CU|CUDA_ERROR){spelled} += (\w+)", header)[1]
-        assert int(value, 0) == getattr(driver, name), name
+    items = (vars(cuda_driver) | vars(driver)).items()
+    constants = {name: value for name, value in items if name.isupper() and type(value) is int}
+    assert len(constants) == 12
+    for name, ours in constants.items():
+        value = re.search(rf"\b(?:CU|CUDA_ERROR){name} += (\w+)", header)[1]
+        assert int(value, 0) == ours, name
+
+
+def test_schedules_are_made_for_the_gpu_at_hand(run):
+    script = """
+        import topi
+        from tests.gpu_runtime.stand_in import driver as settings
+        settings.CAPABILITIES = 75, 86
+        total = topi.sum(te.placeholder((1 << 24,)))
+        steps = lambda options: te.auto_schedule(total, f"cuda {options}").as_python()
+        assert steps("") == steps("-emulate -multiprocessors=4") != steps("-emulate")
+        for options in "", "-arch=sm_90", "-multiprocessors=7 -shared-kib=50", "-emulate":
+            print(*te.Target(f"cuda {options}")._gpu[1:])
+        print(driver.calls["cuDevicePrimaryCtxRetain"])
+    """
+    expected = ["75 65536 4", "90 232448 132", "75 51200 7", "80 49152 108", "0"]
+    assert run(script).splitlines() == expected
+
+
+def test_the_tuner_compiles_before_it_takes_the_timing_lock(run):
+    script = """
+        import contextlib
+        from te.autotune.measuring import jobs, quiet, transport, worker
+        from te.runtime.gpu import nvcc
+        events, compile_source = [], nvcc.compile_source
+        quiet.machine = lambda alone: contextlib.nullcontext(events.append(f"alone={alone}"))
+        nvcc.compile_source = lambda *given: events.append("nvcc") or compile_source(*given)
+        A = te.placeholder((2000,))
+        B = A * 2
+        packed = transport.pack(te.auto_schedule(B, "cuda"), [A, B], {})
+        job = jobs.Job("cuda", packed, (packed,), reschedules=False, turns=1, timeout=60)
+        print(worker.Worker(lambda step: None).serve(job).status, *events)
+    """
+    assert run(script) == "ok alone=False nvcc nvcc alone=True"
 
 
 def test_tuning_measures_by_the_drivers_events(run, paths):

@@ -61,6 +61,7 @@ class _Placer:
         return any(
             (a.writes or b.writes)
             and self.plan.overlap(a.buffer, b.buffer)
+            and not (a.buffer is b.buffer and a.buffer.scope == ir.WARP_SHARED)
             and not (a.buffer is b.buffer and ((a.own and b.own) or a.ahead or b.ahead))
             for a in earlier
             for b in later

@@ -24,7 +24,7 @@ from te.ir.expr import ZERO, Access, Address, Call, Expr, address, integer
 from te.tir.wmma import ACCUMULATORS, operation_of
 
 # Of the memory that a fragment is loaded from or stored to, and of its rows, in bytes.
-ALIGNMENT, _ROW_ALIGNMENT = 32, 16
+ALIGNMENT, ROW_ALIGNMENT = 32, 16
 _MATRIX_A, _MATRIX_B, _ACCUMULATOR = ir.FRAGMENTS
 _SCOPES: dict[str, list[tuple[str, ...]]] = {
     "wmma.fill_fragment": [ir.FRAGMENTS],
@@ -123,7 +123,7 @@ def _origin(tile: Address, facts: Facts) -> list[Form]:
     ]
 
 
-def _divisor(form: Form) -> int:
+def divisor(form: Form) -> int:
     return math.gcd(form.constant, *form.terms.values())
 
 
@@ -138,7 +138,7 @@ def _survey(call: Call, fragments: dict[ir.Buffer, Fragment], facts: Facts) -> N
                 f"is in {buffer.scope}. Use s.cache_read or s.cache_write with that scope."
             )
         fragment = fragments[buffer]
-        starts = map(_divisor, _origin(tile, facts))
+        starts = map(divisor, _origin(tile, facts))
         fragment.steps = list(map(math.gcd, fragment.steps, starts))
         loads = name == "wmma.load_matrix_sync" and buffer.scope != _ACCUMULATOR
         _agree(buffer, fragment, operation.shape, operation.layouts[0] if loads else None)
@@ -171,12 +171,11 @@ def _check_memory(call: Call, facts: Facts) -> None:
         raise ScheduleError(f"{fragment.payload.name} and {buffer.name} differ in their dtypes.")
     start = simple_form(buffer.offset(memory.args), facts)
     step = simple_form(stride, facts)
-    # A row of an 8-bit tile is only 16 bytes long, and the next tile may start where it ends.
-    alignment = _ROW_ALIGNMENT if size == 1 else ALIGNMENT
-    if _divisor(start) * size % alignment or _divisor(step) * size % _ROW_ALIGNMENT:
+    if divisor(start) * size % ALIGNMENT or divisor(step) * size % ROW_ALIGNMENT:
+        least = ROW_ALIGNMENT if size == 1 else ALIGNMENT  # see `align_tiles`
         raise ScheduleError(
-            f"Tensor cores need tiles that start at multiples of {alignment // size} elements and "
-            f"rows that are multiples of {_ROW_ALIGNMENT // size} apart. In {buffer.name} they "
+            f"Tensor cores need tiles that start at multiples of {least // size} elements and "
+            f"rows that are multiples of {ROW_ALIGNMENT // size} apart. In {buffer.name} they "
             f"start at {start} and are {step} apart. Use a shared copy, and storage_align."
         )
 

@@ -20,9 +20,9 @@ from te.target import Target
 
 
 def schedule_for_gpu(schedule: Schedule, target: Target, decisions: Decisions) -> None:
-    planner = Planner(inline_stages(schedule, decisions), target)
+    planner = Planner(inline_stages(schedule, decisions), target._gpu)
     if sum(split_long_reduction(planner, work) for work in planner.pipeline.works):
-        planner = Planner(Pipeline(schedule, decisions), target)
+        planner = Planner(Pipeline(schedule, decisions), target._gpu)
     for work in reversed(planner.pipeline.works):
         if work not in planner.placed:
             planner.placed.add(work)

@@ -1,15 +1,14 @@
-"""The GPU that schedules are made for. A target names no model, so this is a large, recent one."""
+"""What holds for every GPU, and estimates for the one that a schedule is made for."""
 
 from te import gpus
-from te.target import Target
+from te.gpus import Properties
 
-MULTIPROCESSORS = 108
 BLOCK_THREADS = 256
 WIDEST_BYTES = 16  # of one access
 SECTOR_BYTES = 32  # the least that a read of global memory moves
-# With this many threads at work, the wait for memory is hidden.
-BUSY_THREADS = 1 << 16
-_BUSY_WARPS = 8  # likewise, on one multiprocessor that has tiles in registers
+# With this many warps on a multiprocessor, the wait for memory is hidden.
+_STREAMING_WARPS = 16
+_BUSY_WARPS = 8  # likewise, if they have tiles in registers
 # A multiprocessor holds few blocks, so it cannot be filled with blocks of one or two warps.
 _SMALL_BLOCK_COST = 0.4
 # Reading a word of global memory takes as long as this many instructions of a thread.
@@ -18,16 +17,16 @@ MEMORY_COST = 24
 SHARED_BYTES = gpus.MOST_STATIC_SHARED_BYTES
 
 
-def most_shared_bytes(target: Target) -> int:
-    """What a block can have on every GPU that the target may stand for."""
-    return gpus.most_shared_bytes(target._capability) if target._capability else SHARED_BYTES
+def busy_threads(gpu: Properties) -> int:
+    """How many threads it takes to hide the wait for memory on the whole GPU."""
+    return gpu.processors * _STREAMING_WARPS * gpus.WARP_SIZE
 
 
-def time_of_grid(blocks: int, warps: int, work: float) -> float:
+def time_of_grid(gpu: Properties, blocks: int, warps: int, work: float) -> float:
     """An estimate for blocks that each have this many warps, and this much work."""
-    # The last blocks leave half the multiprocessors idle, on average over the models.
-    turns = max(blocks / MULTIPROCESSORS + 0.5, 1)
-    busy = min(max(blocks / MULTIPROCESSORS, 1) * warps / _BUSY_WARPS, 1)
+    # The last blocks leave half the multiprocessors idle, on average over the sizes.
+    turns = max(blocks / gpu.processors + 0.5, 1)
+    busy = min(max(blocks / gpu.processors, 1) * warps / _BUSY_WARPS, 1)
     return turns * work / busy * (1 + _SMALL_BLOCK_COST / warps)
 
 

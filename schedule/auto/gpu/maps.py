@@ -39,7 +39,7 @@ def schedule_map(planner: Planner, work: Work) -> None:
         [work.itemsize, *(dtypes.itemsize(read.tensor.dtype) for read in moving)]
     )
     if all(map(work.is_exact, work.axes)):  # a small stage needs threads more than width
-        lanes = min(lanes, device.power_at_most(work.size * 4 / device.BUSY_THREADS))
+        lanes = min(lanes, device.power_at_most(work.size * 4 / device.busy_threads(planner.gpu)))
     lanes = work.decide("lanes", (n for n in (1, 2, 4, 8) if n < lanes), lanes)
     threads = work.decide("threads", (64, 128, 512, 1024), device.BLOCK_THREADS)
     if lanes > 1 and all(_is_flat(read, work) for read in work.reads):

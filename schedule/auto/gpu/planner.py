@@ -7,13 +7,13 @@ from functools import cached_property
 from te.arith.facts import Facts
 from te.arith.form import form_of
 from te.arith.simplify import simplify
+from te.gpus import Properties
 from te.ir import make
 from te.ir.expr import ZERO, integer
 from te.schedule.auto.gpu.footprints import Footprint, Spans, footprint, window_spans
 from te.schedule.auto.pipeline import Access, Pipeline, Work
 from te.schedule.lowering.demand import Demand, analyse_demand
 from te.schedule.stage import Stage
-from te.target import Target
 from te.tensor import Operation, Tensor
 
 # More stages than this in one kernel would crowd its registers.
@@ -21,8 +21,8 @@ _MOST_MEMBERS = 12
 
 
 class Planner:
-    def __init__(self, pipeline: Pipeline, target: Target) -> None:
-        self.pipeline, self.schedule, self.target = pipeline, pipeline.schedule, target
+    def __init__(self, pipeline: Pipeline, gpu: Properties) -> None:
+        self.pipeline, self.schedule, self.gpu = pipeline, pipeline.schedule, gpu
         # What is computed at build, or has nothing to compute, is best left as it is.
         self.placed = {work for work in pipeline.works if work.is_constant or _is_empty(work)}
         self._order = {work: position for position, work in enumerate(pipeline.works)}

@@ -75,14 +75,14 @@ def _lanes(read: Access, axis: IterVar) -> int:
     return math.gcd(lanes, row, index.constant, *index.without(axis).terms.values())
 
 
-def choose_layout(work: Work, stream: Stream, columns: int = 1) -> RowLayout:
+def choose_layout(gpu: gpus.Properties, work: Work, stream: Stream, columns: int = 1) -> RowLayout:
     """`columns` is how many elements the kernel stores for each row."""
     rows, length = work.size, max(work.terms, columns)
     if not may_regroup(work.stage):
         return RowLayout(False, 1, device.BLOCK_THREADS // 2)
     if stream.is_along_rows:
         runs = device.ceildiv(length, stream.lanes)
-        most = device.BLOCK_THREADS if rows >= device.MULTIPROCESSORS else gpus.MOST_THREADS
+        most = device.BLOCK_THREADS if rows >= gpu.processors else gpus.MOST_THREADS
         width = max(device.power_at_most(runs / _TURNS), gpus.WARP_SIZE)
         width = min(width, most, device.power_at_least(runs))
         if not all(map(work.is_exact, work.reduce_axes)) and is_rectangular(work.stage):
@@ -93,13 +93,13 @@ def choose_layout(work: Work, stream: Stream, columns: int = 1) -> RowLayout:
         if width <= gpus.WARP_SIZE:
             height = work.decide("rows", _powers(min(rows, 512 // width)), min(height, rows))
         return RowLayout(True, width, min(height, rows))
-    if length <= _SHORT_COLUMN or rows >= device.BUSY_THREADS:
+    if length <= _SHORT_COLUMN or rows >= device.busy_threads(gpu):
         return RowLayout(False, 1, min(device.BLOCK_THREADS // 2, rows))
     # A whole warp of rows reads best. Fewer make more blocks, and still read whole sectors.
-    height = device.power_at_most(rows / device.MULTIPROCESSORS)
+    height = device.power_at_most(rows / gpu.processors)
     neighbours = rows if stream.axis is None else work.extents[stream.axis]
     height = min(max(height, device.SECTOR_BYTES // 4), gpus.WARP_SIZE, neighbours)
-    wanted = max(device.BUSY_THREADS / rows, device.BLOCK_THREADS / height)
+    wanted = max(device.busy_threads(gpu) / rows, device.BLOCK_THREADS / height)
     width = device.power_at_most(min(wanted, length / _TURNS, 2 * device.BLOCK_THREADS / height))
     widths = _powers(min(length, gpus.MOST_THREADS // height))
     return RowLayout(False, work.decide("column_threads", widths, width), height)

@@ -9,7 +9,6 @@ from collections.abc import Mapping
 from functools import partial
 
 from te.ir.expr import Expr, IterVar, Var, integer
-from te.schedule.auto.gpu import device
 from te.schedule.auto.gpu.contractions import find_contraction
 from te.schedule.auto.gpu.footprints import Footprint, own_spans
 from te.schedule.auto.gpu.maps import long_axes
@@ -40,8 +39,8 @@ def schedule_rows(planner: Planner, root: Work) -> bool:
     main = max(reductions, key=lambda work: work.terms)
     stream = stream_of(main)
     columns = root.size // math.prod(root.extents[a] // n or 1 for a, n in row_axes.items())
-    layout = choose_layout(main, stream, columns)
-    if columns > 1 and not _suits_columns(root, row_axes, layout, columns):
+    layout = choose_layout(planner.gpu, main, stream, columns)
+    if columns > 1 and not _suits_columns(planner, root, row_axes, layout, columns):
         return False
 
     # Reductions come first, since rfactor gives a stage new axes.
@@ -100,12 +99,14 @@ def _is_statistic(planner: Planner, work: Work, depth: int = 3) -> bool:
     return depth > 0 and any(_is_statistic(planner, producer, depth - 1) for producer in alike)
 
 
-def _suits_columns(root: Work, row_axes: _RowAxes, layout: RowLayout, columns: int) -> bool:
+def _suits_columns(
+    planner: Planner, root: Work, row_axes: _RowAxes, layout: RowLayout, columns: int
+) -> bool:
     """Whether a root that stores many elements of each row would do so well under `layout`."""
     stores_along_rows = row_axes.get(long_axes(root)[-1]) != 1
     blocks = root.size / (columns * layout.rows)
     return stores_along_rows == layout.along_rows and (
-        blocks >= device.MULTIPROCESSORS or columns * layout.rows <= MOST_OF_ONE_BLOCK
+        blocks >= planner.gpu.processors or columns * layout.rows <= MOST_OF_ONE_BLOCK
     )
 
 

@@ -12,7 +12,7 @@ from te.schedule.auto.gpu.rows import MOST_OF_ONE_BLOCK, ordered_terms
 from te.schedule.auto.gpu.tensor_cores import find_product
 from te.schedule.auto.pipeline import Work
 
-_WANTED_BLOCKS = 10 * device.MULTIPROCESSORS
+_WANTED_BLOCKS = 10  # for each multiprocessor
 # With fewer results than this, a contraction has no tile with reuse for each multiprocessor.
 _ENOUGH_RESULTS, _WANTED_RESULTS = 1 << 17, 1 << 20
 _FEWEST_PRODUCTS = 256  # in a piece of a contraction
@@ -29,14 +29,15 @@ def split_long_reduction(planner: Planner, work: Work) -> bool:
     if contraction := find_contraction(work):
         return find_product(planner, contraction) is None and _split_products(planner, work)
     stream = stream_of(work)
-    layout = choose_layout(work, stream)
+    layout = choose_layout(planner.gpu, work, stream)
     blocks, terms = device.ceildiv(work.size, layout.rows), work.terms
     is_exact = all(map(work.is_exact, work.reduce_axes))
     if not is_exact and work.size <= _FEW_RESULTS and not _is_spread_again(planner, work):
         terms = _LONG
-    if blocks >= device.MULTIPROCESSORS or terms * layout.rows <= MOST_OF_ONE_BLOCK:
+    if blocks >= planner.gpu.processors or terms * layout.rows <= MOST_OF_ONE_BLOCK:
         return False
-    pieces = min(_WANTED_BLOCKS / blocks, terms * layout.rows / (MOST_OF_ONE_BLOCK / 4))
+    wanted = _WANTED_BLOCKS * planner.gpu.processors
+    pieces = min(wanted / blocks, terms * layout.rows / (MOST_OF_ONE_BLOCK / 4))
     pieces *= work.decide("more_pieces", (0.25, 0.5, 2.0, 4.0), 1.0)
     loop = ordered_terms(work, stream)
     if is_exact:

@@ -37,7 +37,9 @@ def schedule_stencil(planner: Planner, root: Work) -> bool:
     members = planner.gather(root, own_spans(root.axes), admits)
     private = [x for x in members if not root.reduce_axes and is_read_in_place(planner, x, root)]
     shared = {work: covered for work, covered in members.items() if work not in private}
-    while _has_halo(shared) and not _fits(root, shared, tile := _choose_tile(root, shared)):
+    while _has_halo(shared) and not _fits(
+        root, shared, tile := _choose_tile(planner.gpu, root, shared)
+    ):
         shared.popitem()  # the earliest stage, with the widest halo
     if not _has_halo(shared) or not root.decide.whether("shared_tiles", True):
         return False
@@ -114,7 +116,9 @@ def _blocks(root: Work, tile: Mapping[Var, int]) -> int:
     return math.prod(device.ceildiv(root.extents[axis], tile.get(axis, 1)) for axis in root.axes)
 
 
-def _choose_tile(root: Work, shared: Mapping[Work, Footprint]) -> dict[Var, int]:
+def _choose_tile(
+    gpu: gpus.Properties, root: Work, shared: Mapping[Work, Footprint]
+) -> dict[Var, int]:
     """Starts from a run for one warp, and grows along the axis that saves most of the halo."""
     axes = long_axes(root)
 
@@ -141,7 +145,7 @@ def _choose_tile(root: Work, shared: Mapping[Work, Footprint]) -> dict[Var, int]
             for option in options
             if size < math.prod(option.values()) <= _TILE_ELEMENTS
             and _bytes(shared, option) <= device.SHARED_BYTES
-            and (size < device.BLOCK_THREADS or _blocks(root, option) >= device.MULTIPROCESSORS)
+            and (size < device.BLOCK_THREADS or _blocks(root, option) >= gpu.processors)
         ]
         if not options:
             return tile

@@ -58,9 +58,8 @@ def find_product(planner: Planner, contraction: Contraction) -> Product | None:
     a, b = _matrix(planner, left, (i, k), j), _matrix(planner, right, (k, j), i)
     if a is None or b is None or a.tensor.dtype != b.tensor.dtype:
         return None
-    capability = planner.target._capability or gpus.DEFAULT_ARCH
     is_fit = (
-        capability >= _FIRST_CAPABILITY.get(a.tensor.dtype, math.inf)
+        planner.gpu.capability >= _FIRST_CAPABILITY.get(a.tensor.dtype, math.inf)
         and (a.tensor is not b.tensor or a.view is not b.view)  # each needs a copy of its own
         # A fragment has no elements to guard or to check, so it must be all there.
         and all(_is_multiple(axis.bounds.extent) for axis in (i, j, k))
@@ -100,8 +99,8 @@ def schedule_product(planner: Planner, root: Work, product: Product) -> None:
     a, b = product.a, product.b
     wmma = wmma_intrinsics(a.tensor.dtype, transpose_a=a.is_transposed, transpose_b=b.is_transposed)
     has_epilogue = root is not work or work.op._formula.has_epilogue
-    room = device.most_shared_bytes(planner.target) if has_epilogue else math.inf
-    (warps_i, tiles_i), (warps_j, tiles_j) = _choose_warps(work, room)
+    room = planner.gpu.shared_bytes if has_epilogue else math.inf
+    (warps_i, tiles_i), (warps_j, tiles_j) = _choose_warps(planner.gpu, work, room)
     threads = {"threadIdx.x": gpus.WARP_SIZE, "threadIdx.y": warps_j, "threadIdx.z": warps_i}
     tile = {-2: _FRAGMENT * warps_i * tiles_i, -1: _FRAGMENT * warps_j * tiles_j}
 
@@ -135,7 +134,9 @@ def _unroll(stage: Stage, *loops: IterVar) -> None:
         stage.unroll(loop)
 
 
-def _choose_warps(work: Work, room: float) -> tuple[tuple[int, int], tuple[int, int]]:
+def _choose_warps(
+    gpu: gpus.Properties, work: Work, room: float
+) -> tuple[tuple[int, int], tuple[int, int]]:
     """`room` is the bytes that the block's tile of sums may take."""
     extents = [work.extents[axis] for axis in work.axes[-2:]]
 
@@ -149,7 +150,7 @@ def _choose_warps(work: Work, room: float) -> tuple[tuple[int, int], tuple[int, 
         warps = sides[0][0] * sides[1][0]
         loads = warps * (sides[0][1] + sides[1][1])
         step = rows * columns + loads * _LOAD_COST + (rows + columns) * _FETCH_COST
-        return device.time_of_grid(blocks, warps, step)
+        return device.time_of_grid(gpu, blocks, warps, step)
 
     shapes = list(itertools.product(_ROWS, _COLUMNS))
     return work.decide.among(shapes, time, warp_rows=lambda x: x[0], warp_columns=lambda x: x[1])

@@ -26,7 +26,9 @@ _MOST_INSTRUCTIONS = 512  # for one term of a thread's tile
 _SHARED_READ_COST, _FETCH_COST_OF_BYTE, _STEP_COST = 2, 4, 40
 
 
-def choose_tiling(contraction: Contraction, operands: Sequence[Operand]) -> Tiling | None:
+def choose_tiling(
+    gpu: gpus.Properties, contraction: Contraction, operands: Sequence[Operand]
+) -> Tiling | None:
     """None if no tiles of the operands fit shared memory."""
     sides = contraction.rows, contraction.columns
     large = [x[0] for x in sides if len(x) == 1 and not contraction.work.is_exact(x[0])]
@@ -39,7 +41,7 @@ def choose_tiling(contraction: Contraction, operands: Sequence[Operand]) -> Tili
     depth = shallowest_step(work, operands)
     offers = [_sides(contraction, axes, operands, depth) for axes in sides]
     pairs = [
-        (_time(work, rows, columns, depth), n, rows, columns)
+        (_time(gpu, work, rows, columns, depth), n, rows, columns)
         for n, (rows, columns) in enumerate(itertools.product(*offers))
         if rows.threads * columns.threads <= device.BLOCK_THREADS
         and rows.elements * columns.elements <= most
@@ -135,7 +137,9 @@ def _registers(tile: dict[Var, int], most: int) -> dict[Var, int]:
     return registers
 
 
-def _time(work: Work, rows: _Side, columns: _Side, depth: dict[Var, int]) -> float:
+def _time(
+    gpu: gpus.Properties, work: Work, rows: _Side, columns: _Side, depth: dict[Var, int]
+) -> float:
     """Of one step of all blocks."""
     tiled = rows.tile | columns.tile
     batch = math.prod(work.extents[axis] for axis in work.axes if axis not in tiled)
@@ -145,4 +149,4 @@ def _time(work: Work, rows: _Side, columns: _Side, depth: dict[Var, int]) -> flo
     term += (rows.elements + columns.elements) * _SHARED_READ_COST
     step = (term * math.prod(depth.values()) + _STEP_COST) * warps * gpus.WARP_SIZE
     step += (rows.traffic + columns.traffic) * _FETCH_COST_OF_BYTE
-    return device.time_of_grid(blocks, warps, step)
+    return device.time_of_grid(gpu, blocks, warps, step)

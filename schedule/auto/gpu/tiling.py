@@ -29,9 +29,9 @@ _MOST_UNROLLED_INSTRUCTIONS = 2048
 def schedule_tiled(planner: Planner, root: Work, contraction: Contraction) -> None:
     """`root` is the contraction, or its epilogue."""
     work, operands = contraction.work, shared_operands(planner, contraction.work)
-    tiling = choose_tiling(contraction, operands)
+    tiling = choose_tiling(planner.gpu, contraction, operands)
     if tiling is None:
-        operands, tiling = [], choose_tiling(contraction, [])
+        operands, tiling = [], choose_tiling(planner.gpu, contraction, [])
     assert tiling is not None
     sums = planner.stage_of(planner.schedule.cache_write(work.tensor, "local"))
     if work is not root:

@@ -5,6 +5,7 @@ import re
 import sys
 from pathlib import Path
 
+from te import cuda_driver
 from te.runtime.gpu import driver as bindings
 from te.runtime.gpu.code import Code
 from tests.gpu_runtime import toolkit
@@ -19,7 +20,8 @@ def build(folder, pycuda):
     """Compiles the library, with every function that pycuda or te asks for."""
     extension = next(pycuda.glob("pycuda/_driver*.so"))
     wanted = toolkit.run("nm", "-D", "--undefined-only", extension)
-    names = set(re.findall(r"\bcu[A-Z]\w+", wanted + Path(bindings.__file__).read_text()))
+    wanted += "".join(Path(module.__file__).read_text() for module in (cuda_driver, bindings))
+    names = set(re.findall(r"\bcu[A-Z]\w+", wanted))
     exports = "-DFUNCTIONS=" + " ".join(f"EXPORT({name})" for name in sorted(names))
     library, source = folder / "libcuda.so.1", Path(__file__).with_name("libcuda.c")
     toolkit.run(

@@ -26,6 +26,7 @@ SECONDS_PER_LAUNCH = 1e-3
 
 INVALID_VALUE, OUT_OF_MEMORY, INVALID_CONTEXT, NO_BINARY = 1, 2, 201, 209
 INVALID_HANDLE, NOT_READY, ILLEGAL_ADDRESS, NOT_SUPPORTED, UNKNOWN = 400, 600, 700, 801, 999
+CAPTURE_IMPLICIT = 906
 _TEXT = ctypes.create_string_buffer(b"a complaint of the stand-in")
 
 
@@ -148,8 +149,9 @@ class Driver:
         put(minor, CAPABILITIES[low(device)] % 10, c_int)
 
     def cuDeviceGetAttribute(self, value, attribute, device):
-        shared_bytes = gpus.most_shared_bytes(CAPABILITIES[low(device)])
-        known = {1: 1024, 8: 48 << 10, 10: 32, 12: 65536, 16: 4, 97: shared_bytes}
+        capability = CAPABILITIES[low(device)]
+        known = {1: 1024, 8: 48 << 10, 10: 32, 12: 65536, 16: 4}
+        known |= {75: capability // 10, 76: capability % 10, 97: gpus.most_shared_bytes(capability)}
         put(value, known[low(attribute)], c_int)
 
     def cuDevicePrimaryCtxRetain(self, context, device):
@@ -220,6 +222,13 @@ class Driver:
 
     def cuStreamSynchronize(self, stream):
         self._wait(self._stream(stream).queue())
+
+    def cuStreamIsCapturing(self, stream, state):
+        stream = self._stream(stream)
+        if stream is stream.context.legacy:
+            captured = (x for x in stream.context.streams if x.is_blocking and x.is_capturing)
+            require(not any(captured), CAPTURE_IMPLICIT)
+        put(state, stream.is_capturing, c_int)
 
     def cuStreamWaitEvent(self, stream, event):
         self._stream(stream).queue(after=self.objects[event].work)

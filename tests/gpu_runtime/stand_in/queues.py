@@ -31,6 +31,7 @@ class Stream:
     def __init__(self, context, is_blocking):
         self.context = context
         self.is_blocking = is_blocking
+        self.is_capturing = False
         self.last = None
         context.streams.append(self)
 
