@@ -8,8 +8,9 @@ import json
 import os
 import warnings
 import zlib
+from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, BinaryIO
 
 from te.errors import ArgumentError, user_frame
 from te.schedule.auto.decisions import Value
@@ -105,12 +106,22 @@ def _checksum(fields: dict[str, Any]) -> str:
     return f"{zlib.crc32(_text(fields, sort_keys=True).encode()):08x}"
 
 
+@contextlib.contextmanager
+def _locked(file: BinaryIO, operation: int) -> Iterator[None]:
+    with contextlib.suppress(OSError):  # some file systems have no locks
+        fcntl.flock(file, operation)
+    try:
+        yield
+    finally:
+        # Closing would not do: a child that was forked meanwhile has the file open too.
+        with contextlib.suppress(OSError):
+            fcntl.flock(file, fcntl.LOCK_UN)
+
+
 def _append(path: str, text: str) -> None:
     try:
         os.makedirs(os.path.dirname(path), exist_ok=True)
-        with open(path, "a+b") as file:
-            with contextlib.suppress(OSError):  # some file systems have no locks
-                fcntl.flock(file, fcntl.LOCK_EX)
+        with open(path, "a+b") as file, _locked(file, fcntl.LOCK_EX):
             size = file.seek(0, os.SEEK_END)
             encoding = _ENCODINGS.get(os.pread(file.fileno(), 2, 0), "utf-8")
             newline = "\n".encode(encoding)
@@ -125,9 +136,7 @@ def _append(path: str, text: str) -> None:
 
 def _read(path: str) -> tuple[list[Record | Verdict], dict[str, list[int]]]:
     try:
-        with open(path, "rb") as file:
-            with contextlib.suppress(OSError):
-                fcntl.flock(file, fcntl.LOCK_SH)
+        with open(path, "rb") as file, _locked(file, fcntl.LOCK_SH):
             content = file.read()
     except FileNotFoundError:
         return [], {}

@@ -3,6 +3,8 @@
 import contextlib
 import gc
 import math
+import os
+import threading
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -46,16 +48,32 @@ def build(
         return _build(inputs, chosen)
 
 
+_pausing: set[int] = set()  # the threads that owe the collector its restart
+
+
 @contextlib.contextmanager
 def collector_paused() -> Iterator[None]:
     """A build makes many objects and few cycles, and each full collection walks the process."""
-    was_on = gc.isenabled()
-    gc.disable()
+    if not gc.isenabled():
+        yield
+        return
     try:
+        _pausing.add(threading.get_ident())
+        gc.disable()
         yield
     finally:
-        if was_on:
-            gc.enable()
+        gc.enable()
+        _pausing.discard(threading.get_ident())
+
+
+def _resume_collector() -> None:
+    """A thread that paused it is not there in the child of a fork."""
+    if _pausing:
+        _pausing.clear()
+        gc.enable()
+
+
+os.register_at_fork(after_in_child=_resume_collector)
 
 
 def _build(function: ir.Function, target: Target) -> Kernel:

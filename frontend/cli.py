@@ -1,7 +1,9 @@
 """The command line: python -m te COMMAND"""
 
 import argparse
+import contextlib
 import sys
+import warnings
 from collections.abc import Sequence
 from typing import Any
 
@@ -21,6 +23,7 @@ def _add_model_commands(commands: Any) -> None:
     bench = commands.add_parser("bench", help="time an ONNX model, or a compiled one")
     compile.add_argument("model", help="an .onnx file")
     compile.add_argument("-o", "--output", help="a .so or .tar; by default the model's name in .so")
+    compile.add_argument("--name", help="as in te_NAME_run; by default the name of the file")
     compile.add_argument("--graph", action="store_true", help="print the graph after the passes")
     run.add_argument("-o", "--output", help="an .npz file for the outputs")
     bench.add_argument("--profile", action="store_true", help="also time each kernel")
@@ -52,17 +55,36 @@ def main(arguments: Sequence[str] | None = None) -> int:
         from te.frontend.classic import script
 
         return script.run(options.script, options.arguments)
+    try:
+        with warnings.catch_warnings():
+            warnings.showwarning = _show_warning
+            status = _run(options)
+        print(end="", flush=True)
+        return status
+    except (te.Error, MemoryError) as error:
+        print(f"{type(error).__name__.lstrip('_')}: {error}", file=sys.stderr)
+    except OSError as error:  # te reports its own files, which leaves the standard output
+        if not isinstance(error, BrokenPipeError):  # as after `| head`, which needs no comment
+            subject = error.filename or "A write failed"
+            print(f"Error: {subject}: {error.strerror or error}.", file=sys.stderr)
+        with contextlib.suppress(OSError):
+            sys.stdout.close()  # or Python would try again at exit
+    return 1
+
+
+def _run(options: argparse.Namespace) -> int:
     if options.command == "info":
         from te.frontend import info
 
         return info.run()
-    try:
-        if options.command == "demo":
-            return demo.run(options.size)
-        from te.frontend import model_commands
+    if options.command == "demo":
+        return demo.run(options.size)
+    from te.frontend import model_commands
 
-        model_commands.COMMANDS[options.command](options)
-        return 0
-    except te.Error as error:
-        print(f"{type(error).__name__}: {error}", file=sys.stderr)
-        return 1
+    model_commands.COMMANDS[options.command](options)
+    return 0
+
+
+def _show_warning(message: object, category: type[Warning], *_: Any, **__: Any) -> None:
+    """Without the line of source, which is none of the user's."""
+    print(f"{category.__name__}: {message}", file=sys.stderr)

@@ -1,24 +1,33 @@
 """python -m te compile | run | bench"""
 
 import argparse
+import io
 import sys
+import warnings
 import zipfile
+from os.path import exists, expanduser, realpath
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 
 import te
 from te.frontend.graph.ir import Array
+from te.runtime import files
+from te.runtime.export.writing import as_path
 
 _LIBRARIES = (".so", ".tar")
+_NPY_MAGIC, _ZIP_MAGIC = np.lib.format.MAGIC_PREFIX, b"PK"
 
 
 def compile_model(options: argparse.Namespace) -> None:
-    output = Path(options.output or Path(options.model).with_suffix(".so"))
-    if output.suffix not in _LIBRARIES or output.resolve() == Path(options.model).resolve():
+    output = as_path(options.output or as_path(options.model).with_suffix(".so"))
+    if output.suffix not in _LIBRARIES or realpath(output) == realpath(options.model):
         raise te.ArgumentError(f"The output must be a new .so or .tar, got {output}.")
-    model = _compiled(options, options.model)
+    from te.frontend.onnx.model import name_from
+
+    name = name_from(options.model) or name_from(output) if options.name is None else options.name
+    model = _compiled(options, options.model, name)
     _tune(options, model)
     if options.graph:
         print(model.graph)
@@ -38,11 +47,11 @@ def run_model(options: argparse.Namespace) -> None:
             results = model.run(arrays)
         named = dict(zip(model.output_names, results, strict=True))
     named = {name: np.asarray(array) for name, array in named.items()}
+    if options.output:  # first, so that a reader who has left does not lose it
+        _write(options.output, named)
     for name, array in named.items():
         some = np.array2string(array.ravel(), threshold=6, edgeitems=3, precision=5)
         print(f"{name}: {array.dtype}{list(array.shape)} = {some}")
-    if options.output:
-        _write(options.output, named)
 
 
 def bench_model(options: argparse.Namespace) -> None:
@@ -84,15 +93,31 @@ def _run_library(kernel: Any, arrays: dict[str, Array]) -> dict[str, Array]:
     return dict(zip(outputs, found if isinstance(found, tuple) else [found], strict=True))
 
 
-def _compiled(options: argparse.Namespace, source: Any) -> Any:
+def _compiled(options: argparse.Namespace, source: Any, name: str | None = None) -> Any:
     from te.frontend.onnx import compile
 
     if options.tune and not options.log:
         raise te.ArgumentError("--tune needs --log, for its records.")
-    if options.log and not options.tune and not Path(options.log).exists():
-        raise te.ArgumentError(f"There is no log {options.log}. --tune TRIALS writes one.")
+    if options.log:
+        _check_log(options.log, is_written=bool(options.tune))
     shapes = dict(map(_shape, options.shape))
-    return compile(source, options.target, shapes, disable=options.disable, log=options.log)
+    return compile(
+        source, options.target, shapes, name=name, disable=options.disable, log=options.log
+    )
+
+
+def _check_log(path: str, is_written: bool) -> None:
+    """Bad lines among good ones are skipped. With no good one, it is likely the wrong file."""
+    from te.autotune.records import Log
+
+    if not is_written and not exists(expanduser(path)):
+        raise te.ArgumentError(f"There is no log {path}. --tune TRIALS writes one.")
+    with warnings.catch_warnings(record=True, action="always") as skipped:
+        log = Log(path)
+    if skipped and not log.entries:
+        raise te.ArgumentError(f"{path} holds no tuning record. {skipped[0].message}")
+    if is_written:
+        log.check_writable()
 
 
 def _compiled_with_inputs(
@@ -132,13 +157,10 @@ def _shape(text: str) -> tuple[str, int | tuple[int, ...]]:
 def _read_inputs(listed: list[str]) -> dict[str, Array]:
     arrays: dict[str, Array] = {}
     for text in listed:
-        name, path = ("", text) if Path(text).exists() or "=" not in text else text.split("=", 1)
-        try:
-            found = np.load(path, allow_pickle=False)
-            is_one = isinstance(found, np.ndarray)
-            named = {name or Path(path).stem: found} if is_one else dict(found)
-        except (OSError, ValueError, EOFError, zipfile.BadZipFile) as error:
-            raise te.ArgumentError(f"{path} cannot be read as .npy or .npz: {error}") from None
+        name, path = ("", text) if exists(text) or "=" not in text else text.split("=", 1)
+        found = _read(path)
+        is_one = not isinstance(found, dict)
+        named = found if isinstance(found, dict) else {name or Path(path).stem: found}
         if name and not is_one:
             raise te.ArgumentError(f"{path} names its own arrays, so leave out {name}=.")
         if twice := arrays.keys() & named:
@@ -147,17 +169,43 @@ def _read_inputs(listed: list[str]) -> dict[str, Array]:
     return arrays
 
 
+def _read(path: str) -> Array | dict[str, Array]:
+    problem = f"{path} cannot be read as .npy or .npz"
+    try:
+        with open(path, "rb") as file:
+            start = file.read(len(_NPY_MAGIC))
+            file.seek(0)
+            if start == _NPY_MAGIC:
+                return _read_array(file)
+            if not start.startswith(_ZIP_MAGIC):
+                raise ValueError("it is neither" if start else "it is empty")
+            with zipfile.ZipFile(file) as archive:
+                names = archive.namelist()
+                return {x.removesuffix(".npy"): _read_array(archive.open(x)) for x in names}
+    # Each layer has errors of its own: zipfile, three decompressors, and the header's tokenizer.
+    except Exception as error:
+        reason = str(getattr(error, "strerror", None) or error) or "it is cut short"
+        raise te.ArgumentError(f"{problem}: {reason.splitlines()[0].rstrip('.')}.") from None
+
+
+def _read_array(stream: IO[bytes]) -> Array:
+    array = np.lib.format.read_array(stream, allow_pickle=False)
+    if stream.read(1):  # at the end of a member, zipfile also compares its checksum
+        raise ValueError("it holds more data than its header describes")
+    return array
+
+
 def _write(path: str, arrays: dict[str, Array]) -> None:
     """`np.savez` would take an output called "file" for its own argument."""
-    try:
-        with zipfile.ZipFile(path, "w") as archive:
-            for name, array in arrays.items():
-                # NumPy would read a bfloat16 back as two raw bytes.
-                plain = array.astype("float32") if array.dtype.name == "bfloat16" else array
-                with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
-                    np.lib.format.write_array(member, plain)
-    except OSError as error:
-        raise te.ArgumentError(f"{path} cannot be written: {error.strerror}.") from None
+    content = io.BytesIO()  # zipfile seeks, which a device or a pipe does not follow
+    with zipfile.ZipFile(content, "w") as archive:
+        for name, array in arrays.items():
+            # NumPy would read a bfloat16 back as two raw bytes.
+            plain = array.astype("float32") if array.dtype.name == "bfloat16" else array
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                np.lib.format.write_array(member, plain)
+    with files.replacing(as_path(path)) as stream:
+        stream.write(content.getbuffer())
 
 
 def _made_up(tensor: Any) -> Array:

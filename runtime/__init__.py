@@ -1,5 +1,6 @@
 """Running built kernels: arrays, devices, threads, callbacks and timing."""
 
+from te.forks import fork_safe_lock
 from te.runtime import nd
 from te.runtime.callbacks import get_global_func, register_func
 from te.runtime.composition import Composition
@@ -14,6 +15,7 @@ __all__ = [
     "cpu",
     "cuda",
     "device",
+    "fork_safe_lock",
     "get_global_func",
     "nd",
     "num_threads",

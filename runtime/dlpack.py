@@ -4,6 +4,7 @@ NumPy does the work, but does not know bfloat16. Such a tensor crosses NumPy as 
 type code in its capsule rewritten on the way.
 """
 
+import contextlib
 import ctypes
 from typing import Any, NamedTuple
 
@@ -17,7 +18,8 @@ _UNSIGNED, _BFLOAT = 1, 4
 _HOST_MEMORY = (1, 3, 11)  # plain, and pinned by CUDA or ROCm
 _CPU, _CUDA = 1, 2
 _CUDA_MEMORY = (_CUDA, 13)  # plain, and managed
-_VERSIONED_HEADER_BYTES = 32
+_FLAGS_OFFSET, _VERSIONED_HEADER_BYTES = 24, 32
+_IS_COPIED = 2
 
 
 class _Tensor(ctypes.Structure):
@@ -63,17 +65,38 @@ def _require_host(device_type: int, device_id: int) -> None:
         raise BufferError(f"it is on {Device(int(device_type), device_id)}, expected the CPU")
 
 
-def consume(source: Any) -> tuple[Array, str]:
-    """A view of a DLPack object or capsule, and its dtype. Raises BufferError with the reason."""
+def _capsule_of(source: Any, shared: bool, **options: Any) -> object:
+    """If it must be `shared`, the capsule has the producer's own memory, and no copy of it."""
+    capsule = _ask(source, shared, options) if hasattr(source, "__dlpack__") else source
+    if shared and _is_capsule(capsule, b"dltensor_versioned"):
+        flags = _capsule_pointer(capsule, b"dltensor_versioned") + _FLAGS_OFFSET
+        if ctypes.c_uint64.from_address(flags).value & _IS_COPIED:
+            raise BufferError("its DLPack export is a copy, so writes would not reach it")
+    return capsule
+
+
+def _ask(source: Any, shared: bool, options: dict[str, Any]) -> object:
+    """A producer raises TypeError for a keyword that it does not know."""
+    if shared:
+        try:
+            with contextlib.suppress(TypeError):
+                return source.__dlpack__(**options, max_version=(1, 0), copy=False)
+        except BufferError as error:
+            raise BufferError(f"it cannot share its memory by DLPack ({error})") from error
+    with contextlib.suppress(TypeError):
+        return source.__dlpack__(**options, max_version=(1, 0))
+    return source.__dlpack__(**options)  # from before DLPack 1.0, when no export was a copy
+
+
+def consume(source: Any, shared: bool) -> tuple[Array, str]:
+    """A view of a DLPack object or capsule, and its dtype. Raises BufferError with the reason.
+
+    Unless it must be `shared`, it may be a view of a copy.
+    """
     try:
-        capsule = source
         if hasattr(source, "__dlpack_device__"):
             _require_host(*source.__dlpack_device__())
-        if hasattr(source, "__dlpack__"):
-            try:
-                capsule = source.__dlpack__(max_version=(1, 0))
-            except TypeError:  # a producer from before DLPack 1.0
-                capsule = source.__dlpack__()
+        capsule = _capsule_of(source, shared)
         tensor = _tensor_in(capsule)
         _require_host(tensor.device_type, tensor.device_id)
         is_bfloat16 = (tensor.code, tensor.bits) == (_BFLOAT, 16)
@@ -109,15 +132,10 @@ def is_on_cuda(source: Any) -> bool:
         return False  # `consume` finds the reason
 
 
-def consume_on_cuda(source: Any, stream: int) -> OnCuda:
+def consume_on_cuda(source: Any, stream: int, shared: bool) -> OnCuda:
     """Takes an array that is ready for work on `stream`. Raises BufferError with the reason."""
     try:
-        capsule = source
-        if hasattr(source, "__dlpack__"):
-            try:
-                capsule = source.__dlpack__(stream=stream, max_version=(1, 0))
-            except TypeError:  # a producer from before DLPack 1.0
-                capsule = source.__dlpack__(stream=stream)
+        capsule = _capsule_of(source, shared, stream=stream)
     except (RuntimeError, TypeError, ValueError) as error:
         raise BufferError(f"its DLPack export failed: {error}") from error
     tensor = _tensor_in(capsule)

@@ -2,20 +2,18 @@
 
 import ctypes
 import functools
-import os
 import weakref
 from collections.abc import Mapping, Sequence
 
 import llvmlite.binding as llvm
 
 from te.errors import Error
+from te.forks import await_at_fork
 from te.runtime.signature import ObjectCode
 
 # The reentrant lock that llvmlite takes around each call into LLVM. It also guards the runtime's
-# one-time setup, as a second lock could be taken in the opposite order by a finalizer. It is held
-# across fork, or a child could inherit it from a thread that is compiling, and wait forever.
-lock = llvm.ffi.lib._lock._lock
-os.register_at_fork(before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release)
+# one-time setup, as a second lock could be taken in the opposite order by a finalizer.
+lock = await_at_fork(llvm.ffi.lib._lock._lock)
 
 _DEFINED_BY_LINKER = "_GLOBAL_OFFSET_TABLE_"
 

@@ -131,7 +131,7 @@ def from_dlpack(source: object) -> NDArray:
         elif pytorch.is_tensor(source):  # its export ignores the negative bit
             storage, dtype = pytorch.view(source, written=True)
         else:
-            storage, dtype = dlpack.consume(source)
+            storage, dtype = dlpack.consume(source, shared=True)
     except BufferError as error:
         raise ArgumentError(f"Cannot share this {type(source).__name__}: {error}.") from None
     return NDArray(_typed(storage, dtypes.normalize(dtype)))
@@ -172,7 +172,7 @@ def _as_numpy(source: object) -> Array:
         if pytorch.is_tensor(source):
             return _typed(*pytorch.view(source, written=False))
         if hasattr(source, "__dlpack__") and not hasattr(source, "__array__"):
-            return _typed(*dlpack.consume(source))
+            return _typed(*dlpack.consume(source, shared=False))
         return np.asarray(source)
     except (BufferError, ValueError) as error:
         raise ArgumentError(f"Cannot read this {type(source).__name__}: {error}.") from None

@@ -2,11 +2,11 @@
 
 import ctypes
 import itertools
-import threading
 import weakref
 from typing import Any
 
 from te import dtypes
+from te.forks import fork_safe_lock
 from te.runtime import callbacks, values
 from te.runtime.entry import Argument, FrameStart
 from te.runtime.memory import view_at
@@ -24,7 +24,7 @@ _tickets = itertools.count(1)
 
 def make(declared: tuple[Callback, ...]) -> Any:
     """The C function for `te_context.callback`."""
-    ticket_lock = threading.Lock()
+    ticket_lock = fork_safe_lock()
 
     def callback(frame: Any, index: int, arguments: Any) -> int:
         try:

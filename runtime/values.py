@@ -78,7 +78,7 @@ def _view(value: Any, written: bool) -> tuple[Array, str]:
     elif pytorch.is_tensor(value):
         return pytorch.view(value, written)
     elif hasattr(value, "__dlpack__"):
-        return dlpack.consume(value)
+        return dlpack.consume(value, shared=written)
     elif hasattr(value, "__cuda_array_interface__"):
         raise BufferError("it is on a CUDA device, expected the CPU")
     else:

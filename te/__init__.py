@@ -3,6 +3,9 @@
 import importlib as _importlib
 import typing as _typing
 
+from te import systems as _systems  # noqa: F401
+
+# isort: split
 from te import displayed as _displayed
 from te.declare import compute, constant, placeholder, tag_scope
 from te.errors import (

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from te.errors import DefinitionError
+from te.forks import await_at_fork
 
 _TYPICAL_CACHES = (32 << 10, 512 << 10, 8 << 20)
 _X86_FEATURES = """sse2 sse3 ssse3 sse4.1 sse4.2 sse4a popcnt lzcnt bmi bmi2 movbe avx avx2 fma
@@ -69,6 +70,7 @@ def binding() -> Any:
 
     if llvm.llvm_version_info[0] < 22:
         raise DefinitionError(f"te needs llvmlite 0.50 or later, found {llvmlite.__version__}.")
+    await_at_fork(llvm.ffi.lib._lock._lock)
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
     return llvm

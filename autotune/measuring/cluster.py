@@ -19,6 +19,7 @@ from te.autotune.measuring.jobs import Job, Outcome
 from te.autotune.measuring.pools import Pool
 from te.autotune.measuring.process import WorkerProcess
 from te.errors import ArgumentError, DeviceError
+from te.forks import fork_safe_lock
 from te.target import Target
 
 _LOOK_SECONDS = 0.5  # between two looks at whether a worker is still there
@@ -30,7 +31,7 @@ _IDLE_SECONDS = 300  # after which a process ends, since a tuner that was killed
 # On a Dask worker: te's processes, by the pool and the worker that they serve.
 _processes: dict[tuple[str, str], WorkerProcess] = {}
 _timers: dict[tuple[str, str], threading.Timer] = {}  # of those that are idle
-_lock = threading.Lock()
+_lock = fork_safe_lock()
 
 
 def _hardware_here(architecture: str, version: str) -> Hardware | str:

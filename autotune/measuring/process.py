@@ -10,11 +10,11 @@ import signal
 import subprocess
 import sys
 import tempfile
-import threading
 from multiprocessing.connection import Connection
 from typing import IO, NamedTuple
 
 from te.autotune.measuring.jobs import Job, Outcome
+from te.forks import fork_safe_lock
 
 _START = (
     "import sys; sys.path[:] = sys.argv[2:]; from te.autotune.measuring.worker import main; main()"
@@ -31,7 +31,7 @@ class _Child(NamedTuple):
 class WorkerProcess:
     def __init__(self) -> None:
         self._child: _Child | None = None
-        self._lock = threading.Lock()
+        self._lock = fork_safe_lock()
         self._is_closed = False
 
     def start(self) -> _Child:

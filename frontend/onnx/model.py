@@ -1,11 +1,12 @@
 """A compiled model: one program for each set of shapes that it has met."""
 
+import functools
 import os
 import re
 import sys
-import threading
 from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -22,6 +23,7 @@ from te.frontend.onnx.loading import load
 from te.frontend.onnx.support import check_supported
 
 _QUIET_SECONDS = 2  # a shorter compile shows no progress
+_UNNAMED = "model"  # also what most exporters call the file, so it tells no two models apart
 
 
 def compile(
@@ -29,6 +31,7 @@ def compile(
     target: str | te.Target | None = None,
     shapes: Mapping[str, Any] | None = None,
     *,
+    name: str | None = None,
     disable: Collection[str] = (),
     log: str | os.PathLike[str] | None = None,
     progress: bool = True,
@@ -37,7 +40,8 @@ def compile(
 
     `shapes` fixes inputs' shapes, or named dimensions' sizes. If some stay open, the model is
     compiled at its first run with each shape. `disable` names passes to switch off, and `log` a
-    file of tuning records to use.
+    file of tuning records to use. `name` is that of the kernel and of its C functions, by default
+    the file's.
     """
     chosen = te.Target((te.Target.current() or "llvm") if target is None else target)
     if str(chosen) == "interpret":
@@ -47,26 +51,43 @@ def compile(
         if isinstance(disable, Iterable) and not isinstance(disable, str)
         else [disable]
     )
-    if unknown := [name for name in disabled if name not in PASSES]:
+    if unknown := [each for each in disabled if each not in PASSES]:
         raise te.ArgumentError(
             f"There is no pass {unknown[0]!r}. The passes are {', '.join(PASSES)}."
         )
-    return Model(load(model), shapes, Options(chosen, frozenset(disabled), log), progress)
+    if name is not None and not (isinstance(name, str) and re.fullmatch(r"[ -~]+", name)):
+        raise te.ArgumentError(f"name must be ASCII text, for C functions. It is {name!r}.")
+    proto, options = load(model), Options(chosen, frozenset(disabled), log)
+    return Model(proto, shapes, options, progress, name_from(model) if name is None else name)
+
+
+def name_from(source: object) -> str | None:
+    """The name that a file gives a model, if it gives one."""
+    stem = Path(source).stem if isinstance(source, str | os.PathLike) else ""
+    # C names are ASCII, where all other letters would become the same underscore.
+    name = re.sub(r"[^ -~]", lambda letter: f"u{ord(letter[0]):04x}", stem)
+    return None if name in ("", _UNNAMED) else name
 
 
 class Model:
     """See `compile`. Several threads may run one model."""
 
     def __init__(
-        self, proto: Any, shapes: Mapping[str, Any] | None, options: Options, progress: bool
+        self,
+        proto: Any,
+        shapes: Mapping[str, Any] | None,
+        options: Options,
+        progress: bool,
+        name: str | None,
     ) -> None:
         check_supported(proto)
         self._proto, self._options, self._progress = proto, options, progress
+        self._name = name
         self._inputs = feeds.narrowed(declared_inputs(proto), shapes)
         self._fixed: frozenset[str] = frozenset()  # the inputs whose values decide shapes
         self._programs: dict[Hashable, Program] = {}
         self._latest: tuple[dict[str, Shape], dict[str, Array]] | None = None
-        self._lock = threading.Lock()
+        self._lock = te.runtime.fork_safe_lock()
         required = [each for each in self._inputs if not each.has_default]
         if not any(each.is_open for each in required):
             known: dict[str, Any] = {each.name: each.shape for each in required}
@@ -116,8 +137,15 @@ class Model:
         return self._current().kernel
 
     def export_library(self, path: str | os.PathLike[str], **options: Any) -> None:
-        """Writes `kernel`, with its weights, for `te.load_module` or for a C program."""
-        self.kernel.export_library(path, **options)
+        """Writes `kernel`, with its weights, for `te.load_module` or for a C program.
+
+        A model without a name takes that of the library, so that several link into one program.
+        """
+        program = self._current()
+        if self._name is None and (name := name_from(path)):
+            assert self._latest is not None
+            program = self._compile(*self._latest, name)
+        program.kernel.export_library(path, **options)
 
     def tune(self, log: str | os.PathLike[str], trials: int | None = 256, **options: Any) -> Any:
         """Tunes the kernels within one budget, and uses the records in `log` from now on.
@@ -143,7 +171,7 @@ class Model:
         return vars(self) | {"_programs": {}, "_lock": None}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state, _lock=threading.Lock())
+        vars(self).update(state, _lock=te.runtime.fork_safe_lock())
 
     def _current(self) -> Program:
         if self._latest is None:
@@ -172,21 +200,34 @@ class Model:
         if (program := self._programs.get(key)) is None:
             with self._lock:
                 if (program := self._programs.get(key)) is None:
-                    graph = import_graph(self._proto, shapes, fixed)
-                    program = compile_graph(graph, self._options, track=self._tracked)
+                    program = self._compile(shapes, fixed, self._name or _UNNAMED)
                     self._programs[key] = program
         self._latest = shapes, fixed
         return program
 
-    def _tracked(self, groups: Sequence[Group]) -> Iterable[Group]:
-        from tqdm import tqdm
+    def _compile(self, shapes: dict[str, Shape], fixed: dict[str, Array], name: str) -> Program:
+        graph = import_graph(self._proto, shapes, fixed)
+        return compile_graph(graph, self._options, name, self._tracked)
 
+    def _tracked(self, groups: Sequence[Group]) -> Iterable[Group]:
+        if not self._progress:
+            return groups
         # A notebook shows standard error as a warning.
         file = sys.stdout if "ipykernel" in sys.modules else sys.stderr
-        is_hidden = not self._progress
-        return tqdm(
-            groups, "Compiling", unit="kernel", file=file, delay=_QUIET_SECONDS, disable=is_hidden
+        bar: Iterable[Group] = _bar_type()(
+            groups, "Compiling", unit="kernel", file=file, delay=_QUIET_SECONDS
         )
+        return bar
+
+
+@functools.cache
+def _bar_type() -> Any:
+    """tqdm's own lock would stay taken in the child of a fork."""
+    from tqdm import tqdm
+
+    bar: Any = type("Bar", (tqdm,), {"monitor_interval": 0})
+    bar.set_lock(te.runtime.fork_safe_lock())
+    return bar
 
 
 def _copied(array: Any) -> Array:

@@ -15,6 +15,7 @@ import torch
 from torch.autograd import forward_ad
 
 from te.errors import ArgumentError, Error
+from te.forks import await_at_fork
 from te.frontend.torch import naming
 from te.frontend.torch.autograd import Pass, record, untraced
 from te.frontend.torch.computation import Computation
@@ -33,7 +34,7 @@ _TAGS = [
 ]
 
 _library = torch.library.Library("te", "FRAGMENT")
-_lock = threading.Lock()
+_lock = await_at_fork(threading.RLock())  # PyTorch refuses to define an operator twice
 _registrations: dict[str, "_Registration"] = {}
 # The last of each name stays, for graphs that know it only by name.
 _newest: dict[str, "_Implementation"] = {}

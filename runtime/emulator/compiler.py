@@ -6,7 +6,6 @@ import re
 import shlex
 import shutil
 import subprocess
-import tempfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -14,6 +13,7 @@ from typing import NamedTuple
 from te.errors import DeviceError
 from te.gpus import DEFAULT_ARCH
 from te.runtime import cache
+from te.runtime.files import scratch_folder
 
 FOLDER = Path(__file__).parent
 
@@ -100,13 +100,12 @@ def build(
     key = cache.make_key("emulator", compiler.identity, own_sources_key(), *arguments, *texts)
     if entry := cache.load(key):
         return Binary(entry[1], entry[0]["frame_bytes"])
-    with tempfile.TemporaryDirectory(prefix="te-emulator-") as directory:
-        folder = Path(directory)
+    with scratch_folder() as folder:
         for name, content in files.items():
             encoded = content.encode(errors="replace") if isinstance(content, str) else content
             (folder / name).write_bytes(encoded)
         headers = (f"-I{FOLDER}", f"-I{FOLDER / 'include'}")
-        result = _run([*compiler.command, *headers, *arguments, "-o", "built.so"], directory)
+        result = _run([*compiler.command, *headers, *arguments, "-o", "built.so"], str(folder))
         if result.returncode:
             output = "\n".join(result.stderr.splitlines()[:40])
             raise DeviceError(

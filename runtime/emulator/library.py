@@ -3,15 +3,15 @@
 import ctypes
 import functools
 import os
-import tempfile
 import threading
 from collections.abc import Callable
 from ctypes import POINTER, c_bool, c_char_p, c_int64, c_uint32, c_void_p
-from pathlib import Path
 
 from te.errors import DeviceError
+from te.forks import await_at_fork, fork_safe_lock
 from te.runtime import cache
 from te.runtime.emulator import compiler
+from te.runtime.files import scratch_folder
 
 
 def _integers(names: str) -> list[tuple[str, type[c_int64]]]:
@@ -65,9 +65,9 @@ class Fault(ctypes.Structure):
 
 def load(content: bytes) -> ctypes.CDLL:
     """Loads a shared object from a file that then ceases to exist."""
-    with tempfile.TemporaryDirectory(prefix="te-emulator-") as directory:
+    with scratch_folder() as folder:
         # The loader would take a name that it has seen for the same object.
-        path = Path(directory, f"{os.urandom(8).hex()}.so")
+        path = folder / f"{os.urandom(8).hex()}.so"
         path.write_bytes(content)
         try:
             return ctypes.CDLL(str(path))
@@ -100,11 +100,7 @@ class Library:
         self._native.te_emulator_begin.restype = c_bool
         self._native.te_emulator_advance.restype = c_bool
         self._native.te_emulator_end.restype = None
-        self._renew_lock()
-        os.register_at_fork(after_in_child=self._renew_lock)
-
-    def _renew_lock(self) -> None:
-        self._lock = threading.Lock()
+        self._lock = fork_safe_lock()
 
     def run(self, launch: Launch, pack: Callable[[], None]) -> Fault:
         """Runs a launch. `pack` fills in its arguments, once the arrays have their addresses."""
@@ -122,7 +118,7 @@ class Library:
 
 
 _libraries: dict[compiler.Compiler, Library] = {}
-_building = threading.Lock()
+_building = await_at_fork(threading.RLock())
 
 
 def get(host: compiler.Compiler) -> Library:
@@ -131,11 +127,3 @@ def get(host: compiler.Compiler) -> Library:
         if host not in _libraries:
             _libraries[host] = Library(host)
         return _libraries[host]
-
-
-def _forget_builder() -> None:
-    global _building
-    _building = threading.Lock()
-
-
-os.register_at_fork(after_in_child=_forget_builder)

@@ -6,6 +6,7 @@ from te.runtime.export.standalone import prefix
 from te.runtime.signature import Signature
 
 FIRST_LINE = "/* Written by te's export_library. */\n"
+_IDENTITY = "\0"  # holds a place. No name can bring this character into a header.
 
 # The same in every header, so that a program can include several.
 _COMMON = """\
@@ -49,8 +50,12 @@ def text(signature: Signature) -> str:
         shape = "" if each.role == "scalar" else f"[{sizes}]"
         lines.append(_in_comment(f"     {number}  {each.role} {each.name}: {each.dtype}{shape}"))
     arguments = "\n".join(lines)
-    return f"""{FIRST_LINE}#ifndef {name}_included
-#define {name}_included
+    return f"""{FIRST_LINE}#if defined({name}_included) && {name}_included + 0 != {_IDENTITY}
+#error "Two different kernels are both called {name}. Give each a name of its own."
+#endif
+
+#ifndef {name}_included
+#define {name}_included {_IDENTITY}
 
 #include <stdint.h>
 
@@ -73,6 +78,11 @@ const char *{name}_error(int32_t status);
 
 #endif
 """
+
+
+def identified(header: str, identity: int) -> str:
+    """With the number of the kernel's code. A dynamic linker picks among namesakes in silence."""
+    return header.replace(_IDENTITY, f"{identity:#010x}")
 
 
 def _workspace(name: str, signature: Signature) -> str:

@@ -5,11 +5,10 @@ import hashlib
 import os
 import platform
 import sys
-import tempfile
-from pathlib import Path
 from typing import Any
 
 from te.errors import DeviceError, Error
+from te.runtime import files
 from te.runtime.export import elf, metadata, records, writing
 from te.runtime.export.runner import LibraryRunner
 from te.runtime.kernel import Kernel
@@ -86,18 +85,18 @@ def _open(origin: str, data: bytes, file: elf.Elf) -> tuple[ctypes.CDLL, bytes]:
     if key not in _opened:
         name = f"{key.hex()}.so"
         content = data if file.is_library else writing.linked(data, name, None, {})
-        try:
-            with tempfile.TemporaryDirectory(prefix="te-") as folder:
-                Path(folder, name).write_bytes(content)
-                library = ctypes.CDLL(os.path.join(folder, name), os.RTLD_NOW | os.RTLD_LOCAL)
-        except OSError as error:
-            reason = str(error).rpartition(f"{name}: ")[2]
-            if "undefined symbol" in reason:
-                reason += (
-                    ". Link its library by options=, or load it first: "
-                    "ctypes.CDLL(path, ctypes.RTLD_GLOBAL)"
-                )
-            raise Error(f"{origin} cannot be loaded: {reason}.") from None
+        with files.scratch_folder() as folder:
+            (folder / name).write_bytes(content)
+            try:
+                library = ctypes.CDLL(str(folder / name), os.RTLD_NOW | os.RTLD_LOCAL)
+            except OSError as error:
+                reason = str(error).rpartition(f"{name}: ")[2]
+                if "undefined symbol" in reason:
+                    reason += (
+                        ". Link its library by options=, or load it first: "
+                        "ctypes.CDLL(path, ctypes.RTLD_GLOBAL)"
+                    )
+                raise Error(f"{origin} cannot be loaded: {reason}.") from None
         _opened[key] = library, None if file.is_library else content
     library, linked = _opened[key]
     return library, linked or data

@@ -99,6 +99,12 @@ def seal(data: bytes) -> bytes:
     return data[: place.start] + _digest(data, file) + data[place.stop :]
 
 
+def identity(data: bytes) -> int:
+    """A number that tells kernels apart. An object and the library made of it have the same."""
+    start = _section(elf.read(data)).start + _OBJECT_SEAL
+    return int.from_bytes(data[start : start + 4], "little")
+
+
 def _section(file: elf.Elf) -> range:
     for name, place in file.sections:
         if name == SECTION.encode() and place:

@@ -4,15 +4,13 @@ import contextlib
 import io
 import os
 import tarfile
-import tempfile
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
 from te.errors import ArgumentError, Error
+from te.runtime import files
 from te.runtime.export import elf, header, linker, records
-
-TAR_MEMBER = "kernel.o"
 
 
 def as_path(path: object) -> Path:
@@ -32,7 +30,9 @@ def save(path: object, fmt: str, forms: Mapping[str, str], emit: Callable[[str],
             "export_library writes a shared library, and imported_modules[0].save the device "
             "code of a CUDA kernel."
         )
-    write(file, emit(forms[chosen]))
+    content = emit(forms[chosen])
+    with files.replacing(file) as stream:
+        stream.write(content)
 
 
 def export_library(
@@ -59,20 +59,24 @@ def export_library(
             raise Error("A loaded kernel is linked already, and can only be copied to a .so file.")
         content = code
     elif fcompile is None and file.suffix == ".tar":
-        content = _archive(code)
+        content = _archive(code, file.stem)
     else:
         content = linked(code, file.name, fcompile, options)
-    write(file, content, executable=content.startswith(elf.MAGIC))
-    if header_text is not None:
-        write(header_file, header_text.encode())
+    # Neither file is replaced until both have been written.
+    with files.replacing(file, executable=content.startswith(elf.MAGIC)) as stream:
+        stream.write(content)
+        stream.flush()
+        if header_text is not None:
+            with files.replacing(header_file) as text:
+                text.write(header.identified(header_text, records.identity(code)).encode())
 
 
 def linked(
     code: bytes, name: str, fcompile: Callable[..., object] | None, options: Mapping[str, Any]
 ) -> bytes:
     """The library that is made of an object file."""
-    with tempfile.TemporaryDirectory(prefix="te-") as folder:
-        source, output = Path(folder, TAR_MEMBER), Path(folder, name)
+    with files.scratch_folder() as folder:
+        source, output = folder / "kernel.o", folder / name
         source.write_bytes(code)
         if fcompile is None:
             linker.link(str(output), [str(source)], elf.read(code).architecture, **options)
@@ -86,35 +90,14 @@ def linked(
     return content
 
 
-def write(file: Path, content: bytes, executable: bool = False) -> None:
-    partial = file.with_name(f".te-{os.urandom(8).hex()}.partial")
-    with _reported(file):
-        partial.touch(0o777 if executable else 0o666, exist_ok=False)
-        try:
-            with partial.open("wb") as stream:
-                stream.write(content)
-                stream.flush()
-                os.fsync(stream.fileno())
-            partial.replace(file)
-        finally:
-            partial.unlink(missing_ok=True)
-
-
-@contextlib.contextmanager
-def _reported(file: Path) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise Error(f"Cannot write {file}: {error.strerror}.") from None
-
-
 def _is_someone_elses(file: Path) -> bool:
-    with _reported(file):
+    with files.reported(file):
         return file.exists() and not file.read_bytes().startswith(header.FIRST_LINE.encode())
 
 
-def _archive(code: bytes) -> bytes:
-    stream, member = io.BytesIO(), tarfile.TarInfo(TAR_MEMBER)
+def _archive(code: bytes, name: str) -> bytes:
+    """The member is named after the archive, so that several unpack into one folder."""
+    stream, member = io.BytesIO(), tarfile.TarInfo(f"{name}.o")
     member.size = len(code)
     with tarfile.open(fileobj=stream, mode="w") as archive:
         archive.addfile(member, io.BytesIO(code))

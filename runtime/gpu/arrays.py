@@ -178,7 +178,7 @@ def share(source: object, is_emulated: bool) -> DeviceArray:
     if isinstance(source, DeviceArray):
         return DeviceArray(source._gpu, source._view, source._device)
     view = foreign.read(source, True, is_emulated) if pytorch.is_tensor(source) else None
-    shared = _over(view or foreign.read_dlpack(source, is_emulated), is_emulated)
+    shared = _over(view or foreign.read_dlpack(source, is_emulated, shared=True), is_emulated)
     if view is not None:
         # PyTorch's current stream will change, and the tensor may be given other memory.
         shared._export(DEFAULT_STREAM)

@@ -7,10 +7,10 @@ the device current and keeps other threads from queueing work in between.
 from __future__ import annotations
 
 import abc
-import threading
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, Protocol
 
+from te.forks import fork_safe_lock
 from te.gpus import Properties
 from te.runtime.devices import Device
 from te.runtime.gpu.pool import Pool
@@ -36,7 +36,7 @@ class Gpu(abc.ABC):
 
     def __init__(self, device: Device, spare_bytes: int) -> None:
         self.device = device
-        self.lock = threading.RLock()
+        self.lock = fork_safe_lock()
         self.pool = Pool(self, spare_bytes)
 
     def __enter__(self) -> None:

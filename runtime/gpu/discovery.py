@@ -1,12 +1,11 @@
 """Finds the GPU behind a `Device`, or says what is missing. There is one object for each GPU."""
 
 import importlib
-import os
-import threading
 from typing import Any
 
 from te import cuda_driver
 from te.errors import DeviceError
+from te.forks import fork_safe_lock
 from te.runtime import devices
 from te.runtime.gpu import driver
 from te.runtime.gpu.device import Gpu
@@ -19,20 +18,9 @@ HOW_TO_EMULATE = (
     'te.device("cuda -emulate"), or set TE_CUDA_EMULATE=1.'
 )
 
-_lock = threading.Lock()
+_lock = fork_safe_lock()
 _physical: dict[int, Gpu] = {}
 _emulated: dict[int, EmulatedGpu] = {}
-
-
-def _renew_locks() -> None:
-    """A thread that held one is not there in the child of a fork."""
-    global _lock
-    _lock = threading.Lock()
-    for gpu in _emulated.values():
-        gpu.lock = threading.RLock()
-
-
-os.register_at_fork(after_in_child=_renew_locks)
 
 
 def find(number: int, is_emulated: bool) -> Gpu:

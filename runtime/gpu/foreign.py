@@ -28,7 +28,7 @@ def read(value: Any, written: bool, is_emulated: bool) -> DeviceView | None:
     is_opaque = isinstance(interface, dict) and "V" in str(interface.get("typestr"))
     if interface is None or is_opaque:
         if dlpack.is_on_cuda(value):
-            return read_dlpack(value, is_emulated)
+            return read_dlpack(value, is_emulated, shared=written)
         if interface is None:
             return None
     try:
@@ -85,9 +85,9 @@ def _located(view: DeviceView, is_emulated: bool) -> DeviceView:
     return view
 
 
-def read_dlpack(source: object, is_emulated: bool) -> DeviceView:
+def read_dlpack(source: object, is_emulated: bool, shared: bool) -> DeviceView:
     """The producer makes the default stream wait for the array."""
-    found = dlpack.consume_on_cuda(source, streams.LEGACY_STREAM)
+    found = dlpack.consume_on_cuda(source, streams.LEGACY_STREAM, shared)
     if found.dtype not in dtypes.ALL:
         raise BufferError(f"it has dtype {found.dtype}, which te does not support")
     view = DeviceView(

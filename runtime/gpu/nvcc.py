@@ -5,21 +5,19 @@ import importlib
 import os
 import shutil
 import subprocess
-import tempfile
-import threading
 import warnings
-from pathlib import Path
 from typing import Literal, NamedTuple
 
 from te.errors import DeviceError
-from te.runtime import cache
+from te.forks import fork_safe_lock
+from te.runtime import cache, files
 
 Form = Literal["cubin", "ptx"]
 
 # nvcc reads these itself.
 _FLAG_VARIABLES = ("NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS", "NVCC_CCBIN")
 _PYCUDA_REPORT = "The CUDA compiler succeeded"
-_catching_warnings = threading.Lock()
+_catching_warnings = fork_safe_lock()
 
 
 class Compiled(NamedTuple):
@@ -79,10 +77,10 @@ def _through_pycuda(nvcc: str, source: str, options: list[str], form: Form) -> C
 
 
 def _directly(nvcc: str, source: str, options: list[str], form: Form, task: str) -> Compiled:
-    with tempfile.TemporaryDirectory() as folder:
-        Path(folder, "kernel.cu").write_text(source, encoding="utf-8")
-        report = _run([nvcc, f"--{form}", *options, "kernel.cu"], folder, task)
-        return Compiled(Path(folder, f"kernel.{form}").read_bytes(), report)
+    with files.scratch_folder() as folder:
+        (folder / "kernel.cu").write_text(source, encoding="utf-8")
+        report = _run([nvcc, f"--{form}", *options, "kernel.cu"], str(folder), task)
+        return Compiled((folder / f"kernel.{form}").read_bytes(), report)
 
 
 def _run(command: list[str], folder: str | None, task: str) -> str:

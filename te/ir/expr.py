@@ -19,8 +19,6 @@ from __future__ import annotations
 
 import functools
 import itertools
-import os
-import threading
 import weakref
 import zlib
 from collections.abc import Hashable, Sequence
@@ -29,6 +27,7 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeVar
 from te import dtypes
 from te.dtypes import HANDLE, INDEX
 from te.errors import DefinitionError
+from te.forks import fork_safe_lock
 from te.ir.operand import Operand
 
 if TYPE_CHECKING:
@@ -37,10 +36,7 @@ if TYPE_CHECKING:
 
 _serials = itertools.count()
 _shared: weakref.WeakValueDictionary[Hashable, Any] = weakref.WeakValueDictionary()
-_sharing = threading.RLock()
-os.register_at_fork(
-    before=_sharing.acquire, after_in_parent=_sharing.release, after_in_child=_sharing.release
-)
+_sharing = fork_safe_lock()
 _NOT_FIXED_BY_OPERANDS = frozenset(["read", "load", "address", "call", "fail", "reduce"])
 _Node = TypeVar("_Node", bound="Expr")
 
