@@ -1,10 +1,8 @@
 """Builds the real pycuda without a driver, once, and keeps it in the user's cache directory."""
 
 import fcntl
-import os
 import re
 import shutil
-import subprocess
 import sys
 import sysconfig
 import tempfile
@@ -13,26 +11,17 @@ from pathlib import Path
 import platformdirs
 
 from te.runtime.gpu import nvcc
+from tools.gpu_wheels import pycuda_wheel
+from tools.gpu_wheels.pycuda_wheel import run
+from tools.gpu_wheels.pycuda_wheel import toolkit_root as root
 
-PYCUDA_VERSION = "2026.1"
-
-
-def run(*command, **options):
-    done = subprocess.run(list(map(str, command)), capture_output=True, text=True, **options)
-    assert done.returncode == 0, f"{command} failed:\n{done.stdout[-4000:]}\n{done.stderr[-4000:]}"
-    return done.stdout + done.stderr
-
-
-def root():
-    """The CUDA toolkit's folder. The nvcc on the PATH may be a wrapper, so it is asked."""
-    plan = run(nvcc.find(), "--dryrun", "-cubin", "-x", "cu", os.devnull)
-    return Path(re.search(r"^#\$ TOP=(.*)", plan, re.M)[1]).resolve()
+__all__ = ["pycuda", "root", "run"]
 
 
 def pycuda():
     """A folder for `sys.path` that holds pycuda and what it needs. The first call takes minutes."""
     release = re.search(r"release ([\d.]+)", run(nvcc.find(), "--version"))[1]
-    name = f"pycuda-{PYCUDA_VERSION}-cuda-{release}-{sysconfig.get_config_var('SOABI')}"
+    name = f"pycuda-{pycuda_wheel.VERSION}-cuda-{release}-{sysconfig.get_config_var('SOABI')}"
     kept = Path(platformdirs.user_cache_dir("te-tests", appauthor=False, ensure_exists=True), name)
     with open(kept.parent / "lock", "w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
@@ -45,20 +34,6 @@ def pycuda():
 
 
 def _build(work):
-    pip = sys.executable, "-m", "pip", "--disable-pip-version-check"
-    wanted = f"pycuda=={PYCUDA_VERSION}"
-    run(*pip, "download", "--no-deps", "--no-binary", "pycuda", "--dest", work, wanted)
-    shutil.unpack_archive(next(work.glob("pycuda-*.tar.gz")), work)
-    source = work / f"pycuda-{PYCUDA_VERSION}"
-    # The linker wants a library of the driver's name, whatever is in it.
-    link = "gcc", "-shared", "-fPIC", "-Wl,-soname,libcuda.so.1", "-xc", "-", "-o"
-    run(*link, work / "libcuda.so", input="int cuInit() { return 100; }")
-    settings = {
-        "CUDA_ROOT": str(root()),
-        "CUDA_ENABLE_CURAND": False,
-        "CUDADRV_LIB_DIR": [str(work)],
-        "CXXFLAGS": ["-O0", "-g0"],  # halves the build
-    }
-    (source / "siteconf.py").write_text("".join(f"{k} = {v!r}\n" for k, v in settings.items()))
-    run(*pip, "install", "--target", work / "installed", source)
+    wheel = pycuda_wheel.build(sys.executable, work, ["-O0", "-g0"])  # -O0 halves the build
+    pycuda_wheel.pip(sys.executable, "install", "--target", work / "installed", wheel)
     return work / "installed"
