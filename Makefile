@@ -1,8 +1,11 @@
-# Each target makes the virtual environment that it needs.
+# Each target but gpu-report makes the virtual environment that it needs.
 PYTHON ?= python3
 BIN = .venv/bin
+GPU_PYTHON ?= 3.12
+WHEELS ?= gpu-wheels
+REPORT ?= gpu-report.txt
 
-.PHONY: demo test test-gpu check benchmarks benchmarks-gpu
+.PHONY: demo test test-gpu check benchmarks gpu-wheels gpu-report
 
 demo: .venv/installed
 	$(BIN)/python -m te demo
@@ -19,8 +22,16 @@ check: .venv/installed-dev
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 
-benchmarks-gpu: .venv/installed-cuda
-	$(BIN)/python -m benchmarks.gpu
+# Needs a package index, nvcc and Python $(GPU_PYTHON), and no GPU.
+gpu-wheels: .venv/installed
+	$(BIN)/python -m tools.gpu_wheels --python "$(GPU_PYTHON)" --wheels "$(WHEELS)"
+
+# Installs nothing, so that it runs with no network. If PYTHON is not given, it prefers .venv.
+ifeq ($(origin PYTHON),file)
+gpu-report: PYTHON := $(firstword $(wildcard $(BIN)/python) $(PYTHON))
+endif
+gpu-report:
+	@$(PYTHON) -m tools.gpu_report --wheels "$(WHEELS)" --report "$(REPORT)" $(REPORT_OPTIONS)
 
 benchmarks: .venv/installed-benchmarks
 	$(BIN)/python -m benchmarks.matmul
