@@ -154,6 +154,7 @@ class Statements:
         labels: Sequence[object],
         some: bool = False,
         first: int | None = None,
+        rare: bool = False,
     ) -> Iterator[None]:
         """`first` says that `condition` holds in just so many lanes, from lane 0 on."""
         f, values = self.function, self.values
@@ -161,27 +162,34 @@ class Statements:
         self.active = first if values.mask is None else None
         values.mask = condition if values.mask is None else f.select(values.mask, condition, 0)
         self.conditions = self.conditions.union(labels)
-        with nullcontext() if some else f.when(f.any(values.mask)):
+        with nullcontext() if some else f.when(self.weighted(f.any(values.mask), rare)):
             yield
         values.mask, self.conditions, self.active = saved
+
+    def weighted(self, condition: Value, rare: bool) -> Value:
+        """Unless LLVM is told, the loops of a rare branch take registers from the usual path."""
+        if not rare:
+            return condition
+        return self.function.call(I1, "llvm.expect.i1", condition, constant(I1, 0))
 
     def branch(self, stmt: ir.If) -> None:
         f = self.function
         some = stmt.condition.op == "some_lane"
         test = stmt.condition.args[0] if some else stmt.condition
         (condition,) = self.values.evaluate(test)
+        parts = make.conjuncts(test)
+        rare = any(map(make.is_rare, parts))
         if condition.type.lanes > 1:
-            parts = make.conjuncts(test)
             varying = [part for part in parts if not part.variables.isdisjoint(self.values.varying)]
             first = self.values.first_lanes(test)
-            with self.lanes_where(condition, [part.serial for part in varying], some, first):
+            with self.lanes_where(condition, [part.serial for part in varying], some, first, rare):
                 self.nested(stmt.body)
             if stmt.otherwise:
                 with self.lanes_where(f.binary("xor", condition, 1), [object()]):
                     self.nested(stmt.otherwise)
             return
         then, otherwise, after = map(f.fresh, ("then", "otherwise", "after"))
-        f.do(f"br {condition}, label %{then}, label %{otherwise}")
+        f.do(f"br {self.weighted(condition, rare)}, label %{then}, label %{otherwise}")
         for label, body in ((then, stmt.body), (otherwise, stmt.otherwise)):
             f.start(label)
             self.nested(body)

@@ -37,25 +37,30 @@ def transpose_loads(body: ir.Body, facts: Facts, vector_bytes: int) -> ir.Body:
     return transform_with_facts(body, facts, change) if has_tiles else body
 
 
-def _only(body: ir.Body) -> ir.Stmt | None:
-    """The one statement under any guards."""
+def _unguarded(body: ir.Body) -> ir.Body:
     while len(body) == 1 and isinstance(body[0], ir.If) and not body[0].otherwise:
         body = body[0].body
-    return body[0] if len(body) == 1 else None
+    return body
 
 
 def _transposed(rows: ir.For, facts: Facts, vector_bytes: int) -> ir.Body:
-    lanes = _only(rows.body)
-    if not isinstance(lanes, ir.For) or lanes.kind is not LoopKind.VECTORIZED:
+    lanes, *others = _unguarded(rows.body) or (None,)
+    if others or not isinstance(lanes, ir.For) or lanes.kind is not LoopKind.VECTORIZED:
         return (rows,)
-    store, height, width = _only(lanes.body), integer(rows.end) or 0, integer(lanes.end) or 0
+    # A reduction inside the lanes ends in a store too.
+    store = next(reversed(_unguarded(lanes.body)), None)
+    height, width = integer(rows.end) or 0, integer(lanes.end) or 0
     if not isinstance(store, ir.Store) or min(height, width) < 3:
         return (rows,)
+    inner = list(ir.statements(lanes.body))
+    if any(isinstance(stmt, ir.Let | ir.Evaluate | ir.CallPython) for stmt in inner):
+        return (rows,)
+    written = {stmt.target.buffer for stmt in inner if isinstance(stmt, ir.Store)}
     known = inside(inside(facts, rows), lanes)
     before: list[ir.Stmt] = []
     replacements: dict[int, Expr] = {}
     for item in walk.memory_nodes([store.value]):
-        if not isinstance(item, Load) or item.buffer is store.target.buffer:
+        if not isinstance(item, Load) or item.buffer in written:
             continue
         offset = simple_form(item.buffer.offset(item.args), known)
         if offset.slope(rows.var) != 1 or offset.expr().reads_memory:

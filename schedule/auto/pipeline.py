@@ -15,9 +15,10 @@ from te import dtypes
 from te.arith.facts import Facts
 from te.arith.form import Form, form_of
 from te.arith.simplify import simplify
-from te.ir import semantics, walk
+from te.ir import make, semantics, walk
 from te.ir.expr import Const, Expr, IterVar, Read, Var, integer
 from te.recurrence import cell_of
+from te.reduction import Reduction
 from te.schedule.auto.decisions import Decider, Decisions
 from te.schedule.schedule import Schedule
 from te.schedule.stage import Stage
@@ -127,6 +128,8 @@ class Work:
     pinned: bool = False
     in_scan: bool = False  # it runs at each step of a scan
     is_constant: bool = False  # it is computed once, at build
+    # Those of a reduction that rarely runs. It is planned for as if it were not there.
+    fallback_axes: list[IterVar] = field(default_factory=list)
 
     @property
     def op(self) -> ComputeOp:
@@ -178,9 +181,12 @@ class Site(NamedTuple):
     in_terms: bool
     guarded: bool
     reader: Stage
+    in_fallback: bool = False
 
     @property
     def evaluations(self) -> int:
+        if self.in_fallback:
+            return 0
         return self.host.size * (self.host.terms if self.in_terms else 1)
 
 
@@ -211,7 +217,8 @@ class Pipeline:
             sites = [x for t in stage.origin_op._outputs for x in self._sites.get(t, {}).values()]
             if isinstance(stage.op, ComputeOp):
                 work = self._work(stage, stage in pinned, stage._source in cells)
-                if inlines and not (stage._inlined or work.pinned) and inlines(work, sites):
+                is_settled = stage._inlined or work.pinned or work.fallback_axes
+                if inlines and not is_settled and inlines(work, sites):
                     stage.compute_inline()
                 if stage._inlined:
                     for site in {_key(site): site for site in sites}.values():
@@ -241,6 +248,8 @@ class Pipeline:
         if in_scan and axes and stage._source is stage.origin_op:
             extents[axes[0]] = 1
         work = Work(stage, self.decisions.about(stage), axes, stage.op.reduce_axis, extents)
+        if reduction is not None and _is_fallback(reduction):
+            work.reduce_axes, work.fallback_axes = [], work.reduce_axes
         work.pinned = pinned or stage.is_output
         work.in_scan, work.is_constant = in_scan, stage in self._constants and not work.pinned
         return work
@@ -256,23 +265,28 @@ class Pipeline:
             parts.append(((*reduction.sources, reduction.where), True))
             host.term_cost += arithmetic(reduction.combiner.results)
         for roots, in_terms in parts:
+            in_fallback = site.in_fallback or (in_terms and bool(host.fallback_axes))
+            in_terms = in_terms and not in_fallback
             if in_terms:
                 host.term_cost += arithmetic(roots)
-            else:
+            elif not in_fallback:
                 host.element_cost += arithmetic(roots)
-            for axis in choosing_axes(roots):
+            for axis in () if in_fallback else choosing_axes(roots):
                 host.chosen_by |= values.get(axis, axis).variables
             for read, path, _ in walk.accesses((root, ()) for root in roots):
                 assert isinstance(read, Read)
                 indices = tuple(
                     simplify(walk.substitute(x, values), self._facts) for x in read.args
                 )
-                found = Site(host, indices, in_terms, site.guarded or bool(path), work.stage)
+                guarded = site.guarded or bool(path)
+                found = Site(host, indices, in_terms, guarded, work.stage, in_fallback)
                 self._sites.setdefault(read.tensor, {}).setdefault(_key(found), found)
 
     def _record_reads(self, stage: Stage) -> None:
         for tensor in stage.origin_op._outputs:
             for site in self._sites.get(tensor, {}).values():
+                if site.in_fallback:
+                    continue
                 forms = tuple(map(form_of, site.indices))
                 site.host.reads.append(
                     Access(tensor, forms, site.reader, site.in_terms, site.guarded)
@@ -280,7 +294,13 @@ class Pipeline:
 
 
 def _key(site: Site) -> tuple[object, ...]:
-    return site.host, site.in_terms, *(index.serial for index in site.indices)
+    return site.host, site.in_terms, site.in_fallback, *(index.serial for index in site.indices)
+
+
+def _is_fallback(reduction: Reduction) -> bool:
+    """Whether it runs only where a value is not finite, as in `x if isfinite(x) else sum(...)`."""
+    tests = make.conjuncts(reduction.where)
+    return bool(tests) and make.is_rare(tests[0]) and tests[0].variables.isdisjoint(reduction.axes)
 
 
 def choosing_axes(roots: Iterable[Expr]) -> set[Var]:

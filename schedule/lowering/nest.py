@@ -47,6 +47,7 @@ class Nest:
         for guard in node.loops.guards + [Guard(node.loops.at(x), False) for x in is_new]:
             self.add_guard(guard._replace(condition=storage.resolve(guard.condition)))
         self.tensorized: Tensorized | None = None
+        self.gate: Expr = TRUE
 
     def value(self, expr: Expr) -> Expr:
         """A part of the formula, in terms of loop variables and buffers."""
@@ -81,6 +82,25 @@ class Nest:
                 part = simplify(at_least_zero(form), self.node.loops.plain_facts)
                 position = self.depth(part)
                 part = part if position >= 0 else TRUE
+
+    def add_gate(self, where: Expr) -> Expr:
+        """Puts a first test of loaded data around all the reduction loops, if none changes it.
+
+        Returns the rest of `where`.
+        """
+        first, tests = self.first_reduction, make.conjuncts(where)
+        levels = self.levels[first:]
+        is_plain = all(x.leaf.reduces and x.kind not in ir.THREADS for x in levels)
+        if not (tests and tests[0].reads_memory and levels and is_plain) or self.tensorized:
+            return where
+        if len(self.levels) in self.guards or any(n >= first for n in self.node.attached):
+            return where
+        # Its reads were checked only for a range that has terms.
+        gate = make.all_of([*(make.lt(0, level.extent) for level in levels), tests[0]])
+        if self.depth(gate) >= first:
+            return where
+        self.gate = gate
+        return make.all_of(tests[1:])
 
     def without_division(self, guard: Expr) -> Expr:
         """`f // 7 < n` as `f < 7 * n`, which can become a loop's bound or a simple mask."""
@@ -135,6 +155,8 @@ class Nest:
                     pragmas,
                 ),
             )
+            if position == self.first_reduction:
+                body = ir.guarded(self.gate, body)
             if intrinsic is not None and self.tensorized is not None:
                 inside = [p for p in positions if p >= self.tensorized.position]
                 if inside and position == inside[0]:

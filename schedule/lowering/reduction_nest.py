@@ -35,7 +35,10 @@ class ReductionNest:
         self.nest, self.formula, self.outputs = nest, formula, outputs
         self.reduction = formula.reduction
         self.count = len(nest.levels)
-        nest.add_guard(Guard(self.reduction.where, True))
+        where = self.reduction.where
+        if not mixes_kinds(nest.node.stage._relations):
+            where = nest.add_gate(where)
+        nest.add_guard(Guard(where, True))
 
     def accumulators(
         self, label: str, scope: str, shape: Sequence[Expr], indices: Sequence[Expr]

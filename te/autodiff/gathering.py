@@ -1,7 +1,9 @@
 """A term whose indices are solved, as the sum that each element of the adjoint takes."""
 
+import math
 from collections.abc import Sequence
 
+from te import functions
 from te import reduction as reducers
 from te.arith.facts import Facts
 from te.arith.form import form_of
@@ -9,10 +11,11 @@ from te.arith.interval import Relaxer
 from te.arith.simplify import assume, maximum, simplify
 from te.autodiff.chain import Adjoint
 from te.autodiff.system import Solution, size_facts
-from te.autodiff.terms import Term, stored
+from te.autodiff.terms import Term, is_whole_read, stored
 from te.declare import spatial_axis
 from te.ir import make, walk
-from te.ir.expr import FALSE, TRUE, ZERO, Expr, IterVar, Read, Var, const, read
+from te.ir.expr import FALSE, TRUE, ZERO, Const, Expr, IterVar, Read, Var, const, read
+from te.tensor import GradientRule
 
 
 def gathered(
@@ -39,15 +42,23 @@ def gathered(
             conditions.append(test)
             inside = assume(inside, test)
     value = placed(term.adjoint.value, facts)
-    if summed:
-        value, conditions = _with_padding(value, conditions, [*axes, *summed.values()], facts)
-        value = reducers.sum(value, list(summed.values()), where=make.all_of(conditions))
-    else:
+    reduces = bool(summed)
+    if not reduces:
         value = Adjoint(tuple(conditions), value).expr()
+    else:
+        over = list(summed.values())
+        exact = reducers.sum(value, over, where=make.all_of(conditions))
+        if (padded := _with_padding(value, conditions, [*axes, *over], facts)) is None:
+            value = exact
+        elif sum(not _is_finite_constant(x) for x in _factors(value)) == 1:
+            value = reducers.sum(padded, over)
+        else:
+            value, reduces = _repaired(name, axes, reducers.sum(padded, over), exact), False
     if all(axis is index for axis, index in solution.axes.items()):
-        return value, bool(summed)
-    phases = stored(f"{name}.phases", axes, value).tensor
-    element = read(phases, [*prefix, *solution.axes.values()])
+        return value, reduces
+    if not (isinstance(value, Read) and is_whole_read(value, axes)):
+        value = stored(f"{name}.phases", axes, value)
+    element = read(value.tensor, [*prefix, *solution.axes.values()])
     return Adjoint(tuple(solution.has_element), element).expr(), False
 
 
@@ -56,16 +67,31 @@ def _factors(value: Expr) -> list[Expr]:
     return [x for x in nodes if x.op not in ("mul", "cast", "neg")]
 
 
+def _is_finite_constant(value: Expr) -> bool:
+    return isinstance(value, Const) and math.isfinite(value.value)
+
+
+def _repaired(name: str, axes: Sequence[IterVar], padded: Expr, exact: Expr) -> Read:
+    """`padded`, except where it is NaN: a zero of the padding may have met an infinity there."""
+    fast, definition = stored(f"{name}.sum", axes, padded), stored(name, axes, exact).tensor
+    result = stored(name, axes, make.apply("select", functions.isnan(fast), exact, fast))
+    sources = definition.op.input_tensors
+    result.tensor.op._gradient = GradientRule(
+        (definition, *sources), lambda head: [head, *(None for _ in sources)]
+    )
+    return result
+
+
 def _with_padding(
     value: Expr, conditions: list[Expr], axes: Sequence[IterVar], facts: Facts
-) -> tuple[Expr, list[Expr]]:
+) -> Expr | None:
     """Trades the conditions on a product of reads for zeros around its factors, if it can.
 
     The gradient of a convolution is then a convolution, with nothing to test in its inner loops.
     """
     reads = [x for x in _factors(value) if x.reads_memory]
     if not conditions or not all(isinstance(x, Read) for x in reads):
-        return value, conditions
+        return None
     relaxer, in_range = Relaxer({}, facts), facts
     for axis in axes:
         relaxer.relax(axis, *axis.bounds)
@@ -75,13 +101,13 @@ def _with_padding(
         for index, extent in zip(factor.args, factor.tensor.shape, strict=True):
             in_range = assume(in_range, make.within(index, 0, extent))
     if any(simplify(test, in_range) is not TRUE for test in conditions):
-        return value, conditions
+        return None
     for factor in reads:
         assert isinstance(factor, Read)
         if (found := _padded(factor, relaxer, facts)) is None:
-            return value, conditions
+            return None
         padded[factor.serial] = found
-    return walk.replace(value, padded), []
+    return walk.replace(value, padded)
 
 
 def _padded(factor: Read, relaxer: Relaxer, facts: Facts) -> Expr | None:

@@ -145,6 +145,14 @@ def product(factors: Iterable[Expr]) -> Expr:
     return reduce(mul, factors, index(ONE))
 
 
+def is_rare(test: Expr) -> bool:
+    """Whether `test` is `isnan(x)` or `not isfinite(x)`, which are taken to hold seldom."""
+    if test.op != "not" or test.args[0].op not in ("lt", "le"):
+        return False
+    limit = test.args[0].args[1]
+    return isinstance(limit, Const) and limit.value == float("inf")
+
+
 def conjuncts(condition: Expr) -> list[Expr]:
     """The conditions that `condition` joins with `and`, in order."""
     found, pending = [], [condition]

@@ -4,6 +4,7 @@ import numpy as np
 import torch
 
 import te
+from te.ir import make
 
 
 def evaluate(outputs, inputs, arrays, target="llvm", automatic=False):
@@ -45,6 +46,13 @@ def against_pytorch(ours, theirs, *given, order=1, tolerance=1e-9, **options):
 
 
 def work(outputs):
-    """The points of all loop nests, if each stage is computed whole."""
+    """The points of all loop nests, if each stage is computed whole and all values are finite."""
     ops = [x.op for x in te.create_schedule(outputs).stages if isinstance(x.op, te.ComputeOp)]
-    return sum(np.prod([int(x.dom.extent) for x in op.axis + op.reduce_axis]) for op in ops)
+    nests = (op.axis + op.reduce_axis * (not _is_fallback(op)) for op in ops)
+    return sum(np.prod([int(x.dom.extent) for x in axes]) for axes in nests)
+
+
+def _is_fallback(op):
+    return bool(op.reduce_axis) and any(
+        map(make.is_rare, make.conjuncts(op._formula.reduction.where))
+    )

@@ -130,6 +130,15 @@ def test_a_block_may_end_in_part_of_a_vector():
     assert {"winograd_conv", "blocked_conv"} <= set(names) and "conv" not in names
 
 
+def test_a_filter_with_an_outlier_is_not_left_to_winograd():
+    text = "(float[1, 32, 16, 16] x) => (float[] y) { y = Conv <pads = [1, 1, 1, 1]> (x, w) }"
+    weights = normal(32, 32, 3, 3)
+    weights[3, 4, 0, 0] = 1e6
+    x = normal(1, 32, 16, 16)
+    x[0, 4] = 0
+    assert "blocked_conv" in operators(checked(network(text, w=weights), {"x": x}))
+
+
 def test_blocked_values_reach_plain_readers():
     text = """(float[2, 8, 5, 5] x, float[5] row) => (float[] y, float[] z, float[] b) {
         a = Conv(x, w1)

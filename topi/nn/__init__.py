@@ -21,7 +21,7 @@ from topi.nn.pooling import adaptive_pool, global_pool, pool, pool1d, pool2d, po
 from topi.nn.probabilities import log_softmax, softmax
 from topi.nn.products import batch_matmul, dense, matmul
 from topi.nn.resampling import resize, upsampling
-from topi.nn.transposed import conv2d_transpose_nchw
+from topi.nn.transposed import conv2d_transpose_nchw, conv_transpose
 from topi.nn.winograd import conv2d_winograd_nchw
 
 __all__ = [
@@ -38,6 +38,7 @@ __all__ = [
     "conv3d",
     "conv3d_ncdhw",
     "conv3d_ndhwc",
+    "conv_transpose",
     "dense",
     "depthwise_conv2d_nchw",
     "dilate",

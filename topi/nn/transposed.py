@@ -1,13 +1,48 @@
-"""The transposed convolution."""
+"""Transposed convolutions.
 
+Results that are a stride apart form a phase, and each phase is an ordinary convolution. Zeros pad
+the input, and the filter where the stride does not divide it. They turn an infinity to NaN, so a
+result that is not finite is summed again, from just the terms that it has.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import te
 from topi import _checks as checks
 from topi.nn._convolve import convolve
+from topi.nn._fallback import differentiate_as, with_fallback
+from topi.nn._layout import spatial_letters
 from topi.nn._window import Window, make_windows
 
-_TAG = "conv2d_transpose_nchw"
+
+def conv_transpose(
+    data: te.Tensor,
+    kernel: te.Tensor,
+    strides: Any = 1,
+    padding: Any = 0,
+    output_padding: Any = 0,
+    dilation: Any = 1,
+    groups: int = 1,
+    out_dtype: Any = None,
+) -> te.Tensor:
+    """The adjoint of a convolution of `data`, which is (N, C, ...) with one to three more axes.
+
+    `kernel` is (C, F / groups, ...), and `data[n, c, x] * kernel[c, f, r]` is added to
+    `out[n, first + f, x * stride + r * dilation - before]`, where `first` is the first filter of
+    the group of `c`. So `padding` crops the result, and a negative one extends it.
+    `output_padding`, which is less than the stride or the dilation, extends it at the end.
+    """
+    operator = "nn.conv_transpose"
+    rank = checks.tensor(operator, "data", data).ndim - 2
+    if not 1 <= rank <= 3:
+        raise checks.error(operator, f"data must have rank 3, 4 or 5, got {data.ndim}")
+    checks.tensor(operator, "kernel", kernel, data.ndim)
+    sizes = checks.shape_of(data)[2:], kernel.shape[2:]
+    windows = make_windows(operator, *sizes, strides, dilation, padding, may_crop=True)
+    return _transpose(operator, data, kernel, windows, output_padding, groups, out_dtype)
 
 
 def conv2d_transpose_nchw(
@@ -23,71 +58,171 @@ def conv2d_transpose_nchw(
     `Input[n, c, y, x] * Filter[c, f, ry, rx]` is added to
     `out[n, f, y * stride + ry - top, x * stride + rx - left]`. So `padding` crops the result.
     `output_padding`, which is less than the stride, extends it at the bottom and the right.
-
-    Pixels that are a stride apart form a phase, and each phase is an ordinary convolution. Where
-    the stride does not divide the filter, that is padded with zeros, which an infinite input meets.
     """
     operator = "nn.conv2d_transpose_nchw"
     checks.tensor(operator, "Input", Input, 4)
     checks.tensor(operator, "Filter", Filter, 4)
-    lengths, (height, width) = checks.shape_of(Input)[2:], Filter.shape[2:]
-    windows = make_windows(operator, lengths, (height, width), strides, 1, padding)
-    extras = checks.integers(operator, "output_padding", output_padding, 2, least=0)
-    before, after, sizes = [], [], []
-    for window, extra in zip(windows, extras, strict=True):
-        if extra >= window.stride:
-            problem = f"output_padding must be less than the stride, got {output_padding!r}"
-            raise checks.error(operator, problem)
-        overhang = window.taps + extra - window.after
-        sizes.append((window.length - 1) * window.stride + overhang - window.before)
-        left = checks.fixed(sizes[-1])
-        if left is not None and left < 1:
-            raise checks.error(operator, f"padding is {padding!r}, which crops the whole result")
-        before.append(_phase_taps(window) - 1 - window.before // window.stride)
-        after.append((overhang - 1) // window.stride)
+    sizes = checks.shape_of(Input)[2:], Filter.shape[2:]
+    windows = make_windows(operator, *sizes, strides, 1, padding)
+    return _transpose(operator, Input, Filter, windows, output_padding, 1, out_dtype)
 
-    rows, columns = windows
-    is_strided = rows.stride * columns.stride > 1
+
+@dataclass(frozen=True)
+class _Axis:
+    """A spatial axis. Phase `p` has the taps `p`, `p + phases`, `p + 2 * phases` and so on."""
+
+    window: Window
+    size: Any  # of the result
+
+    @property
+    def spacing(self) -> int:
+        """Only the multiples of this get any terms, counted from before the crop."""
+        return math.gcd(self.window.stride, self.window.dilation)
+
+    @property
+    def phases(self) -> int:
+        return self.window.stride // self.spacing
+
+    @property
+    def taps(self) -> Any:
+        """Of one phase."""
+        return (self.window.taps + self.phases - 1) // self.phases
+
+    @property
+    def dilation(self) -> int:
+        """Of one phase."""
+        return self.window.dilation // self.spacing
+
+    @property
+    def first(self) -> Any:
+        """The first position that is needed of any phase."""
+        return self.window.before // self.window.stride - self.lag(self.phases - 1)
+
+    @property
+    def padding(self) -> tuple[Any, Any]:
+        """Of the input, for the convolution of the phases."""
+        last = (self.window.before + self.size - 1) // self.window.stride
+        return (self.taps - 1) * self.dilation - self.first, last + 1 - self.window.length
+
+    @property
+    def adds_zeros(self) -> bool:
+        amounts = map(checks.fixed, (*self.padding, self.window.taps % self.phases))
+        return any(amount is None or amount > 0 for amount in amounts)
+
+    def lag(self, phase: Any) -> Any:
+        return 0 if self.dilation == 1 else phase * self.dilation // self.phases
+
+    def source(self, index: Any) -> tuple[Any, Any]:
+        """The phase of an element of the result, and its position in that."""
+        place = index + self.window.before
+        phase = place // self.spacing * pow(self.dilation, -1, self.phases) % self.phases
+        return phase, place // self.window.stride - self.lag(phase) - self.first
+
+
+def _transpose(
+    operator: str,
+    data: te.Tensor,
+    kernel: te.Tensor,
+    windows: Sequence[Window],
+    output_padding: Any,
+    groups: Any,
+    out_dtype: Any,
+) -> te.Tensor:
+    axes, groups = (
+        _axes(operator, windows, output_padding),
+        checks.integer(operator, "groups", groups, 1),
+    )
+    if checks.fixed(kernel.shape[0] % groups) != 0 and groups > 1:
+        problem = f"groups is {groups}, which must divide the {kernel.shape[0]} input channels"
+        raise checks.error(operator, problem)
+    layout = "NC" + spatial_letters(len(axes))
+    tag = f"conv{len(axes)}d_transpose_{layout.lower()}"
     phases = convolve(
         operator,
-        Input,
-        _phase_filters(Filter, rows, columns),
+        data,
+        _phase_filters(kernel, axes, groups),
         1,
-        [*before, *after],
-        1,
-        rank=2,
-        data_layout="NCHW",
+        [axis.padding[side] for side in (0, 1) for axis in axes],
+        [axis.dilation for axis in axes],
+        rank=len(axes),
+        data_layout=layout,
+        groups=groups,
         may_crop=True,
         out_dtype=out_dtype,
-        tag="conv2d_transpose_phases" if is_strided else _TAG,
+        tag=f"conv{len(axes)}d_transpose_phases",
     )
-    if not is_strided:
-        return phases
 
-    def interleaved(n: Any, f: Any, y: Any, x: Any) -> Any:
-        y, x = y + rows.before % rows.stride, x + columns.before % columns.stride
-        phase = (f * rows.stride + y % rows.stride) * columns.stride + x % columns.stride
-        return phases[n, phase, y // rows.stride, x // columns.stride]
+    def interleaved(n: Any, f: Any, *indices: Any) -> Any:
+        positions, has_terms = [], []
+        for axis, index in zip(axes, indices, strict=True):
+            phase, position = axis.source(index)
+            f = f * axis.phases + phase
+            positions.append(position)
+            if axis.spacing > 1:
+                has_terms.append(((index + axis.window.before) % axis.spacing).equal(0))
+        value = phases(n, f, *positions)
+        return (
+            te.if_then_else(te.all(*has_terms), value, te.const(0, value.dtype))
+            if has_terms
+            else value
+        )
 
-    shape = (Input.shape[0], Filter.shape[1], *sizes)
-    result: te.Tensor = te.compute(shape, interleaved, _TAG, tag=_TAG)
+    def summed(n: Any, f: Any, *indices: Any) -> Any:
+        taps = [te.reduce_axis((0, window.taps), f"r{k}") for k, window in enumerate(windows)]
+        channel = te.reduce_axis((0, kernel.shape[0] // groups), "rc")
+        places, exists = [], []
+        for window, index, tap in zip(windows, indices, taps, strict=True):
+            start = index + window.before - tap * window.dilation
+            places.append(start // window.stride)
+            exists += [(start % window.stride).equal(0), start >= 0, places[-1] < window.length]
+        c = channel
+        if groups > 1:
+            c, f = f // kernel.shape[1] * (kernel.shape[0] // groups) + c, f % kernel.shape[1]
+        working = checks.accumulator(phases.dtype)
+        term = data(n, c, *places).astype(working) * kernel(c, f, *taps).astype(working)
+        return te.sum(term, [*taps, channel], where=te.all(*exists)).astype(phases.dtype)
+
+    shape = (data.shape[0], kernel.shape[1] * groups, *(axis.size for axis in axes))
+    if not (checks.is_float(phases.dtype) and any(axis.adds_zeros for axis in axes)):
+        plain: te.Tensor = te.compute(shape, interleaved, tag, tag)
+        return plain
+    definition = te.compute(shape, summed, tag)
+    result = with_fallback(shape, interleaved, summed, tag, tag)
+    differentiate_as(result, definition, [data, kernel])
     return result
 
 
-def _phase_taps(window: Window) -> Any:
-    return (window.taps + window.stride - 1) // window.stride
+def _axes(operator: str, windows: Sequence[Window], output_padding: Any) -> list[_Axis]:
+    extras = checks.integers(operator, "output_padding", output_padding, len(windows), least=0)
+    axes = []
+    for window, extra in zip(windows, extras, strict=True):
+        if extra >= max(window.stride, window.dilation):
+            limit = "stride" if window.stride >= window.dilation else "dilation"
+            problem = f"output_padding must be less than the {limit}, got {output_padding!r}"
+            raise checks.error(operator, problem)
+        whole = (window.length - 1) * window.stride + window.span + extra
+        axes.append(_Axis(window, whole - window.before - window.after))
+        if (size := checks.fixed(axes[-1].size)) is not None and size < 1:
+            problem = f"a padding of {window.before} and {window.after} crops the whole result"
+            raise checks.error(operator, problem)
+    return axes
 
 
-def _phase_filters(Filter: te.Tensor, rows: Window, columns: Window) -> te.Tensor:
-    """An OIHW filter for each output channel and phase, with the taps that reach it, flipped."""
-    count, height, width = rows.stride * columns.stride, _phase_taps(rows), _phase_taps(columns)
+def _phase_filters(kernel: te.Tensor, axes: Sequence[_Axis], groups: int) -> te.Tensor:
+    """A filter for each output channel and phase, with the taps that reach it, flipped."""
+    channels, filters = kernel.shape[0] // groups, kernel.shape[1]
 
-    def element(phase: Any, c: Any, y: Any, x: Any) -> Any:
-        y = (height - 1 - y) * rows.stride + phase // columns.stride % rows.stride
-        x = (width - 1 - x) * columns.stride + phase % columns.stride
-        exists = te.all(y < rows.taps, x < columns.taps)
-        return te.if_then_else(exists, Filter[c, phase // count, y, x], te.const(0, Filter.dtype))
+    def element(f: Any, c: Any, *indices: Any) -> Any:
+        taps: list[Any] = []
+        for axis, index in zip(axes[::-1], indices[::-1], strict=True):
+            taps.insert(0, (axis.taps - 1 - index) * axis.phases + f % axis.phases)
+            f //= axis.phases
+        if groups > 1:
+            c, f = f // filters * channels + c, f % filters
+        exists = te.all(*(tap < axis.window.taps for tap, axis in zip(taps, axes, strict=True)))
+        return te.if_then_else(exists, kernel(c, f, *taps), te.const(0, kernel.dtype))
 
-    shape = (Filter.shape[1] * count, Filter.shape[0], height, width)
+    count = filters * groups * math.prod(axis.phases for axis in axes)
+    shape = (count, channels, *(axis.taps for axis in axes))
     result: te.Tensor = te.compute(shape, element, "kernel_transform", tag="injective")
     return result

@@ -2,15 +2,21 @@
 
 The matrices are those of F(4, 3) in Lavin and Gray, "Fast Algorithms for Convolutional Neural
 Networks" (2015), for the points 0, 1, -1, 2, -2 and infinity.
+
+The transforms mix all the pixels of a patch, and all the taps of a filter, so the rounding error of
+the largest reaches every result of the patch. A patch or a filter that is too uneven for that is
+marked with NaN, and each result that is not finite is then summed directly.
 """
 
 import functools
+import math
 import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import te
 from topi import _checks
+from topi.nn._fallback import differentiate_as, with_fallback
 from topi.nn._window import padding_of
 
 _NAME = "nn.conv2d_winograd_nchw"
@@ -24,6 +30,9 @@ _OF_FILTER = (
     (1 / 24, 1 / 12, 1 / 6), (1 / 24, -1 / 12, 1 / 6), (0, 0, 1),
 )  # fmt: skip
 _OF_RESULT = ((1, 1, 1, 1, 1, 0), (0, 1, -1, 2, -2, 0), (0, 1, 1, 4, 4, 0), (0, 1, -1, 8, -8, 1))
+# A pixel may be this many times the sum of any window of its patch, and a weight this many times
+# the sum of any tap of its filter. The sums are of magnitudes, over all channels.
+_PIXEL_RATIO, _WEIGHT_RATIO = 2, 8
 
 
 def _row_times(matrix: Sequence[Sequence[float]], row: Any, element: Callable[[int], Any]) -> Any:
@@ -40,13 +49,72 @@ def _row_times(matrix: Sequence[Sequence[float]], row: Any, element: Callable[[i
     return result
 
 
+def _nan_unless(condition: Any, dtype: str) -> Any:
+    return te.if_then_else(condition, te.const(0, dtype), te.const(math.nan, dtype))
+
+
+def _filter_marks(taps: te.Tensor, largest: te.Tensor) -> te.Tensor:
+    """For each filter, 0, or NaN if one weight dwarfs a whole tap. `taps` is in HWIO."""
+
+    def mark(f: Any) -> Any:
+        r, s = (te.reduce_axis((0, 3), name) for name in "rs")
+        c = te.reduce_axis((0, taps.shape[2]), "c")
+        weakest = te.min(te.sum(te.abs(taps[r, s, c, f]), c), [r, s])
+        return _nan_unless(largest[f] <= weakest * _WEIGHT_RATIO, taps.dtype)
+
+    marks: te.Tensor = te.compute(largest.shape, mark, "filter_marks")
+    return marks
+
+
+def _patch_marks(
+    padded: te.Tensor, taps: te.Tensor, largest: te.Tensor, rows: Any, columns: Any
+) -> te.Tensor:
+    """For each patch, 0, or NaN if one pixel dwarfs a whole window."""
+
+    def gain(c: Any) -> Any:
+        """Channels may be in different units. The weights make up for that."""
+        r, s = (te.reduce_axis((0, 3), name) for name in "rs")
+        f = te.reduce_axis((0, taps.shape[3]), "f")
+        is_usable = te.all(largest[f] > 0, te.isfinite(largest[f]))
+        share = te.if_then_else(is_usable, te.abs(taps[r, s, c, f]) / largest[f], 0)
+        return te.max(share, [r, s, f], init=te.const(0, taps.dtype))
+
+    gains = te.compute(padded.shape[3:], gain, "channel_gains")
+    c = te.reduce_axis((0, padded.shape[3]), "c")
+    sizes = te.compute(
+        padded.shape[:3],
+        lambda n, y, x: te.sum(te.abs(padded[n, y, x, c]) * gains[c], c),
+        "pixel_sizes",
+    )
+
+    def mark(n: Any, y: Any, x: Any) -> Any:
+        y, x = y * _TILE, x * _TILE
+        pixels = [[sizes[n, y + i, x + j] for j in range(_SPAN)] for i in range(_SPAN)]
+        triples = [[row[q] + row[q + 1] + row[q + 2] for q in range(_TILE)] for row in pixels]
+        windows = [
+            te.if_then_else(
+                te.all(y + p < rows, x + q < columns),
+                triples[p][q] + triples[p + 1][q] + triples[p + 2][q],
+                te.const(math.inf, sizes.dtype),
+            )
+            for p in range(_TILE)
+            for q in range(_TILE)
+        ]
+        peak = te.max(*(pixel for row in pixels for pixel in row))
+        return _nan_unless(peak <= te.min(*windows) * _PIXEL_RATIO, sizes.dtype)
+
+    shape = padded.shape[0], *((size + _TILE - 1) // _TILE for size in (rows, columns))
+    marks: te.Tensor = te.compute(shape, mark, "patch_marks")
+    return marks
+
+
 def conv2d_winograd_nchw(Input: te.Tensor, Filter: te.Tensor, padding: Any = 0) -> te.Tensor:
     """`out[n, f, y, x] = sum(padded[n, c, y + r, x + s] * Filter[f, c, r, s])`, for 3 x 3 filters.
 
     Each 4 x 4 patch of the result is `A' [sum over c of (G g G') * (B' d B)] A`, where `d` is a
     6 x 6 patch of the input and `g` a filter. It pays from about 16 channels and 14 x 14 pixels,
-    with a constant filter. It is about ten times less exact than `conv2d_nchw`, and an infinity
-    or a NaN spreads over its whole patch.
+    with a constant filter. It is about ten times less exact than `conv2d_nchw`. A patch or a
+    filter with an outlier, an infinity or a NaN is summed directly, so that stays in its windows.
     """
     data = _checks.floats(_NAME, "Input", Input, 4)
     batch, channels, height, width = _checks.shape_of(data)
@@ -78,17 +146,25 @@ def conv2d_winograd_nchw(Input: te.Tensor, Filter: te.Tensor, padding: Any = 0) 
         ),
         "input_patches",
     )
+    taps = te.compute(
+        (3, 3, channels, filters), lambda r, s, c, f: weights[f, c, r, s].astype(dtype), "taps"
+    )
+    r, s, k = (te.reduce_axis((0, n), x) for n, x in zip((3, 3, channels), "rsc", strict=True))
+    largest = te.compute(
+        (filters,), lambda f: te.max(te.abs(taps[r, s, k, f]), [r, s, k]), "largest_weights"
+    )
+    filter_marks = _filter_marks(taps, largest)
+    patch_marks = _patch_marks(padded, taps, largest, rows, columns)
     half = te.compute(
         (_SPAN, 3, channels, filters),
-        lambda a, s, c, f: _row_times(_OF_FILTER, a, lambda r: weights[f, c, r, s].astype(dtype)),
+        lambda a, s, c, f: _row_times(_OF_FILTER, a, lambda r: taps[r, s, c, f]),
         "filter_rows",
     )
     kernels = te.compute(
         (_SPAN, _SPAN, channels, filters),
-        lambda a, b, c, f: _row_times(_OF_FILTER, b, lambda s: half[a, s, c, f]),
+        lambda a, b, c, f: _row_times(_OF_FILTER, b, lambda s: half[a, s, c, f]) + filter_marks[f],
         "filter_patches",
     )
-    k = te.reduce_axis((0, channels), "c")
     products = te.compute(
         (batch, down, _SPAN, _SPAN, across, filters),
         lambda n, y, a, b, x, f: te.sum(patches[n, y, a, b, x, k] * kernels[a, b, k, f], axis=k),
@@ -99,9 +175,17 @@ def conv2d_winograd_nchw(Input: te.Tensor, Filter: te.Tensor, padding: Any = 0) 
         lambda n, y, p, b, x, f: _row_times(_OF_RESULT, p, lambda a: products[n, y, a, b, x, f]),
         "result_rows",
     )
-    tiles = te.compute(
+
+    def transformed(n: Any, y: Any, p: Any, x: Any, q: Any, f: Any) -> Any:
+        return _row_times(_OF_RESULT, q, lambda b: folded[n, y, p, b, x, f]) + patch_marks[n, y, x]
+
+    def direct(n: Any, f: Any, y: Any, x: Any) -> Any:
+        return te.sum(padded[n, y + r, x + s, k] * taps[r, s, k, f], [r, s, k])
+
+    tiles = with_fallback(
         (batch, down, _TILE, across, _TILE, filters),
-        lambda n, y, p, x, q, f: _row_times(_OF_RESULT, q, lambda b: folded[n, y, p, b, x, f]),
+        transformed,
+        lambda n, y, p, x, q, f: direct(n, f, y * _TILE + p, x * _TILE + q),
         "result_patches",
     )
 
@@ -109,5 +193,7 @@ def conv2d_winograd_nchw(Input: te.Tensor, Filter: te.Tensor, padding: Any = 0) 
         return tiles[n, y // _TILE, y % _TILE, x // _TILE, x % _TILE, f].astype(data.dtype)
 
     shape = batch, filters, rows, columns
+    definition = te.compute(shape, lambda *i: direct(*i).astype(data.dtype), "convolution")
     out: te.Tensor = te.compute(shape, result, "winograd", "conv2d_winograd_nchw")
+    differentiate_as(out, definition, [padded, taps])
     return out

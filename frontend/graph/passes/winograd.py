@@ -2,12 +2,16 @@
 
 from typing import Any
 
+import numpy as np
+
 import te
 import topi
 from te.frontend.graph.ir import Kind, Node, Shape, operator
 
 # Its filters are four times as large, and each must serve this many 4 x 4 patches.
 _FEWEST_PATCHES, _FEWEST_CHANNELS = 16, 32
+# topi sums a filter directly, and slowly, if a weight is more than this many times a whole tap.
+_WEIGHT_RATIO = 8
 
 
 def pays(node: Node) -> bool:
@@ -19,6 +23,15 @@ def pays(node: Node) -> bool:
         and batch * -(-height // 4) * -(-width // 4) >= _FEWEST_PATCHES
         and min(height, width) >= 7
         and min(filters, channels) >= _FEWEST_CHANNELS
+        and _is_even(node.inputs[1].array)
+    )
+
+
+def _is_even(weights: Any) -> bool:
+    sizes = np.abs(weights)
+    weakest = sizes.sum(1, np.float64).min((1, 2))
+    return bool(
+        np.isfinite(sizes).all() and (sizes.max((1, 2, 3)) <= weakest * _WEIGHT_RATIO).all()
     )
 
 

@@ -94,12 +94,19 @@ def _apply(group: Group, plans: Plans, far: set[object], machine: Machine) -> No
             plan.apply(block, streams.get(work, ()))
         elif isinstance(plan, Panels):
             plan.apply(block)
+        arrange(stage, work.fallback_axes)  # innermost, where one test skips them for a vector
 
 
 def _flat_axes(group: Group, plans: Plans) -> int:
     """How many axes of a lone stage to fuse, since its symbolic rows may turn out to be short."""
     work, *others = group.members
-    if others or work.in_scan or work.stage in plans.layouts or not work.reads:
+    if (
+        others
+        or work.in_scan
+        or work.fallback_axes
+        or work.stage in plans.layouts
+        or not work.reads
+    ):
         return 0
     if any(plans.pipeline.schedule[read.tensor] in plans.layouts for read in work.reads):
         return 0

@@ -45,7 +45,7 @@ def packing_cycles(read: Access, packing: Packing, pipeline: Pipeline) -> float:
 def is_absorbed(read: Access, pipeline: Pipeline) -> bool:
     """Whether the operand is a stage that can be computed straight into its packed copy."""
     producer = pipeline.producer(read)
-    if producer is None or producer.pinned or producer.reduce_axes or producer.chosen_by:
+    if producer is None or producer.pinned or producer.op.reduce_axis or producer.chosen_by:
         return False
     (consumer, *others) = producer.consumers
     own = [x for x in consumer.reads if x.tensor.op is read.tensor.op]

@@ -13,6 +13,7 @@ from te.schedule.auto.gpu.rows import schedule_rows
 from te.schedule.auto.gpu.splitting import split_long_reduction
 from te.schedule.auto.gpu.stencils import schedule_stencil
 from te.schedule.auto.gpu.tensor_cores import find_product, schedule_product
+from te.schedule.auto.gpu.threads import fused, spread_over_grid
 from te.schedule.auto.gpu.tiling import schedule_tiled
 from te.schedule.auto.pipeline import Pipeline, Work
 from te.schedule.schedule import Schedule
@@ -30,7 +31,10 @@ def schedule_for_gpu(schedule: Schedule, target: Target, decisions: Decisions) -
 
 
 def _schedule_kernel(planner: Planner, root: Work) -> None:
-    if contraction := contraction_under(planner, root):
+    if root.fallback_axes:
+        if root.axes and not root.in_scan:
+            spread_over_grid(root.stage, fused(root.stage, root.axes))
+    elif contraction := contraction_under(planner, root):
         if product := find_product(planner, contraction):
             schedule_product(planner, root, product)
         else:

@@ -52,7 +52,7 @@ class Planner:
         self.placed.add(work)
 
     def can_join(self, producer: Work, root: Work) -> bool:
-        free = not (producer.pinned or producer in self.placed)
+        free = not (producer.pinned or producer.fallback_axes or producer in self.placed)
         return free and producer.in_scan == root.in_scan
 
     def gather(
