@@ -6,6 +6,7 @@ steps that Python cannot take back in the child, such as an import.
 """
 
 import _imp
+import concurrent.futures.thread  # noqa: F401  (see the last lines)
 import contextlib
 import functools
 import os
@@ -22,6 +23,8 @@ _PACKAGES = ("te", "topi")
 # An import leaves its module locked and half made. Starting a program, such as a compiler, opens
 # pipes whose reader would wait for the child to exit.
 _IMPORT, _START_PROGRAM = "_find_and_load", "Popen.__init__"
+# These hold locks of their own or of the standard error while they wait for a file.
+_WITH_LOCKS = ("tempfile", "tqdm", "warnings")
 _RETRY_SECONDS = 0.005
 _PATIENCE_SECONDS = 60  # an import may itself be waiting for the thread that forks
 
@@ -54,18 +57,21 @@ def await_at_fork(lock: Any) -> Any:
     return lock
 
 
-def _is_ours(module: object) -> bool:
-    return str(module).partition(".")[0] in _PACKAGES
+def _package(module: object) -> str:
+    return str(module).partition(".")[0]
 
 
 def _is_mid_step(innermost: FrameType) -> bool:
-    """Whether a thread is importing te, or importing or starting a program on its behalf."""
+    """Whether a thread is importing te, or is in one of the steps above on te's behalf."""
     is_inside = False
     for frame, _ in traceback.walk_stack(innermost):
         function = frame.f_code.co_qualname
-        is_inside = is_inside or function in (_IMPORT, _START_PROGRAM)
-        module = frame.f_locals["name"] if function == _IMPORT else frame.f_globals.get("__name__")
-        if is_inside and _is_ours(module):
+        name = frame.f_locals["name"] if function == _IMPORT else frame.f_globals.get("__name__")
+        package = _package(name)
+        if is_inside and package == "__main__":  # what a script does is its own, even if te runs it
+            return False
+        is_inside = is_inside or function in (_IMPORT, _START_PROGRAM) or package in _WITH_LOCKS
+        if is_inside and package in _PACKAGES:
             return True
     return False
 
@@ -109,11 +115,13 @@ def _after_in_child() -> None:
 def _property_locks() -> Iterator[Any]:
     """Before Python 3.12, a `cached_property` computes under one lock for all instances."""
     if sys.version_info < (3, 12):
-        modules = (module for name, module in list(sys.modules.items()) if _is_ours(name))
+        modules = (x for name, x in list(sys.modules.items()) if _package(name) in _PACKAGES)
         members = (x for module in modules for x in getattr(module, "__dict__", {}).values())
         for owner in {x for x in members if isinstance(x, type)}:
             found = (x for x in vars(owner).values() if type(x) is functools.cached_property)
             yield from (each.lock for each in found)  # type: ignore[attr-defined]
 
 
+# While a fork waits, another thread may import a module with fork handlers, of which only the later
+# half would then run. So those that te brings in, `logging` and the thread pool, are imported here.
 os.register_at_fork(before=_before, after_in_parent=_after, after_in_child=_after_in_child)

@@ -1,6 +1,5 @@
 """A compiled model: one program for each set of shapes that it has met."""
 
-import functools
 import os
 import re
 import sys
@@ -210,24 +209,14 @@ class Model:
         return compile_graph(graph, self._options, name, self._tracked)
 
     def _tracked(self, groups: Sequence[Group]) -> Iterable[Group]:
-        if not self._progress:
-            return groups
+        from tqdm import tqdm
+
         # A notebook shows standard error as a warning.
         file = sys.stdout if "ipykernel" in sys.modules else sys.stderr
-        bar: Iterable[Group] = _bar_type()(
-            groups, "Compiling", unit="kernel", file=file, delay=_QUIET_SECONDS
+        is_hidden = not self._progress
+        return tqdm(
+            groups, "Compiling", unit="kernel", file=file, delay=_QUIET_SECONDS, disable=is_hidden
         )
-        return bar
-
-
-@functools.cache
-def _bar_type() -> Any:
-    """tqdm's own lock would stay taken in the child of a fork."""
-    from tqdm import tqdm
-
-    bar: Any = type("Bar", (tqdm,), {"monitor_interval": 0})
-    bar.set_lock(te.runtime.fork_safe_lock())
-    return bar
 
 
 def _copied(array: Any) -> Array:

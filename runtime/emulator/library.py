@@ -84,7 +84,8 @@ def unload(handle: int) -> None:
 
 @functools.cache
 def _dlclose() -> Callable[[c_void_p], int]:
-    return ctypes.CDLL(None).dlclose
+    """It keeps the GIL, or the child of a fork could inherit the dynamic loader's lock."""
+    return ctypes.PyDLL(None).dlclose
 
 
 class Library:

@@ -6,11 +6,13 @@ from pathlib import Path
 import pytest
 
 IN_CHILD = """
-        import functools, gc, os, signal, sys, threading, time
+        import faulthandler, functools, gc, os, signal, sys, threading, time
+
+        faulthandler.register(signal.SIGALRM, chain=True)
 
         def in_child(work):
             if (child := os.fork()) == 0:
-                signal.alarm(100)
+                signal.alarm(80)
                 work()
                 sys.stdout.flush()
                 os._exit(0)
@@ -68,6 +70,25 @@ def test_a_fork_waits_for_an_import_of_te_but_not_for_the_programs_own(run_pytho
     assert run_python(IN_CHILD + script, PYTHONPATH=str(tmp_path)) == ["create_schedule", "True"]
 
 
+def test_a_fork_waits_for_a_progress_bar_that_is_being_written(run_python):
+    script = """
+        import io, te.autotune.progress
+
+        class Slow(io.RawIOBase):
+            writable = lambda self: True
+
+            def write(self, data):
+                writing.set(), time.sleep(0.1)
+                return len(data)
+
+        writing, sys.stderr = threading.Event(), io.TextIOWrapper(io.BufferedWriter(Slow()))
+        threading.Thread(target=te.autotune.progress.Progress, args=([], 1, True)).start()
+        writing.wait()
+        in_child(lambda: (print("free", file=sys.stderr, flush=True), print("done")))
+    """
+    assert run_python(IN_CHILD + script) == ["done"]
+
+
 def test_every_lock_is_known_to_the_fork_handlers():
     root = Path(__file__).parents[2]
     for folder in "te", "runtime", "schedule", "codegen", "autotune", "frontend", "topi":
@@ -92,7 +113,8 @@ def test_forks_at_every_stage_of_a_first_compile(kind, run_python, tmp_path):
         {"import torch" * (kind == "pytorch")}
 
         text = '<ir_version: 9, opset_import: ["" : 17]> g (float[n] x) => (float[n] y) '
-        model = te.frontend.onnx.compile(onnx.parser.parse_model(text + "{{y = Add(x, x)}}"))
+        proto = onnx.parser.parse_model(text + "{{y = Add(x, x)}}")
+        model = te.frontend.onnx.compile(proto, progress=False)
 
         def doubled(n):
             return te.placeholder((n,)) * 2
@@ -112,7 +134,7 @@ def test_forks_at_every_stage_of_a_first_compile(kind, run_python, tmp_path):
         for number in range(8):
             time.sleep(0.01 * 2**number)
             if (child := os.fork()) == 0:
-                signal.alarm(100)
+                signal.alarm(80)
                 work(number + 1)
                 os._exit(not gc.isenabled())
             children.append(child)
