@@ -66,5 +66,5 @@ def regrouping_objection(stage: Stage, bound: set[IterVar]) -> str | None:
     if stage._reduction is None or not any(across):
         return None
     interleaved = across != sorted(across, reverse=True)
-    reason = reassociation.objection(stage._reduction.combiner, True, interleaved)
+    reason = reassociation.objection(stage, True, interleaved)
     return reason and f"this changes how the terms are grouped, and {reason}."

@@ -1,79 +1,74 @@
-"""Probes a user's reducer on sample values before a schedule regroups or reorders its terms."""
+"""Decides whether a schedule may regroup or reorder the terms of a user's reducer.
 
+| The reducer | How it is known to allow that |
+|---|---|
+| Applies `+`, `*`, `max` or the like to each component | By its form |
+| Only compares and picks, as an argmax does | By trying every ordering of three terms |
+| Does arithmetic between such choices | By samples, at which only equal formulas agree |
+
+Any other keeps the order of its terms. The trials hold ties, zeros, infinities, the reducer's own
+constants and its identity.
+"""
+
+from __future__ import annotations
+
+import functools
 import math
-import random
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import replace
-from functools import reduce
-from typing import Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from te import dtypes
 from te.ir import make, semantics, walk
+from te.ir.expr import Const, Expr
 from te.reduction import Combiner
+from te.tensor import ComputeOp
 
-# No two are equal and no signed sum is zero, so samples hold neither ties nor empty counts.
-_MAGNITUDES = (1, 3, 7, 13, 29)
-_TRIALS = 96
+if TYPE_CHECKING:
+    from te.schedule.stage import Stage
 
-_Values = Sequence[Any]
-
-
-def _scales(combiner: Combiner) -> list[float]:
-    """Scales at which samples straddle the reducer's own thresholds."""
-    found = (abs(x.payload) for x in walk.postorder(combiner.results) if x.op == "const")
-    return [size / 7 for size in found if 29 < size < 1e30]
-
-
-def _samples(combiner: Combiner) -> Iterator[list[_Values]]:
-    chance, scales = random.Random(0), _scales(combiner)
-    tests_floats = any(
-        x.op == "const" and x.payload == math.inf for x in walk.postorder(combiner.results)
-    )
-    for trial in range(_TRIALS):
-        columns = []
-        for var in combiner.values:
-            is_float = dtypes.is_float(var.type)
-            scale = chance.choice([1, 0.125 if is_float else 1, 37, *scales])
-            signs = [1, -1] if trial % 2 and var.type not in dtypes.UNSIGNED else [1]
-            numbers = [m * scale * chance.choice(signs) for m in chance.sample(_MAGNITUDES, 4)]
-            if is_float and tests_floats and trial % 8 == 0:  # as isnan and isinf do
-                numbers[chance.randrange(4)] = math.nan if trial % 16 else math.inf
-            numbers = [chance.random() < 0.5 for _ in numbers] if var.type == "bool" else numbers
-            columns.append([semantics.convert(number, var.type) for number in numbers])
-        yield list(zip(*columns, strict=True))
+_NEUTRAL = {
+    "add": 0,
+    "mul": 1,
+    "bit_or": 0,
+    "bit_xor": 0,
+    "bit_and": -1,
+    "or": 0,
+    "and": 1,
+    "ne": 0,
+}
 
 
-def _fold(combiner: Combiner, items: Sequence[_Values]) -> _Values:
-    exprs = combiner.results + combiner.identities
-    scalars = {var: semantics.convert(3, var.type) for expr in exprs for var in expr.variables}
-
-    def step(accumulators: _Values, values: _Values) -> _Values:
-        operands = zip(
-            combiner.accumulators + combiner.values, [*accumulators, *values], strict=True
-        )
-        return walk.evaluate(combiner.results, scalars | dict(operands))
-
-    return reduce(step, items, walk.evaluate(combiner.identities, scalars))
+class _Verdict(NamedTuple):
+    # Why the terms may not be regrouped, and why not reordered. None if they may.
+    objections: tuple[str | None, str | None]
+    # Whether each is proved for all terms, with NaN among them.
+    proofs: tuple[bool, bool]
 
 
-def _agree(combiner: Combiner, a: _Values, b: _Values) -> bool:
-    for var, x, y in zip(combiner.values, a, b, strict=True):
-        if dtypes.is_float(var.type):
-            tolerance = 1e-3 if dtypes.BITS[var.type] > 16 else 0.1
-            finite = math.isfinite(x) and math.isfinite(y)
-            if math.isfinite(x) and math.isnan(y):
-                return False
-            if finite and not math.isclose(x, y, rel_tol=tolerance, abs_tol=tolerance):
-                return False
-        elif x != y:
-            return False
-    return True
+def objection(stage: Stage, regroups: bool, reorders: bool) -> str | None:
+    """Why a user's schedule may not fold the stage's terms in groups or in another order."""
+    wanted = zip((regroups, reorders), _verdict(stage).objections, strict=True)
+    return next((reason for is_wanted, reason in wanted if is_wanted and reason), None)
+
+
+def is_proved(stage: Stage, reorders: bool) -> bool:
+    """Whether no input can show that the terms were regrouped, and perhaps reordered.
+
+    A schedule that nobody asked for must meet this. The rounding of floats is apart.
+    """
+    may_regroup, may_reorder = _verdict(stage).proofs
+    return may_regroup and (may_reorder or not reorders)
 
 
 def absorbs_identity(combiner: Combiner) -> bool:
     """Whether two empty parts make an empty part. For a running mean they make 0 / 0."""
-    identity = _fold(combiner, [])
-    return combiner.builtin or _fold(combiner, [identity]) == identity
+    if combiner.builtin:
+        return True
+    twice = combiner.combine(combiner.identities, combiner.identities)
+    if any(expr.variables or expr.reads_memory for expr in twice):
+        return all(a is b for a, b in zip(twice, combiner.identities, strict=True))
+    return walk.evaluate(twice, {}) == walk.evaluate(combiner.identities, {})
 
 
 def for_parts(combiner: Combiner) -> Combiner:
@@ -86,30 +81,81 @@ def for_parts(combiner: Combiner) -> Combiner:
     return replace(combiner, results=tuple(make.select(has_terms, *pair) for pair in choices))
 
 
-def objection(combiner: Combiner, regroups: bool, reorders: bool) -> str | None:
-    """Why the terms may not be folded in groups or in another order, if a sample shows it."""
-    if combiner.builtin:
-        return None
-    if any(expr.op == "call" for expr in walk.postorder(combiner.results + combiner.identities)):
-        return f"the reducer {combiner.name} calls an external function, so it cannot be probed"
-    for items in _samples(combiner):
-        whole = _fold(combiner, items)
-        others = []
-        if regroups:
-            halves = [_fold(combiner, items[:2]), _fold(combiner, items[2:])]
-            others.append(("in two halves", _fold(combiner, halves)))
-            # A split can leave a part with no terms, whose result is the identity.
-            others.append(("with an empty part", _fold(combiner, [whole, _fold(combiner, [])])))
-        if reorders:
-            others.append(("in another order", _fold(combiner, items[::-1])))
-        for how, other in others:
-            if not _agree(combiner, whole, other):
-                shown = [
-                    [x[0] if len(x) == 1 else tuple(x) for x in xs]
-                    for xs in (items, [whole, other])
-                ]
-                return (
-                    f"the reducer {combiner.name} gives {shown[1][0]} for {shown[0]}, "
-                    f"but {shown[1][1]} when they are folded {how}"
-                )
-    return None
+def _verdict(stage: Stage) -> _Verdict:
+    """For the reduction as it was declared: the partial results of `rfactor` are no free terms."""
+    assert isinstance(stage._source, ComputeOp)
+    reduction = stage._source._formula.reduction
+    assert reduction is not None
+    combiner = reduction.combiner
+    has_init = any(a is not b for a, b in zip(reduction.initial, combiner.identities, strict=True))
+    if combiner.builtin or all(_is_monoid(combiner, has_init)):
+        return _Verdict((None, None), (True, True))
+    fixed = tuple(x.value if isinstance(x, Const) else None for x in reduction.sources)
+    return _by_trial(combiner, fixed, has_init)
+
+
+def _is_monoid(combiner: Combiner, has_init: bool) -> Iterator[bool]:
+    """For each component, whether it is a commutative operator that starts at its identity."""
+    operators = combiner.slot_operators or [""] * len(combiner.results)
+    for op, start in zip(operators, combiner.identities, strict=True):
+        if op in ("min", "max"):  # a start may count any number of times
+            yield not has_init
+        else:
+            yield op in _NEUTRAL and start.payload == semantics.convert(_NEUTRAL[op], start.type)
+
+
+@functools.lru_cache(maxsize=64)
+def _by_trial(combiner: Combiner, fixed: tuple[Any, ...], has_init: bool) -> _Verdict:
+    from te.schedule.reducer_trials import Trials, can_evaluate
+
+    nodes = walk.postorder(combiner.results + combiner.identities)
+    if unknown := next((x for x in nodes if not can_evaluate(x)), None):
+        reason = f"the reducer {combiner.name} uses {unknown}, so it is not known to allow that"
+        return _Verdict((reason, reason), (False, False))
+    origins = _origins(combiner)
+    tests = [x for x in nodes if x.op in (*make.COMPARISONS, "min", "max")]
+    only_picks = all(origins[x.serial] is not None for x in nodes)
+    # Then the order of each component's values decides all, and there are few such orders.
+    is_finite = only_picks and all(len(_compared(x, origins)) <= 1 for x in tests)
+    trials = Trials(combiner, for_parts(combiner), fixed, has_init, is_finite)
+    doubt = None
+    if opaque := next((x for x in tests if not _is_covered(x, origins)), None):
+        doubt = f"the reducer {combiner.name} has {opaque}, so it is not known to allow that"
+    regrouped, reordered = trials.regrouped(), trials.reordered()
+    return _Verdict(
+        (regrouped.example or doubt, reordered.example or doubt),
+        (trials.is_complete and regrouped.holds, trials.is_complete and reordered.holds),
+    )
+
+
+def _origins(combiner: Combiner) -> dict[int, frozenset[int] | None]:
+    """For each node, the components whose values it may be, up to the sign. None if computed."""
+    origins: dict[int, frozenset[int] | None] = {}
+    for operands in combiner.accumulators, combiner.values:
+        origins |= {var.serial: frozenset([slot]) for slot, var in enumerate(operands)}
+    for expr in walk.postorder(combiner.results + combiner.identities):
+        parts = [origins[x.serial] for x in expr.args[expr.op == "select" :]]
+        if expr.op in (*make.COMPARISONS, "and", "or", "not", "const"):
+            origins[expr.serial] = frozenset()
+        elif expr.op in ("select", "min", "max", "abs", "neg") and None not in parts:
+            origins[expr.serial] = frozenset().union(*filter(None, parts))
+        else:
+            origins.setdefault(expr.serial, None)
+    # A result that takes the value of another component mixes the two in the next step.
+    if any((origins[x.serial] or frozenset()) - {slot} for slot, x in enumerate(combiner.results)):
+        everything = frozenset(range(len(combiner.results)))
+        return {serial: found and everything for serial, found in origins.items()}
+    return origins
+
+
+def _compared(test: Expr, origins: dict[int, frozenset[int] | None]) -> frozenset[int]:
+    return frozenset().union(*(origins[x.serial] or () for x in test.args))
+
+
+def _is_covered(test: Expr, origins: dict[int, frozenset[int] | None]) -> bool:
+    """Whether the samples reach both sides of a test. Those of a computed value might not."""
+    if all(origins[x.serial] is not None for x in test.args):
+        return True
+    limit = next((x.value for x in test.args if isinstance(x, Const)), None)
+    is_singularity = limit == 0 or (dtypes.is_float(test.args[0].type) and limit == math.inf)
+    return is_singularity and test.op in make.COMPARISONS

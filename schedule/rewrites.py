@@ -114,7 +114,8 @@ def rfactor(
     schedule: Schedule, stage: Stage, axis: IterVar, factor_axis: Any, call: Call
 ) -> Operation:
     op = _require_separable(stage, call)
-    reduction = op._formula.reduction
+    whole = op._formula.widened()  # partial sums must not be rounded to 16 bits
+    reduction = whole.reduction
     if reduction is None or not axis.reduces:
         call.refuse(f"{axis.name} is not a reduction axis, so there is nothing to factor.")
     rank = len(op.axis)
@@ -123,7 +124,7 @@ def rfactor(
         call.refuse(f"factor_axis must be at most {rank}, got {position}.")
     position %= rank + 1
     leaves = [leaf for leaf in stage._leaves if leaf.reduces]
-    if reason := reassociation.objection(reduction.combiner, True, leaves[0] is not axis):
+    if reason := reassociation.objection(stage, True, leaves[0] is not axis):
         call.refuse(f"this changes how the terms are grouped, and {reason}.")
 
     extent, loops, terms = _factored(stage, reduction, axis, call)
@@ -152,7 +153,7 @@ def rfactor(
         pairs = zip(reads, combiner.identities, strict=True)
         has_terms = make.any_of(make.apply("ne", *pair) for pair in pairs)
     final = Reduction(combiner, (across,), (across.bounds,), reads, has_terms, reduction.initial)
-    formula = Formula(op._formula.values, final, op._formula.results)
+    formula = Formula(whole.values, final, whole.results)
     if stage._coordinates is not None:
         _inherit(stage, stage, element)
     stage._restart(

@@ -280,7 +280,7 @@ class Stage:
         if places != sorted(places):
             if self._reduction is None:
                 call.refuse(f"the steps of {self._roots[0].name} are time, and must run in order.")
-            if reason := reassociation.objection(self._reduction.combiner, False, True):
+            if reason := reassociation.objection(self, False, True):
                 call.refuse(f"this changes the order of the terms, and {reason}.")
 
     def reorder(self, *args: IterVar) -> None:

@@ -38,6 +38,7 @@ from te.functions import (
     floor,
     floordiv,
     floormod,
+    fma,
     fmod,
     if_then_else,
     indexdiv,
@@ -105,6 +106,7 @@ __all__ = [  # noqa: RUF022
     "get_global_func", "nd", "register_func", "Schedule", "Stage", "create_schedule", "lower",
     "runtime", "thread_axis", "wmma_intrinsics", "auto_schedule", "load_module",
     "compose", "explain", "compare", "autotune", "tune", "auto_build", "gradient", "set_gradient",
+    "fma",
 ]  # fmt: skip
 
 # These are imported when first used, which keeps `import te` quick.

@@ -9,7 +9,13 @@ from te.ir import make
 from te.ir.expr import ONE, ZERO, Const, Expr, Failure, escaped
 from te.tensor import Requirement, Tensor
 
-_NAMES = {"sub": "subtract", "mul": "multiply", "div": "divide", "neg": "negative"}
+_NAMES = {
+    "sub": "subtract",
+    "mul": "multiply",
+    "div": "divide",
+    "true_divide": "divide",
+    "neg": "negative",
+}
 
 
 def elementwise(op: str, function: Callable[..., Expr], *operands: Any) -> Tensor:

@@ -83,7 +83,7 @@ def any(*conds: Any) -> Expr:
 def _documented(function: Callable[..., Expr], name: str, doc: str) -> Callable[..., Expr]:
     function.__name__ = function.__qualname__ = name
     function.__doc__ = doc
-    return function
+    return operators.keeps_digits(function)
 
 
 def _float_operands(name: str, values: tuple[Any, ...]) -> list[Expr]:
@@ -148,7 +148,6 @@ asinh = _unary("asinh", "The inverse hyperbolic sine")
 acosh = _unary("acosh", "The inverse hyperbolic cosine")
 atanh = _unary("atanh", "The inverse hyperbolic tangent")
 
-power = _binary("power", "`x` to the power `y`")
 atan2 = _binary("atan2", "The angle of the point (y, x)")
 hypot = _binary("hypot", "sqrt(x * x + y * y) without overflow")
 copysign = _binary("copysign", "`x` with the sign of `y`")
@@ -177,12 +176,38 @@ def ceildiv(a: Any, b: Any) -> Expr:
     return operators.select(floormod(a, b).equal(0), quotient, quotient + const(1, quotient.dtype))
 
 
+@operators.keeps_digits
+def power(x: Any, y: Any) -> Expr:
+    """`x` to the power `y`. One of them must be a float."""
+    base, exponent = _float_operands("power", (x, y))
+    whole = operators.as_expr(y)
+    is_exact = isinstance(whole, nodes.Const) and whole.value == exponent.payload
+    if not dtypes.is_integer(whole.type) or is_exact:
+        return make.apply("power", base, exponent)
+    # A large exponent rounds to an even float, which would lose the sign.
+    working = dtypes.promote(base.type, "float32")
+    wide, exponent = make.cast(base, working), make.cast(whole, working)
+    result = make.apply("power", wide, exponent)
+    is_rounded = all(abs(exponent) >= 2**24, (whole & const(1, whole.dtype)).equal(1))
+    return make.cast(make.select(is_rounded, copysign(result, wide), result), base.type)
+
+
+@operators.keeps_digits
+def fma(x: Any, y: Any, z: Any) -> Expr:
+    """`x * y + z` with one rounding. 16-bit floats take it in float32, and round that."""
+    args = _float_operands("fma", (x, y, z))
+    working = dtypes.promote(args[0].type, "float32")
+    return make.cast(make.apply("fma", *(make.cast(arg, working) for arg in args)), args[0].type)
+
+
+@operators.keeps_digits
 def fmod(x: Any, y: Any) -> Expr:
     """The remainder with the sign of `x`."""
     args, dtype = operators.unify([x, y])
     return make.apply("fmod", *args) if dtypes.is_float(dtype) else truncmod(x, y)
 
 
+@operators.keeps_digits
 def ldexp(x: Any, y: Any) -> Expr:
     """`x` times 2 to the integer power `y`."""
     (value,) = _float_operands("ldexp", (x,))

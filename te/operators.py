@@ -1,8 +1,8 @@
 """The typing rules of the language: how Python values and expressions meet in an operator."""
 
 import inspect
-from collections.abc import Sequence
-from functools import reduce
+from collections.abc import Callable, Sequence
+from functools import reduce, wraps
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,7 @@ from te import dtypes
 from te.dtypes import HANDLE, INDEX
 from te.errors import DefinitionError
 from te.ir import make
-from te.ir.expr import Const, Expr, const
+from te.ir.expr import FALSE, Const, Expr, const
 from te.ir.operand import Operand, is_tracing
 
 _INTEGER_ONLY = {
@@ -105,10 +105,36 @@ def cast(value: Any, dtype: Any) -> Expr:
     return _convert(value, dtypes.normalize(dtype))
 
 
+def _precise(value: Any) -> Expr | None:
+    """The float64 form of a Python float, or of an expression whose only floats are those."""
+    if type(value) in (float, np.float64):
+        return const(value, "float64")
+    return value.weak[1] if isinstance(value, Expr) and value.weak else None
+
+
+def keeps_digits(function: Callable[..., Expr]) -> Callable[..., Expr]:
+    """Lets a result that is float32 only because of Python floats become float64 later."""
+
+    @wraps(function)
+    def typed(*values: Any, **named: Any) -> Expr:
+        result = function(*values, **named)
+        if result.type != "float32" or type(result) not in (Expr, Const):
+            return result
+        given = inspect.signature(function).bind(*values, **named).args if named else values
+        wide = [x if (precise := _precise(x)) is None else precise for x in given]
+        others = (x for x, same in zip(given, wide, strict=True) if x is same)
+        if any(not isinstance(x, str) and dtypes.is_float(as_expr(x).type) for x in others):
+            return result
+        return result.as_expr().weakly_typed(function(*wide).as_expr())
+
+    return typed
+
+
 def _convert(value: Any, type_: str) -> Expr:
     # A Python float is rounded once, to the type that it meets.
-    expr = const(value, "float64") if type(value) in _DOUBLES else _as_number(value)
-    return make.cast(expr, type_)
+    precise = _precise(value)
+    is_used = precise is not None and (type_ == "float64" or not isinstance(value, Expr))
+    return make.cast(precise if precise is not None and is_used else _as_number(value), type_)
 
 
 def _as_number(value: Any) -> Expr:
@@ -116,9 +142,6 @@ def _as_number(value: Any) -> Expr:
     if expr.type == HANDLE:
         raise DefinitionError("An address can only be passed to an external call.")
     return expr
-
-
-_DOUBLES = (float, np.float64)
 
 
 def unify(values: Sequence[Any], comparing: bool = False) -> tuple[list[Expr], str]:
@@ -133,16 +156,47 @@ def unify(values: Sequence[Any], comparing: bool = False) -> tuple[list[Expr], s
     return [_convert(value, INDEX if exact else dtype) for value in values], dtype
 
 
+def _is_negative(expr: Expr) -> Expr:
+    return make.lt(expr, const(0, expr.type))
+
+
+def _compare_signs(op: str, a: Expr, b: Expr) -> Expr:
+    """A signed and an unsigned integer compare by their values, as in NumPy."""
+    if "uint64" not in (a.type, b.type):
+        return make.apply(op, make.cast(a, "int64"), make.cast(b, "int64"))
+    signed = a if dtypes.is_signed(a.type) else b
+    if_negative = const(op == "ne" or (op != "eq" and signed is a), "bool")
+    unsigned = make.apply(op, make.cast(a, "uint64"), make.cast(b, "uint64"))
+    return make.select(_is_negative(signed), if_negative, unsigned)
+
+
+def _refuse_wrapping(op: str, values: Sequence[Any], dtype: str) -> None:
+    """A sum or a product wraps to the same bits whatever the signs. Nothing else does."""
+    for expr in map(as_expr, values) if dtype in dtypes.UNSIGNED else ():
+        if isinstance(expr, Const) and expr.value < 0:
+            raise DefinitionError(
+                f"{expr} does not fit in {dtype}, the type of this {op}. "
+                "Convert the other operand to a signed type with .astype."
+            )
+
+
+@keeps_digits
 def apply(op: str, *values: Any) -> Expr:
     """An operator on anything that stands for scalars."""
     args, dtype = unify(values, comparing=op in make.COMPARISONS)
     if op == "true_divide":
-        if dtype in dtypes.SIGNED and all(dtypes.is_signed(as_expr(v).type) for v in values):
+        if not dtypes.is_float(dtype):
             raise DefinitionError(
                 f"({args[0]}) / ({args[1]}) divides integers, which is ambiguous. Use // to "
                 "floor, te.truncdiv to truncate, or .astype('float32') for a fraction."
             )
         op = "div"
+    if op in make.COMPARISONS and dtype in dtypes.UNSIGNED:
+        a, b = map(as_expr, values)
+        if any(dtypes.is_signed(x.type) and _is_negative(x) is not FALSE for x in (a, b)):
+            return _compare_signs(op, a, b)
+    if op in ("min", "max") or op.endswith(("div", "mod")):
+        _refuse_wrapping(op, values, dtype)
     if op == "div" and not dtypes.is_float(dtype):
         op = "truncdiv"
     if op in _INTEGER_ONLY and dtypes.is_float(dtype):
@@ -163,7 +217,9 @@ def _shown(dtype: str, args: Sequence[Expr], op: str) -> str | None:
     return dtype if args[-1].type == INDEX and op not in make.COMPARISONS else None
 
 
+@keeps_digits
 def select(condition: Any, when_true: Any, when_false: Any) -> Expr:
     test = as_condition(condition, "The condition of if_then_else")
     arms, dtype = unify([when_true, when_false])
+    _refuse_wrapping("if_then_else", [when_true, when_false], dtype)
     return make.apply("select", test, *arms, dtype=_shown(dtype, arms, "select"))

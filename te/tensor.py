@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NoReturn
 
@@ -14,7 +14,7 @@ import numpy.typing as npt
 from te import operators
 from te.displayed import ShownAsLatex
 from te.errors import DefinitionError
-from te.ir import walk
+from te.ir import make, walk
 from te.ir.expr import Expr, Failure, IterVar, Read, Var, read
 from te.ir.operand import Operand, is_tracing
 from te.reduction import Reduction
@@ -28,7 +28,7 @@ Shape = tuple[Expr, ...]
 _serials = itertools.count()
 
 
-def _whole(op: str, reflected: bool = False) -> Callable[[Tensor, Any], Any]:
+def tensor_operator(op: str, reflected: bool = False) -> Callable[[Tensor, Any], Any]:
     def method(self: Tensor, other: Any) -> Any:
         from te.broadcast import elementwise
 
@@ -115,12 +115,12 @@ class Tensor(ShownAsLatex):
         scalar = self.ndim == 0 and is_tracing()
         return function(self()) if scalar else elementwise(name, function, self)
 
-    __add__, __radd__ = _whole("add"), _whole("add", True)
-    __sub__, __rsub__ = _whole("sub"), _whole("sub", True)
-    __mul__, __rmul__ = _whole("mul"), _whole("mul", True)
-    __truediv__, __rtruediv__ = _whole("div"), _whole("div", True)
-    __floordiv__, __rfloordiv__ = _whole("floordiv"), _whole("floordiv", True)
-    __mod__, __rmod__ = _whole("floormod"), _whole("floormod", True)
+    __add__, __radd__ = tensor_operator("add"), tensor_operator("add", True)
+    __sub__, __rsub__ = tensor_operator("sub"), tensor_operator("sub", True)
+    __mul__, __rmul__ = tensor_operator("mul"), tensor_operator("mul", True)
+    __truediv__, __rtruediv__ = tensor_operator("true_divide"), tensor_operator("true_divide", True)
+    __floordiv__, __rfloordiv__ = tensor_operator("floordiv"), tensor_operator("floordiv", True)
+    __mod__, __rmod__ = tensor_operator("floormod"), tensor_operator("floormod", True)
     __lt__, __gt__ = _comparison("lt"), _comparison("lt", True)
     __le__, __ge__ = _comparison("le"), _comparison("le", True)
     __eq__, __ne__ = _comparison("eq"), _comparison("ne")
@@ -249,6 +249,21 @@ class Formula:
     def map(self, change: Callable[[Expr], Expr]) -> Formula:
         reduction = self.reduction.map(change) if self.reduction else None
         return Formula(tuple(map(change, self.values)), reduction, self.results)
+
+    def widened(self) -> Formula:
+        """The same elements, with sums of 16-bit floats taken in float32 and rounded once."""
+        old = self.reduction
+        if old is None or (combiner := old.combiner.widened) is old.combiner:
+            return self
+
+        def wide(exprs: Sequence[Expr]) -> tuple[Expr, ...]:
+            return tuple(make.cast(x, y.type) for x, y in zip(exprs, combiner.values, strict=True))
+
+        plain = Formula.reducing(
+            replace(old, combiner=combiner, sources=wide(old.sources), initial=wide(old.initial))
+        )
+        rounded = [make.cast(x, y.type) for x, y in zip(plain.results, self.results, strict=True)]
+        return replace(plain, values=self.finish(rounded))
 
     def finish(self, results: Sequence[Expr]) -> tuple[Expr, ...]:
         """The values, given the reduction's results."""

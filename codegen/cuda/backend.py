@@ -9,6 +9,7 @@ from te.arith.simplify_body import function_facts
 from te.codegen.cuda.host import Host
 from te.codegen.cuda.passes.root_scopes import globalize_roots
 from te.codegen.cuda.support import preamble
+from te.codegen.passes.compensate_sums import compensate_sums
 from te.codegen.signatures import describe
 from te.errors import ScheduleError
 from te.ir import stmt as ir
@@ -27,7 +28,8 @@ def build_cuda(function: ir.Function, constants: Sequence[Any], target: Target) 
     capability = target._capability or (gpus.DEFAULT_ARCH if target._emulation else None)
     function = globalize_roots(function)
     host = Host(function, gpus.most_shared_bytes(capability))
-    steps = host.steps(function.body, function_facts(function))
+    facts = function_facts(function)
+    steps = host.steps(compensate_sums(function.body, facts), facts)
     failures = tuple(abi.Failure(failure.kind, failure.message) for failure in host.failures)
     code = "\n".join([*_imported(function.body), *host.texts])
     plan = program.Program(

@@ -87,7 +87,7 @@ class ExpressionWriter:
         """The text of each root, after that of the element `target` if there is one."""
         memo: dict[int, Expr] = {}
         given = roots if target is None else (target, *roots)
-        flat = [walk.rewrite(x, self.flattened, lambda x: not x.reads_memory, memo) for x in given]
+        flat = [walk.rewrite(x, self.lowered, lambda x: not x.reads_memory, memo) for x in given]
         place = flat.pop(0) if target is not None else None
         values = [*(place.args if place is not None else ()), *flat]
         nodes = walk.postorder(values)
@@ -110,7 +110,10 @@ class ExpressionWriter:
             texts.insert(0, self.element(place.buffer, self.texts[place.args[0].serial]))
         return texts
 
-    def flattened(self, expr: Expr) -> Expr:
+    def lowered(self, expr: Expr) -> Expr:
+        """`expr` with one offset for an access, and one instruction for a sum of products."""
+        if expr.op == "accumulate" and expr.args[1].op == "mul":
+            return make.apply("fma", *expr.args[1].args, expr.args[0])
         if not isinstance(expr, Access):
             return expr
         return expr.with_args([simplify(expr.buffer.offset(expr.args), self.facts)])

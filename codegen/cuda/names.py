@@ -31,7 +31,10 @@ _MACRO_PATTERN = re.compile(
     r"[A-Z][A-Z0-9]+_[A-Z0-9_]*[A-Z0-9]a?|M_[A-Z0-9_]+(f\d*x?|l)?|SNAN\w*|cuda[A-Z]\w*"
 )
 _RESERVED = frozenset(
-    [*(_KEYWORDS + _USED + _MACROS).split(), *semantics.MATH, *(f"{x}f" for x in semantics.MATH)]
+    [
+        *(_KEYWORDS + _USED + _MACROS).split(),
+        *(x + suffix for x in (*semantics.MATH, "fma", "signbit") for suffix in ("", "f")),
+    ]
 )
 _LONGEST = 100
 

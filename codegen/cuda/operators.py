@@ -130,9 +130,11 @@ def apply(op: str, args: Sequence[Text]) -> Text:
 def _float(op: str, args: Sequence[Text], dtype: str) -> Text:
     if op == "neg":
         return prefix("-", args[0], dtype)
-    if op in ("add", "sub", "mul") and dtype in _HALVES:
-        return call(f"__h{op}_rn", args, dtype)  # ptxas would fuse the plain operators
-    if op in ("add", "sub", "mul") or (op == "div" and dtype not in _HALVES):
+    if op in ("add", "sub", "mul", "accumulate"):
+        # The compiler would fuse the plain operators, also with the insides of a math function.
+        letter = {"float32": "f", "float64": "d"}.get(dtype, "h")
+        return call(f"__{letter}{'add' if op == 'accumulate' else op}_rn", args, dtype)
+    if op == "div" and dtype not in _HALVES:
         return infix(op, args[0], args[1], dtype)
     if dtype in _HALVES:
         if op == "nextafter":

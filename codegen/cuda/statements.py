@@ -150,17 +150,8 @@ class StatementWriter:
         return f"__align__({needed}) " if needed else ""
 
     def store(self, stmt: ir.Store, texts: ExpressionWriter) -> None:
-        value = stmt.value
-        if (
-            value.op == "add"
-            and value.args[0] is stmt.target
-            and value.type in ("float32", "float64")
-        ):
-            target, term = texts(value.args[1], target=stmt.target)
-            self.write(f"{target.code} += {term.code};")
-        else:
-            target, whole = texts(value, target=stmt.target)
-            self.write(f"{target.code} = {whole.code};")
+        target, value = texts(stmt.value, target=stmt.target)
+        self.write(f"{target.code} = {value.code};")
 
     def copy(self, stmt: ir.Copy, texts: ExpressionWriter) -> None:
         dtype = stmt.target.type

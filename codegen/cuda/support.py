@@ -30,13 +30,14 @@ def _wrapping(name: str, symbol: str) -> str:
 
 
 def _extremum(op: str, symbol: str) -> str:
-    """From sm_80, one instruction passes a NaN on. Written in C++, that takes three."""
+    """From sm_80, one instruction passes a NaN on and puts -0 below 0. C++ takes several."""
     fast = _function(
         f"float te_{op}(float a, float b)",
         f'asm("{op}.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));',
         "return a;",
     )
-    plain = _binary(f"te_{op}", f"return a {symbol} b || a != a ? a : b;")
+    tie = f"a == b && signbit((float){'a' if op == 'min' else 'b'})"
+    plain = _binary(f"te_{op}", f"return a {symbol} b || a != a || ({tie}) ? a : b;")
     return f"{plain}#if defined(__CUDACC__) && __CUDA_ARCH__ >= 800\n{fast}#endif\n"
 
 

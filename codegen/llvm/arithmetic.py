@@ -78,6 +78,8 @@ class Arithmetic:
             return f.emit(args[0].type, f"fneg {args[0]}")
         if op in ("min", "max"):
             return self._float_extremum(op, *args)
+        if op == "fma":
+            return f.intrinsic("fma", *args)
         if op == "nextafter" and dtype in _HALVES:
             return self._next_half(dtype, *args)
         result = (
@@ -91,10 +93,18 @@ class Arithmetic:
             return f.intrinsic(f"{op}imum", a, b)
         if not a.text.startswith("%"):
             a, b = b, a
-        # One instruction, which passes on a NaN in `a`. The test of `b` folds for a constant,
-        # and in a reduction it does not lengthen the chain through the accumulator.
+        # One instruction, which gives `a` at a NaN or a tie. The rest depends on `b` alone, so it
+        # folds for a constant, and adds little to a reduction's chain through the accumulator.
         chosen = f.select(f.compare("ogt" if op == "max" else "olt", b, a), b, a)
-        return f.select(f.compare("uno", b, b), b, chosen)
+        width = 64 if a.type.element == "double" else 32
+        bits, other = (f.convert("bitcast", x, f"i{width}") for x in (chosen, b))
+        fill = f.convert("sext", f.compare("uno", b, b), f"i{width}")  # all ones is a NaN
+        # A maximum has the sign bit if both operands do, and a minimum if either does.
+        if op == "max":
+            bits = f.binary("and", bits, f.binary("or", other, (1 << width - 1) - 1))
+        else:
+            fill = f.binary("or", fill, f.binary("and", other, -1 << width - 1))
+        return f.convert("bitcast", f.binary("or", bits, fill), a.type.element)
 
     def _next_half(self, dtype: str, x: Value, toward: Value) -> Value:
         f = self.function

@@ -19,7 +19,6 @@ from te.ir.expr import Access, Address, Call, Const, Expr, Var
 
 # Lane conditions are compared in 32 bits, with their scalar part clamped to this.
 _CLAMP = 1 << 24
-_FUSABLE = ("float32", "float64")
 
 
 class Expressions:
@@ -93,14 +92,6 @@ class Expressions:
         counts = [x[0].constant + 1 for x in tests if x and x[1] == -1 and not x[0].terms]
         return min(counts) if len(counts) == len(tests) and 0 < min(counts) < self.lanes else None
 
-    def _product(self, expr: Expr) -> int | None:
-        """Which operand of a float sum is the product to fuse with it."""
-        if expr.op not in ("add", "sub") or expr.type not in _FUSABLE:
-            return None
-        products = [n for n, arg in enumerate(expr.args) if arg.op == "mul"]
-        # Fusing one side of a * b - c * d would make equal products differ.
-        return products[-1] if len(products) == 1 or (products and expr.op == "add") else None
-
     def address_operand(self, access: Access) -> Expr:
         """The part of an offset that has to be computed. Constants go into the instruction."""
         form = form_of(access.args[0])
@@ -112,8 +103,8 @@ class Expressions:
             return self.address_operand(expr), *expr.args[1:]
         if test := self._lane_test(expr):
             return (test[0].expr(),)
-        if (position := self._product(expr)) is not None:
-            return *expr.args[position].args, expr.args[1 - position]
+        if expr.op == "accumulate" and expr.args[1].op == "mul":
+            return *expr.args[1].args, expr.args[0]
         return expr.args
 
     def place(self, access: Access, offset: Value, lanes: int) -> Place:
@@ -145,11 +136,8 @@ class Expressions:
             steps = sequence("i32", [-test[1] * lane for lane in range(lanes)])
             return f.compare("sle", steps, self.wide(f.convert("trunc", clamped, "i32")))
         args = [f.broadcast(arg, lanes) for arg in args]
-        if (position := self._product(expr)) is not None:
-            if expr.op == "sub":
-                negated = 0 if position else 2
-                args[negated] = self.arithmetic.apply("neg", expr.type, [args[negated]])
-            return f.intrinsic("fmuladd", *args)
+        if expr.op == "accumulate":
+            return f.intrinsic("fmuladd", *args) if len(args) == 3 else f.binary("fadd", *args)
         if expr.op == "cast":
             return self.arithmetic.cast(args[0], expr.args[0].type, expr.type)
         return self.arithmetic.apply(expr.op, expr.args[-1].type, args)

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from te.arith.facts import Facts
 from te.arith.simplify_body import simplify_body
 from te.codegen.passes import (
+    compensate_sums,
     flatten,
     hoist_checks,
     pad_tiles,
@@ -21,6 +22,8 @@ from te.ir import stmt as ir
 def cpu_passes(facts: Facts, vector_bytes: int) -> dict[str, Callable[[ir.Body], ir.Body]]:
     """The passes that come before memory is planned, in order."""
     return {
+        # First, while each sum is one statement in the loops that the schedule gave it.
+        "compensate_sums": lambda body: compensate_sums.compensate_sums(body, facts),
         "pad_tiles": lambda body: pad_tiles.pad_tiles(body, vector_bytes),
         # Early, because it turns long vector loops into tiles, which have tails too.
         "vectorize": lambda body: vectorize.vectorize(body, vector_bytes),

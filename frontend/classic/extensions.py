@@ -11,10 +11,12 @@ from typing import Any
 
 import te
 import topi
-from te import gpus
+from te import dtypes, gpus, operators
 from te.frontend.classic import schedules, vectors
 from te.ir.expr import Expr, Read
+from te.ir.operand import Operand
 from te.runtime.nd import NDArray
+from te.tensor import tensor_operator
 from te.tir import Buffer
 from te.tir.ir_builder import IRBuilder
 
@@ -37,6 +39,14 @@ def _operand(position: int) -> property:
         return expr.args[position]
 
     return property(get)
+
+
+def _divide(a: Any, b: Any) -> Any:
+    """Classic `/` truncates integers, unless both are signed."""
+    if not (operators.is_scalar(a) and operators.is_scalar(b)):
+        return NotImplemented
+    are_signed = all(dtypes.is_signed(operators.as_expr(x).type) for x in (a, b))
+    return operators.apply("true_divide" if are_signed else "div", a, b)
 
 
 def _thread_dimensions(device: te.runtime.Device) -> list[int] | None:
@@ -66,6 +76,10 @@ def _additions() -> list[tuple[object, str, Any]]:
         (te.Schedule, "normalize", lambda schedule: schedule),  # lowering needs no such step
         (te.Schedule, "create_group", lambda *given, **named: schedules.Group(*given, **named)),
         (te.Stage, "same_as", lambda stage, other: stage is other),
+        (Operand, "__truediv__", _divide),
+        (Operand, "__rtruediv__", lambda b, a: _divide(a, b)),
+        (te.Tensor, "__truediv__", tensor_operator("div")),
+        (te.Tensor, "__rtruediv__", tensor_operator("div", reflected=True)),
         (Expr, "a", _operand(0)),
         (Expr, "b", _operand(1)),
         (Read, "producer", property(lambda read: read.tensor)),

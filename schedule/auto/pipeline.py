@@ -156,7 +156,7 @@ class Work:
     def itemsize(self) -> int:
         """Of an element, or of an accumulator."""
         reduction = self.op._formula.reduction
-        values = reduction.sources if reduction else self.op._formula.values
+        values = reduction.combiner.widened.values if reduction else self.op._formula.values
         return max(dtypes.itemsize(value.type) for value in values)
 
     @property

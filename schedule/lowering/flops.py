@@ -14,7 +14,7 @@ from te.tensor import ComputeOp, Operation
 def _operations(exprs: Iterable[Expr]) -> int:
     nodes = walk.postorder(exprs, lambda expr: () if isinstance(expr, Read) else expr.args)
     counted = (x for x in nodes if type(x) is Expr and x.type not in (INDEX, "bool"))
-    return sum(expr.op not in ("cast", "select") for expr in counted)
+    return sum({"cast": 0, "select": 0, "fma": 2}.get(expr.op, 1) for expr in counted)
 
 
 def _points(scope: dict[IterVar, Range], facts: Facts) -> Expr:

@@ -186,6 +186,8 @@ class _Expander:
         stage = node.stage
         assert isinstance(stage.op, ComputeOp)
         formula = self.checked(stage)
+        if stage._intrinsic is None:  # which has accumulators of its own
+            formula = formula.widened()
         if stage._coordinates is not None or stage._layout is not None:
             element: dict[Var, Expr] = {}
             if stage._layout is not None:

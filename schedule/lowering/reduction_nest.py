@@ -22,11 +22,13 @@ from te.ir import make, walk
 from te.ir import stmt as ir
 from te.ir.expr import FALSE, TRUE, ZERO, Expr, Load, Var, integer, load
 from te.schedule import reassociation
+from te.schedule.lowering.loops import Level
 from te.schedule.lowering.nest import Nest, assign
 from te.schedule.relations import Guard, mixes_kinds
 from te.tensor import Formula
 
-_LONG_RUN = 32
+# Terms in registers that hide one more operation, and terms in all that would drift without it.
+_LONG_RUN, _LONG_SUM = 8, 4096
 
 
 class ReductionNest:
@@ -56,8 +58,17 @@ class ReductionNest:
         return self.accumulators(label, scope, [x.extent for x in levels], [x.var for x in levels])
 
     def update(self, accumulators: Sequence[Load]) -> ir.Body:
-        values = self.reduction.combiner.combine(accumulators, self.reduction.sources)
-        return self.nest.guard(self.count, assign(accumulators, values))
+        return self.nest.guard(self.count, self.fold(accumulators, self.reduction.sources))
+
+    def fold(self, accumulators: Sequence[Load], terms: Sequence[Expr]) -> ir.Body:
+        """Marks sums of floats as such, so that a back end may fuse them and sum in blocks."""
+        combiner = self.reduction.combiner
+        values = list(combiner.combine(accumulators, terms))
+        if self.nest.tensorized is not None or not any(combiner.float_sums):
+            return assign(accumulators, values)
+        for slot in (slot for slot, is_sum in enumerate(combiner.float_sums) if is_sum):
+            values[slot] = make.apply("accumulate", accumulators[slot], terms[slot])
+        return tuple(map(ir.Store, accumulators, values))  # no component reads another
 
     def tile_start(self) -> int | None:
         """The outermost reduction loop across which the accumulators can stay in registers."""
@@ -135,12 +146,15 @@ class ReductionNest:
             return FALSE, FALSE
         return make.all_of(make.eq(var, 0) for var in zeros), happens
 
-    def is_long(self, start: int) -> bool:
-        """Whether the run in registers is worth one more operation, and may be regrouped."""
-        extents = [
-            integer(x.extent) or math.inf for x in self.nest.levels[start:] if x.leaf.reduces
-        ]
-        return self.reduction.combiner.builtin and math.prod(extents) >= _LONG_RUN
+    def starts_afresh(self, start: int) -> bool:
+        """Whether the run in registers is summed on its own, which takes one more operation."""
+
+        def terms(levels: Sequence[Level]) -> float:
+            return math.prod(integer(x.extent) or math.inf for x in levels if x.leaf.reduces)
+
+        combiner, levels = self.reduction.combiner, self.nest.levels
+        is_long = terms(levels[start:]) >= _LONG_RUN or terms(levels) > _LONG_SUM
+        return is_long and (combiner.builtin or all(combiner.float_sums))
 
     def in_registers(self, start: int, home: Sequence[Load] | None, is_first_pass: Expr) -> ir.Body:
         """The loops from `start`, between setting a tile and writing it `home` or finishing it."""
@@ -153,16 +167,15 @@ class ReductionNest:
         before = copy(tile, self.reduction.initial)
         if home is None:
             after = copy(self.outputs, self.formula.finish(tile))
-        elif self.is_long(start):
+        elif self.starts_afresh(start):
             # Starting afresh leaves the whole run for memory to arrive in, and rounds less.
             combiner = self.reduction.combiner
             first: Sequence[Expr] = tile
             if any(map(operator.is_not, self.reduction.initial, combiner.identities)):
                 first = combiner.combine(self.reduction.initial, tile)
             before = copy(tile, combiner.identities)
-            after = (
-                ir.If(is_first_pass, copy(home, first), copy(home, combiner.combine(home, tile))),
-            )
+            later = nest.wrap(inner, self.fold(home, tile), False)
+            after = (ir.If(is_first_pass, copy(home, first), later),)
         else:
             before, after = (ir.If(is_first_pass, before, copy(tile, home)),), copy(home, tile)
         update = nest.wrap(range(start, self.count), self.update(tile))

@@ -40,6 +40,7 @@ RULES: dict[str, tuple[Callable[..., Any] | None, ...]] = {
     "add": (lambda g, y, a, b: g, lambda g, y, a, b: g),
     "sub": (lambda g, y, a, b: g, lambda g, y, a, b: -g),
     "mul": (lambda g, y, a, b: g * b, lambda g, y, a, b: g * a),
+    "fma": (lambda g, y, a, b, c: g * b, lambda g, y, a, b, c: g * a, lambda g, y, a, b, c: g),
     "div": (lambda g, y, a, b: g / b, lambda g, y, a, b: g * -(y / b)),
     "abs": (lambda g, y, x: g * _sign(x),),
     "exp": (lambda g, y, x: g * y,),

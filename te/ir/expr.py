@@ -7,6 +7,7 @@ a comparison, so the compiler never uses it on nodes, and keys its memos by `ser
 The operators, in `op`:
 
     arithmetic   add sub mul neg div floordiv floormod truncdiv truncmod min max
+    fused        fma, and accumulate: a sum's `add`, which may fuse with a product that it adds
     bits         bit_and bit_or bit_xor bit_not shift_left shift_right popcount clz
     conditions   lt le eq ne and or not
     others       cast select, and the functions in `semantics.MATH`
@@ -46,7 +47,7 @@ class Expr(Operand):
 
     __slots__ = (
         "__weakref__", "args", "dtype", "form", "height", "op", "order", "payload", "reads_memory",
-        "serial", "type", "variables",
+        "serial", "type", "variables", "weak",
     )  # fmt: skip
 
     op: str
@@ -61,6 +62,8 @@ class Expr(Operand):
     # Sorts nodes by structure, whichever was built first, so that generated code is repeatable.
     order: tuple[int, int, int]
     form: Any  # a cache for `te.arith.form`
+    # Only in the user's hands, see `weakly_typed`: the shared node, and its float64 form.
+    weak: tuple[Expr, Expr] | None
 
     def _fill(self, op: str, type_: str, dtype: str, args: tuple[Expr, ...], payload: Any) -> None:
         self.op, self.type, self.dtype, self.args, self.payload = op, type_, dtype, args, payload
@@ -73,7 +76,7 @@ class Expr(Operand):
             height = max(height, arg.height)
         self.variables, self.reads_memory, self.height = variables, reads_memory, height + 1
         self.serial = next(_serials)
-        self.form = None
+        self.form = self.weak = None
         parts = [arg.order for arg in args]
         newest = self.serial if op == "var" else max(parts)[0] if parts else -1
         number = payload if op == "const" and payload == payload else 0
@@ -83,8 +86,16 @@ class Expr(Operand):
         """This node on other operands of the same types."""
         return node(type(self), self.op, self.type, args, self.payload, self.dtype)
 
+    def weakly_typed(self, precise: Expr) -> Expr:
+        """A stand-in for this float32 node, which becomes `precise` where it meets float64."""
+        stand_in = object.__new__(type(self))
+        for slot in Expr.__slots__[1:]:
+            setattr(stand_in, slot, getattr(self, slot))
+        stand_in.weak = self, precise
+        return stand_in
+
     def as_expr(self) -> Expr:
-        return self
+        return self if self.weak is None else self.weak[0]
 
     def __repr__(self) -> str:
         from te.ir.expr_printer import show

@@ -21,6 +21,7 @@ _INFIX = {
     "bit_or": ("|", 5), "bit_xor": ("^", 5), "bit_and": ("&", 5),
     "shift_left": ("<<", 7), "shift_right": (">>", 7), "add": ("+", 8), "sub": ("-", 8),
     "mul": ("*", 9), "div": ("/", 9), "floordiv": ("//", 9), "floormod": ("%", 9),
+    "accumulate": ("+", 8),
 }  # fmt: skip
 _PREFIX = {"not": ("not ", 3), "neg": ("-", _UNARY), "bit_not": ("~", _UNARY)}
 # Python's own forms of these would ask a symbolic condition for its truth.

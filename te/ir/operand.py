@@ -82,8 +82,8 @@ class Operand:
     def __neg__(self) -> Expr:
         return _apply("neg", self)
 
-    def __pos__(self) -> Expr:
-        return self.as_expr()
+    def __pos__(self) -> Any:
+        return self
 
     def __abs__(self) -> Expr:
         return _apply("abs", self)

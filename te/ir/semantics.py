@@ -6,6 +6,7 @@ Constant folding and the interpreter call this, and the code generators are test
 import math
 import operator
 from collections.abc import Callable, Sequence
+from fractions import Fraction
 from typing import Any
 
 import numpy as np
@@ -46,13 +47,14 @@ def _divide(a: float, b: float) -> float:
 
 _ARITHMETIC: dict[str, Callable[..., Any]] = {
     "add": operator.add, "sub": operator.sub, "mul": operator.mul, "neg": operator.neg,
-    "div": _divide, "abs": abs,
+    "div": _divide, "abs": abs, "accumulate": operator.add,
     "floordiv": lambda a, b: a // b if b else 0,
     "floormod": lambda a, b: a % b if b else 0,
     "truncdiv": _truncdiv,
     "truncmod": lambda a, b: a - b * _truncdiv(a, b) if b else 0,
-    "min": lambda a, b: a if a != a or a < b else b,
-    "max": lambda a, b: a if a != a or a > b else b,
+    # IEEE 754's minimum and maximum, in which -0 is below 0, so no order of terms matters.
+    "min": lambda a, b: a if a != a or a < b or (a == b and math.copysign(1, a) < 0) else b,
+    "max": lambda a, b: a if a != a or a > b or (a == b and math.copysign(1, b) < 0) else b,
     "bit_and": operator.and_, "bit_or": operator.or_, "bit_xor": operator.xor,
     "bit_not": operator.invert,
 }  # fmt: skip
@@ -94,6 +96,22 @@ def _next_after(x: float, toward: float, dtype: str) -> float:
     return toward if x == toward else float(np.nextafter(kind(x), kind(toward)))
 
 
+def _fused_multiply_add(a: float, b: float, c: float, dtype: str) -> float:
+    if not (math.isfinite(a) and math.isfinite(b) and a and b):
+        return a * b + c
+    if not math.isfinite(c):
+        return c
+    exact = Fraction(a) * Fraction(b) + Fraction(c)
+    try:
+        nearest = float(exact)
+    except OverflowError:
+        return math.inf if exact > 0 else -math.inf
+    # Rounding to odd keeps the second rounding, to a narrower type, right.
+    if dtype != "float64" and nearest != exact and nearest / math.ulp(nearest) % 2 == 0:
+        return math.nextafter(nearest, math.inf if exact > nearest else -math.inf)
+    return nearest
+
+
 def evaluate(op: str, type_: str, values: Sequence[Any]) -> Any:
     """The result, of type `type_`, of an operator on `values`."""
     bits = dtypes.BITS[type_]
@@ -103,6 +121,8 @@ def evaluate(op: str, type_: str, values: Sequence[Any]) -> Any:
         return _CONDITIONS[op](*values)
     elif op == "cast":
         return convert(values[0], type_)
+    elif op == "fma":
+        result = _fused_multiply_add(values[0], values[1], values[2], type_)
     elif op == "select":
         return values[1] if values[0] else values[2]
     elif op == "shift_left":

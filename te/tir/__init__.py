@@ -25,6 +25,7 @@ from te.functions import (
     floor,
     floordiv,
     floormod,
+    fma,
     fmod,
     hypot,
     if_then_else,
@@ -77,5 +78,5 @@ __all__ = [  # noqa: RUF022
     "hypot", "ldexp", "log1p", "nextafter", "comm_reducer", "max", "min", "sum", "ir_builder",
     "Buffer", "decl_buffer", "call_extern", "call_packed", "call_pure_extern", "And", "Cast",
     "FloatImm", "IntImm", "Not", "Or", "Select", "const", "tvm_fill_fragment",
-    "tvm_load_matrix_sync", "tvm_mma_sync", "tvm_store_matrix_sync",
+    "tvm_load_matrix_sync", "tvm_mma_sync", "tvm_store_matrix_sync", "fma",
 ]  # fmt: skip

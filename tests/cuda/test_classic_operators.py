@@ -4,8 +4,7 @@ import numpy as np
 import pytest
 
 import te
-from tests.cuda import test_tensor_cores
-from tests.cuda.kernels import Case, bind, product, sizes, small, spread
+from tests.cuda.kernels import Case, bind, product, sizes, small, spread, widened_product
 
 either_kind_of_size = pytest.mark.parametrize("symbolic", [False, True])
 
@@ -329,7 +328,7 @@ def test_a_gated_cell_of_two_states_whose_gates_are_attached_at_the_scan(symboli
     [("float16", "float32", (32, 8, 16)), ("int8", "int32", (16, 16, 16))],
 )
 def test_a_dense_layer_on_tensor_cores_with_padded_shared_tiles(dtype, result, tile):
-    A, B, C = test_tensor_cores.product((64, 32, 64), dtype, result, transpose_b=True)
+    A, B, C = widened_product((64, 32, 64), dtype, result, transpose_b=True)
     wmma, (m, n, k) = te.wmma_intrinsics(dtype, shape=tile, transpose_b=True), tile
     s = te.create_schedule(C.op)
     AS, BS = (s.cache_read(operand, "shared", [C]) for operand in (A, B))

@@ -88,7 +88,7 @@ def machine_code(kernel, arch, folder):
 def test_ptxas_fuses_no_multiply_with_an_add(arch, tmp_path):
     """The emulator cannot show this, so the machine code is compared with that of -fmad=false."""
     outputs = []
-    for dtype in "float16", "bfloat16":
+    for dtype in te.dtypes.FLOATS:
         A, B = te.placeholder((61,), dtype), te.placeholder((61,), dtype)
         outputs.append(te.compute((61,), lambda i, A=A, B=B: (A[i] * B[i] + A[i]) * B[i] - A[i]))
     source = te.build(te.create_schedule(outputs), target="cuda").get_source()

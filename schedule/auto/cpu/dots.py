@@ -90,7 +90,7 @@ def choose_dot(work: Work, choices: Sequence[Choice]) -> tuple[Dot, dict[Access,
 def list_dots(work: Work, pipeline: Pipeline, machine: Machine) -> list[Choice]:
     reduction, terms = work.op._formula.reduction, long_axes(work, work.reduce_axes)
     assert reduction is not None
-    if not terms or reassociation.objection(reduction.combiner, True, True):
+    if not terms or not reassociation.is_proved(work.stage, reorders=True):
         return []
     if not work.range_axes.isdisjoint(work.reduce_axes):
         return []

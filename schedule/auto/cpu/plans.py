@@ -80,7 +80,7 @@ def _cut_long_reduction(schedule: Schedule, work: Work, machine: Machine) -> boo
     exact = all(map(work.is_exact, terms))
     if dependent or (exact and work.terms * work.size < 4 * _SHORTEST_PIECE):
         return False
-    if reassociation.objection(reduction.combiner, True, terms[0] is not work.reduce_axes[0]):
+    if not reassociation.is_proved(work.stage, terms[0] is not work.reduce_axes[0]):
         return False
     inner = work.terms // work.extents[terms[0]] * work.size
     length = max(_SHORTEST_PIECE // inner, work.extents[terms[0]] // (8 * machine.threads), 1)
