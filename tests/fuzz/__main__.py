@@ -1,52 +1,75 @@
-"""A long run of random schedules: python -m tests.fuzz --count 20000
+"""A long run of random schedules: python -m tests.fuzz --count 50000
 
-With a CUDA target among `--targets`, such as "cuda -emulate", they are GPU schedules.
+The seed decides the kind of each case: see `CASES`.
 """
 
 import argparse
 import faulthandler
+import multiprocessing
 import os
 import random
 import sys
 import tempfile
 import traceback
 from collections import Counter
+from concurrent.futures import ProcessPoolExecutor
 
+from tests.fuzz.automatic import run_automatic
+from tests.fuzz.floats import FloatProgram
+from tests.fuzz.programs import Program
 from tests.fuzz.trial import run_trial
+
+# In each hundred seeds: the values, and how they are scheduled. A GPU case takes ten times as long.
+CASES = [
+    *[(FloatProgram, "by hand")] * 58,
+    *[(FloatProgram, "automatically")] * 15,
+    *[(FloatProgram, "as the tuner may")] * 10,
+    *[(FloatProgram, "for a GPU")] * 2,
+    *[(Program, "by hand")] * 10,
+    *[(Program, "automatically")] * 2,
+    *[(Program, "as the tuner may")] * 2,
+    *[(Program, "for a GPU")] * 1,
+]
+
+
+def run_case(seed, show=False):
+    """Why the schedule was refused, or None."""
+    (kind, how), rng = CASES[seed % len(CASES)], random.Random(seed)
+    if how in ("automatically", "as the tuner may"):
+        run_automatic(rng, show, how != "automatically", kind)
+        return None
+    targets = ["cuda -emulate"] if how == "for a GPU" else ["interpret", "llvm"]
+    return run_trial(rng, targets, show, kind)[0]
+
+
+def outcome_of(seed):
+    faulthandler.enable()
+    try:
+        return run_case(seed) or "right"
+    except Exception as error:
+        place = traceback.extract_tb(error.__traceback__)[-1]
+        message = " ".join(str(error).split())[:200]
+        print(f"seed {seed}: {error!r:.20} in {place.name}: {message}", flush=True)
+        return "FAILED"
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--first", type=int, default=0, help="the first seed")
-    parser.add_argument("--count", type=int, default=20000)
-    parser.add_argument("--show", type=int, metavar="SEED", help="print and run one trial")
-    parser.add_argument("--targets", nargs="+", default=["interpret", "llvm"])
+    parser.add_argument("--count", type=int, default=50000)
+    parser.add_argument("--jobs", type=int, default=len(os.sched_getaffinity(0)))
+    parser.add_argument("--show", type=int, metavar="SEED", help="print and run one case")
     options = parser.parse_args()
-    faulthandler.enable()
     if options.show is not None:
-        print(run_trial(random.Random(options.show), options.targets, show=True))
+        print(run_case(options.show, show=True) or "right")
         return 0
-    refused, calls, failed = Counter(), Counter(), []
-    for seed in range(options.first, options.first + options.count):
-        print(f"\rseed {seed}", end="", file=sys.stderr, flush=True)  # what a crash leaves behind
-        try:
-            why, single = run_trial(random.Random(seed), options.targets)
-        except Exception as error:
-            place = traceback.extract_tb(sys.exc_info()[2])[-1]
-            message = " ".join(str(error).split())[:200]
-            print(f"seed {seed}: {error!r:.20} in {place.name}: {message}", flush=True)
-            failed.append(seed)
-        else:
-            refused[why] += 1
-            calls.update(single)
-    ran = refused.pop(None, 0)
-    print(f"\n{ran} schedules ran right, {refused.total()} were refused, {len(failed)} failed.")
-    for title, counts in (
-        ("Schedules refused", refused),
-        ("Single calls refused and skipped", calls),
-    ):
-        print(f"{title}:", *(f"{count:7}  {why}" for why, count in counts.most_common()), sep="\n")
-    return 1 if failed else 0
+    seeds, outcomes = range(options.first, options.first + options.count), Counter()
+    with ProcessPoolExecutor(options.jobs, multiprocessing.get_context("fork")) as pool:
+        for seed, outcome in zip(seeds, pool.map(outcome_of, seeds, chunksize=25), strict=True):
+            print(f"\rseed {seed}", end="", file=sys.stderr, flush=True)  # what a crash leaves
+            outcomes[outcome] += 1
+    print("", *(f"{count:7}  {outcome}" for outcome, count in outcomes.most_common()), sep="\n")
+    return "FAILED" in outcomes
 
 
 if __name__ == "__main__":

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 
 import te
+from tests.fuzz import reducers
 
 SIZES = [1, 2, 3, 4, 5, 5, 6, 7, 7, 8, 11, 13, 16, 17]
 MOST_ELEMENTS = 400
@@ -38,22 +39,48 @@ class Item:
     tensor: te.Tensor
     shape: list
     array: np.ndarray
+    slack: np.ndarray = None  # how far a float sum may be from `array`
+
+    def check(self, result, label):
+        if self.array.dtype.kind in "iu":
+            np.testing.assert_array_equal(result, self.array, label)
+            return
+        found, wanted = result.astype("float64"), self.array.astype("float64")
+        if self.slack is not None:
+            with np.errstate(invalid="ignore"):
+                found = np.where(
+                    np.isinf(self.slack) | (abs(found - wanted) <= self.slack), wanted, found
+                )
+        np.testing.assert_array_equal(found, wanted, label)
+        signs = (np.signbit(x) & ~np.isnan(x) for x in (found, wanted))
+        np.testing.assert_array_equal(*signs, f"the signs of {label}")
 
 
+@dataclass(frozen=True)
 class Symbolic:
+    dtype: str = "int32"
+
     def size(self, size):
         return size.declared
 
     def read(self, item, *indices):
+        return item.tensor(*indices).astype(self.dtype)
+
+    def position(self, item, *indices):
         return item.tensor(*indices).astype("int32")
+
+    def number(self, value):
+        return te.tir.Cast(self.dtype, value)
 
     def choose(self, conditions, then, otherwise):
         return te.if_then_else(te.all(*conditions), then(), otherwise())
 
-    def int32(self, value):
-        return value
+    min, max, all, any, pick = map(staticmethod, (te.min, te.max, te.all, te.any, te.if_then_else))
 
-    min, max = staticmethod(te.min), staticmethod(te.max)
+    def fold(self, custom, extent, element):
+        k = te.reduce_axis((0, extent), "k0")
+        term = _term(self, custom, element(k), k)
+        return reducers.declared(custom, Symbolic())(term, axis=k)
 
     def reduce(self, kind, ranges, term, where=None, init=None):
         axes = []
@@ -65,6 +92,11 @@ class Symbolic:
         return getattr(te, kind)(term(*axes), axis=axes, where=where, init=init)
 
 
+def _term(o, custom, x, k):
+    parts = {"x": x, "k": k, -math.inf: o.number(reducers.lowest(o.dtype))}
+    return tuple(parts[part] if part in parts else o.number(part) for part in custom.term)
+
+
 def _first_largest(best, other):
     keep = te.any(best[0] > other[0], te.all(best[0] == other[0], best[1] < other[1]))
     return te.if_then_else(keep, best[0], other[0]), te.if_then_else(keep, best[1], other[1])
@@ -74,33 +106,61 @@ ARGMAX = te.comm_reducer(_first_largest, lambda v, i: (te.min_value(v), te.max_v
 
 
 class Concrete:
+    dtype = "int32"
+
     def size(self, size):
         return size.value
 
-    def read(self, item, *indices):
+    def element(self, item, indices):
         assert all(0 <= i < n for i, n in zip(indices, item.array.shape, strict=True))
-        return int(item.array[indices])
+        return item.array[indices]
+
+    def position(self, item, *indices):
+        return int(self.element(item, indices))
+
+    read = position
 
     def choose(self, conditions, then, otherwise):
         return then() if all(conditions) else otherwise()
 
-    def int32(self, value):
+    def number(self, value):
         return wrap(value, "int32")
 
-    min, max = staticmethod(min), staticmethod(max)
+    def stored(self, value, dtype):
+        """The value as an element of `dtype`, and how far from it a kernel's may be."""
+        return wrap(value, dtype), 0
 
-    def reduce(self, kind, ranges, term, where=None, init=None):
+    min, max = staticmethod(min), staticmethod(max)
+    all, any = staticmethod(lambda *parts: all(parts)), staticmethod(lambda *parts: any(parts))
+    pick = staticmethod(lambda condition, a, b: a if condition else b)
+
+    def fold(self, custom, extent, element):
+        def typed(state):
+            return [
+                x if part == "k" else self.number(x)
+                for x, part in zip(state, custom.term, strict=True)
+            ]
+
+        state = typed(custom.identity(reducers.lowest(self.dtype)))
+        for k in range(extent):
+            state = typed(custom.combine(self, state, _term(self, custom, element(k), k)))
+        return tuple(state)
+
+    def points(self, ranges, where):
         points = [()]
         for bounds in ranges:
             points = [(*point, k) for point in points for k in range(*bounds(*point))]
-        points = [point for point in points if where is None or where(*point)]
-        terms = [self.int32(term(*point)) for point in points]
+        return [point for point in points if where is None or where(*point)]
+
+    def reduce(self, kind, ranges, term, where=None, init=None):
+        points = self.points(ranges, where)
+        terms = [self.number(term(*point)) for point in points]
         if kind == "argmax":
             pairs = [(value, -point[0]) for value, point in zip(terms, points, strict=True)]
             value, index = max([(-(2**31), 1 - 2**31), *pairs])
             return value, -index
         start = {"sum": 0, "max": -(2**31), "min": 2**31 - 1}[kind] if init is None else init
-        return self.int32({"sum": sum, "max": max, "min": min}[kind]([start, *terms]))
+        return self.number({"sum": sum, "max": max, "min": min}[kind]([start, *terms]))
 
 
 def at(indices, axis, index):
@@ -112,16 +172,22 @@ def without(items, axis):
 
 
 class Program:
-    def __init__(self, rng):
-        self.rng = rng
+    """Of integers. With `automatic`, it is for a schedule that must also be right for any NaN."""
+
+    dtype, concrete = "int32", Concrete()
+    reductions = "sum", "sum", "sum", "max", "min", "argmax"
+
+    def __init__(self, rng, automatic=False):
+        self.rng, self.automatic = rng, automatic
         self.symbolic = rng.random() < 0.35
         self.items, self.inputs, self.sources = [], [], []
         self.source([self.size() for _ in range(rng.choice([1, 2, 2, 2, 3]))])
         wanted = rng.randint(1, 5)
-        while len(self.items) - len(self.sources) < wanted:
+        # Nothing exact can follow from a sum that was rounded.
+        while len(self.items) - len(self.sources) < wanted and self.items[-1].slack is None:
             latest = [item for item in self.items if item not in self.sources] or self.items
             item = latest[-1] if rng.random() < 0.75 else rng.choice(self.items)
-            kinds = KINDS if item.shape else [Program.elementwise, Program.outer_product]
+            kinds = self.kinds() if item.shape else [Program.elementwise, Program.outer_product]
             rng.choice(kinds)(self, item, rng.randrange(len(item.shape) or 1))
         computed = [item for item in self.items if item not in self.sources]
         self.outputs = list({computed[-1]: None, rng.choice(computed + computed[-1:] * 12): None})
@@ -131,40 +197,52 @@ class Program:
         symbolic = self.symbolic and self.rng.random() < 0.7
         return Size(value, te.var(f"n{self.rng.randrange(100)}") if symbolic else value)
 
-    def source(self, shape):
-        values = np.random.default_rng(self.rng.randrange(1000))
-        array = values.integers(-9, 10, [size.value for size in shape], dtype="int32")
+    def kinds(self):
+        return KINDS
+
+    def values(self, generator, shape):
+        return generator.integers(-9, 10, shape, dtype="int32")
+
+    def storage(self):
+        return self.rng.choice(["int32", "int32", "int32", "int8", "uint16"])
+
+    def source(self, shape, of_positions=False):
+        generator = np.random.default_rng(self.rng.randrange(1000))
+        values = Program.values if of_positions else type(self).values
+        array = values(self, generator, [size.value for size in shape])
         fixed = all(isinstance(size.declared, int) for size in shape)
         if fixed and self.rng.random() < 0.15:
             self.items.append(Item(te.constant(array, name=f"W{len(self.items)}"), shape, array))
             self.sources.append(self.items[-1])
             return self.items[-1]
-        tensor = te.placeholder([size.declared for size in shape], "int32", f"I{len(self.items)}")
+        tensor = te.placeholder(
+            [size.declared for size in shape], array.dtype, f"I{len(self.items)}"
+        )
         self.inputs.append(Item(tensor, shape, array))
         self.items.append(self.inputs[-1])
         self.sources.append(self.inputs[-1])
         return self.items[-1]
 
-    def define(self, shape, body, dtype="int32"):
+    def define(self, shape, body, dtype=None):
         extents = [size.value for size in shape]
         if min(extents, default=0) < 0 or np.prod(extents) > MOST_ELEMENTS * 3:
             return
 
         def declare(*indices):
-            result = body(Symbolic(), indices)
-            return result if isinstance(result, tuple) else te.tir.Cast(dtype, result)
+            result = body(Symbolic(self.dtype), indices)
+            return result if isinstance(result, tuple) else te.tir.Cast(dtype or self.dtype, result)
 
         tensors = te.compute([size.declared for size in shape], declare, f"T{len(self.items)}")
+        results = {indices: body(self.concrete, indices) for indices in np.ndindex(*extents)}
         for slot, tensor in enumerate(tensors if isinstance(tensors, tuple) else [tensors]):
-            array = np.zeros(extents, dtype)
-            for indices in np.ndindex(*extents):
-                result = body(Concrete(), indices)
-                array[indices] = wrap(result[slot] if isinstance(result, tuple) else result, dtype)
-            self.items.append(Item(tensor, shape, array))
+            array, slack = np.zeros(extents, tensor.dtype), np.zeros(extents)
+            for indices, result in results.items():
+                value = result[slot] if isinstance(result, tuple) else result
+                array[indices], slack[indices] = self.concrete.stored(value, tensor.dtype)
+            self.items.append(Item(tensor, shape, array, slack if slack.any() else None))
 
     def elementwise(self, a, axis):
-        dtype = self.rng.choice(["int32", "int32", "int32", "int8", "uint16"])
-        self.define(a.shape, lambda o, i: o.read(a, *i) * 37 + sum(i[-1:]) - 3, dtype)
+        self.define(a.shape, lambda o, i: o.read(a, *i) * 37 + sum(i[-1:]) - 3, self.storage())
 
     def two_outputs(self, a, axis):
         def body(o, i):
@@ -253,13 +331,13 @@ class Program:
             )
 
     def gather(self, a, axis):
-        size, b = a.shape[axis], self.source([a.shape[axis]])
+        size, b = a.shape[axis], self.source([a.shape[axis]], of_positions=True)
         self.define(
-            a.shape, lambda o, i: o.read(a, *at(i, axis, o.read(b, i[axis]) % o.size(size)))
+            a.shape, lambda o, i: o.read(a, *at(i, axis, o.position(b, i[axis]) % o.size(size)))
         )
 
     def reduction(self, a, axis):
-        kind = self.rng.choice(["sum", "sum", "sum", "max", "min", "argmax"])
+        kind = self.rng.choice(self.reductions)
         skip = self.rng.randrange(7)
         init, epilogue = self.rng.choice([None, None, 5]), self.rng.random() < 0.3
 
@@ -273,6 +351,19 @@ class Program:
             if kind == "argmax":
                 return result[1] - result[0] if epilogue else result
             return result * 3 + sum(i) if epilogue else result
+
+        self.define(without(a.shape, axis), body)
+
+    def custom(self, a, axis):
+        custom = self.rng.choice(reducers.CUSTOM)
+
+        def body(o, i):
+            def element(k):
+                x = o.read(a, *i[:axis], k, *i[axis:])
+                return o.pick(x != x, o.number(0), x) if custom.minds_nan > self.automatic else x
+
+            results = o.fold(custom, o.size(a.shape[axis]), element)
+            return results if len(results) > 1 else results[0]
 
         self.define(without(a.shape, axis), body)
 
@@ -300,7 +391,8 @@ class Program:
             def term(k):
                 return o.read(a, *i[:-1], k) * o.read(b, k, i[-1])
 
-            return o.reduce("sum", [lambda: (0, o.size(depth))], term) + (i[-1] if bias else 0)
+            total = o.reduce("sum", [lambda: (0, o.size(depth))], term)
+            return total + i[-1] if bias else total
 
         if len(a.shape) < 3:
             self.define([*a.shape[:-1], b.shape[1]], body)
@@ -324,14 +416,14 @@ class Program:
         self.define(a.shape, body)
 
     def ragged(self, a, axis):
-        size, b = a.shape[axis], self.source([a.shape[axis]])
+        size, b = a.shape[axis], self.source([a.shape[axis]], of_positions=True)
         if self.rng.random() < 0.5:
             lengths = b
-            self.define([size], lambda o, i: o.read(lengths, *i) + 1)
+            self.define([size], lambda o, i: o.position(lengths, *i) + 1, "int32")
             b = self.items[-1]
 
         def body(o, i):
-            length = o.choose([i[axis] != 1], lambda: o.read(b, i[axis]), lambda: 2)
+            length = o.choose([i[axis] != 1], lambda: o.position(b, i[axis]), lambda: 2)
             ranges = [lambda: (o.max(length, 0) // 4, o.min(length, o.size(size)))]
             return o.reduce("sum", ranges, lambda k: o.read(a, *at(i, axis, k)))
 
@@ -360,18 +452,41 @@ class Program:
         self.items.append(Item(tensor, a.shape, -a.array.astype("int32")))
 
     def scan(self, a, axis):
+        """With several states, each later one also reads the last step of the one before it."""
         if a.shape[0].value == 0:
             return
-        shape, name = a.tensor.shape, f"T{len(self.items)}"
-        state = te.placeholder(shape, "int32", f"{name}_state")
-        init = te.compute((1, *shape[1:]), lambda t, *i: Symbolic().read(a, 0, *i), f"{name}_init")
-        doubled = te.compute(shape, lambda t, *i: state(t - 1, *i) * 2, f"{name}_cell")
-        update = te.compute(
-            shape, lambda *i: doubled(*i) + Symbolic().read(a, *i), f"{name}_update"
-        )
-        steps = itertools.accumulate(a.array.astype("int64"), lambda s, x: wrap(s * 2 + x, "int32"))
-        array = np.array(list(steps)).astype("int32")
-        self.items.append(Item(te.scan(init, update, state, name=name), a.shape, array))
+        shape, name, count = a.tensor.shape, f"T{len(self.items)}", self.rng.choice([1, 1, 2, 3])
+        symbolic, concrete = Symbolic(self.dtype), self.concrete
+
+        def start(o, n, i):
+            return o.read(a, 0, *i) - n
+
+        def step(o, n, doubled, other, i):
+            return doubled + o.read(a, *i) if n == 0 else o.max(doubled, other) - o.read(a, *i)
+
+        def declare(n):
+            init = te.compute((1, *shape[1:]), lambda t, *i: start(symbolic, n, i), f"{name}_init")
+            cell = te.compute(shape, lambda t, *i: states[n](t - 1, *i) * 2, f"{name}_cell")
+
+            def update(t, *i):
+                return step(symbolic, n, cell(t, *i), states[n - 1](t - 1, *i), (t, *i))
+
+            return init, te.compute(shape, update, f"{name}_update")
+
+        states = [te.placeholder(shape, self.dtype, f"{name}_state") for _ in range(count)]
+        scan = te.scan(*zip(*map(declare, range(count)), strict=True), states, name=name)
+        made = [
+            Item(tensor, a.shape, np.zeros(a.array.shape, self.dtype))
+            for tensor in (scan if count > 1 else [scan])
+        ]
+        for (t, *i), n in itertools.product(np.ndindex(a.array.shape), range(count)):
+            if t:
+                own, other = (concrete.read(made[m], t - 1, *i) for m in (n, n - 1))
+                value = step(concrete, n, concrete.number(own * 2), other, (t, *i))
+            else:
+                value = start(concrete, n, i)
+            made[n].array[t, *i] = concrete.stored(value, self.dtype)[0]
+        self.items += made
 
 
 KINDS = [
@@ -385,5 +500,5 @@ KINDS = [
         Program.transpose,
     ],
     *[Program.flatten, Program.gather, Program.triangle, Program.ragged, Program.normalize],
-    *[Program.scan, Program.extern],
+    *[Program.scan, Program.extern, Program.custom, Program.custom],
 ]

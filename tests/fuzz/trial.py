@@ -1,10 +1,13 @@
 """One random schedule of one random pipeline, run three ways."""
 
+import contextlib
 import warnings
+from unittest import mock
 
 import numpy as np
 
 import te
+from te.codegen.passes import compensate_sums
 from tests.fuzz.gpu_schedules import GpuScheduler
 from tests.fuzz.programs import Program
 from tests.fuzz.schedules import Scheduler
@@ -34,6 +37,8 @@ REASONS = {
     "differs between them": "joint work inside a loop whose extent depends on the thread",
     "is not known at the launch": "a bound loop whose extent depends on the element",
     "has no thread binding": "every binding of a stage was refused",
+    "when they are folded": "a reducer whose result depends on the grouping or the order",
+    "is not known to allow": "a reducer that is not known to allow regrouping",
     "shared bytes, limit": "the limit on shared memory",
 }
 
@@ -45,15 +50,22 @@ def reason(message):
     raise AssertionError(f"An unexpected refusal: {message}")
 
 
-def run_trial(rng, targets=("interpret", "llvm"), show=False):
+def short_blocks(rng):
+    """Mostly makes the sums of a small pipeline count as long."""
+    if rng.random() < 0.25:
+        return contextlib.nullcontext()
+    return mock.patch.multiple(compensate_sums, BLOCK=rng.choice([1, 2, 4]), LONG_PRODUCT=4)
+
+
+def run_trial(rng, targets=("interpret", "llvm"), show=False, kind=Program):
     """Returns why the schedule was refused (or None), and why single calls were."""
-    with warnings.catch_warnings():
+    program = kind(rng)
+    with warnings.catch_warnings(), short_blocks(rng):
         warnings.simplefilter("ignore", te.ScheduleWarning)
-        return _run_trial(rng, targets, show)
+        return _run_trial(rng, program, targets, show)
 
 
-def _run_trial(rng, targets, show):
-    program = Program(rng)
+def _run_trial(rng, program, targets, show):
     outputs = [item.tensor for item in program.outputs]
     on_gpu = any(target.startswith("cuda") for target in targets)
     scheduler = (GpuScheduler if on_gpu else Scheduler)(rng, outputs)
@@ -87,5 +99,5 @@ def _run_trial(rng, targets, show):
         results = [guarded(np.full_like(item.array, 99), at_start) for item in checked]
         kernel(*inputs, *results, factor)
         for item, result in zip(checked, results, strict=True):
-            np.testing.assert_array_equal(result, item.array, f"{item.tensor.name} on {target}")
+            item.check(result, f"{item.tensor.name} on {target}")
     return None, calls
