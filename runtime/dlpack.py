@@ -32,6 +32,9 @@ class _Tensor(ctypes.Structure):
         ("ndim", ctypes.c_int32),
         ("code", ctypes.c_uint8),
         ("bits", ctypes.c_uint8),
+        ("lanes", ctypes.c_uint16),
+        ("shape", ctypes.c_void_p),
+        ("strides", ctypes.c_void_p),
     )
 
 
@@ -182,7 +185,8 @@ def export(array: Array, **options: Any) -> Any:
 def export_as_bfloat16(bits: Array) -> Exported:
     """A dense uint16 array, even a read-only one, as bfloat16 in an unversioned capsule."""
     capsule = view_at(address_of(bits), bits.shape, bits.dtype, owner=bits).__dlpack__()
-    _tensor_in(capsule).code = _BFLOAT
+    tensor = _tensor_in(capsule)
+    tensor.code, tensor.strides = _BFLOAT, None  # NumPy gives an empty array strides of its own
     return Exported(capsule)
 
 

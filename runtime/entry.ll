@@ -13,12 +13,13 @@
   ptr,        ; 4 their %Argument records
   ptr,        ; 5 parallel_for
   ptr,        ; 6 where to read the number of threads
-  ptr,        ; 7 callback
+  ptr,        ; 7 what runs the kernel's callbacks
   ptr,        ; 8 the type NDArray
   ptr,        ; 9 the name of its attribute that holds a NumPy array
   ptr,        ; 10 the function that gives a DLPack capsule for an object without a buffer
   [16 x ptr], ; 11 frames that no call is using, or null
-  ptr         ; 12 the context's pool
+  ptr,        ; 12 the context's pool
+  ptr         ; 13 where to read which thread runs Python's signal handlers
 }
 
 %Parameter = type {
@@ -43,10 +44,17 @@
   ptr, ptr, ptr
 }
 
+; What a call has to do with Python while it runs.
+%Python = type {
+  i64,        ; 0 the ticket of the exception that a callback raised, or 0
+  ptr,        ; 1 the descriptor
+  [3 x ptr]   ; 2 the exception that a signal handler raised, as PyErr_Fetch gives it, or nulls
+}
+
 ; The memory of one call.
 %Frame = type {
   %Context,   ; 0
-  i64,        ; 1 the ticket of the exception that a callback raised, or 0
+  %Python,    ; 1
   ptr,        ; 2 the %Argument records, which lie after the buffers
   [0 x %Buffer]  ; 3 one for each parameter
 }
@@ -64,6 +72,12 @@ declare ptr @PyErr_Occurred()
 declare ptr @PyEval_SaveThread()
 declare void @PyEval_RestoreThread(ptr)
 declare void @Py_IncRef(ptr)
+declare i32 @PyGILState_Ensure()
+declare void @PyGILState_Release(i32)
+declare i32 @PyErr_CheckSignals()
+declare void @PyErr_Fetch(ptr, ptr, ptr)
+declare void @PyErr_Restore(ptr, ptr, ptr)
+declare i64 @PyThread_get_thread_ident()
 
 ; A METH_FASTCALL | METH_KEYWORDS function. `self` is a tuple:
 ;   0  the address of the descriptor
@@ -97,6 +111,22 @@ run:
   %thread = call ptr @PyEval_SaveThread()
   %status = call i32 @run_kernel(ptr %descriptor, ptr %frame)
   call void @PyEval_RestoreThread(ptr %thread)
+  %raised.at = getelementptr %Frame, ptr %frame, i32 0, i32 1, i32 2
+  %raised_type = load ptr, ptr %raised.at
+  %has_raised = icmp ne ptr %raised_type, null
+  br i1 %has_raised, label %interrupted, label %finished
+
+interrupted:
+  %raised = load [3 x ptr], ptr %raised.at
+  %raised_value = extractvalue [3 x ptr] %raised, 1
+  %traceback = extractvalue [3 x ptr] %raised, 2
+  %python.at = getelementptr %Frame, ptr %frame, i32 0, i32 1
+  store %Python zeroinitializer, ptr %python.at
+  call void @return_frame(ptr %descriptor, ptr %frame)
+  call void @PyErr_Restore(ptr %raised_type, ptr %raised_value, ptr %traceback)
+  br label %raise
+
+finished:
   %is_ok = icmp eq i32 %status, 0
   br i1 %is_ok, label %succeed, label %fail
 
@@ -169,11 +199,15 @@ start:
   %threads = load atomic i64, ptr %setting monotonic, align 8
   %threads.at = getelementptr %Context, ptr %frame, i32 0, i32 2
   store i64 %threads, ptr %threads.at
+  %descriptor.at = getelementptr %Frame, ptr %frame, i32 0, i32 1, i32 1
+  store ptr %descriptor, ptr %descriptor.at
   br label %attempt
 
 attempt:
   %status.at = getelementptr %Context, ptr %frame, i32 0, i32 6
   store i64 0, ptr %status.at
+  %asked.at = getelementptr %Context, ptr %frame, i32 0, i32 7, i32 3  ; see poll.ll
+  store i64 0, ptr %asked.at
   %status = call i32 %kernel(ptr %arguments, ptr %frame)
   %needs_workspace = icmp eq i32 %status, 1
   br i1 %needs_workspace, label %grow, label %done
@@ -184,4 +218,55 @@ grow:
 
 done:
   ret i32 %status
+}
+
+; The context's callback. A poll runs the signal handlers that are due, if this thread may.
+define internal i32 @call_python(ptr %frame, i64 %index, ptr %arguments) nounwind {
+start:
+  %descriptor.at = getelementptr %Frame, ptr %frame, i32 0, i32 1, i32 1
+  %descriptor = load ptr, ptr %descriptor.at
+  %is_poll = icmp slt i64 %index, 0
+  br i1 %is_poll, label %poll, label %forward
+
+forward:
+  %callback.at = getelementptr %Descriptor, ptr %descriptor, i32 0, i32 7
+  %callback = load ptr, ptr %callback.at
+  %status = call i32 %callback(ptr %frame, i64 %index, ptr %arguments)
+  ret i32 %status
+
+poll:
+  %main.at.at = getelementptr %Descriptor, ptr %descriptor, i32 0, i32 13
+  %main.at = load ptr, ptr %main.at.at
+  %main = load i64, ptr %main.at
+  %self = call i64 @PyThread_get_thread_ident()
+  %is_main = icmp eq i64 %self, %main
+  br i1 %is_main, label %check, label %go_on
+
+go_on:
+  ret i32 0
+
+check:  ; a kernel that does not poll may have missed the first answer
+  %type.at = getelementptr %Frame, ptr %frame, i32 0, i32 1, i32 2, i32 0
+  %earlier = load ptr, ptr %type.at
+  %has_earlier = icmp ne ptr %earlier, null
+  br i1 %has_earlier, label %stop, label %handle
+
+stop:
+  ret i32 1
+
+handle:
+  %state = call i32 @PyGILState_Ensure()
+  %outcome = call i32 @PyErr_CheckSignals()
+  %has_raised = icmp ne i32 %outcome, 0
+  br i1 %has_raised, label %keep, label %release
+
+keep:
+  %value.at = getelementptr %Frame, ptr %frame, i32 0, i32 1, i32 2, i32 1
+  %traceback.at = getelementptr %Frame, ptr %frame, i32 0, i32 1, i32 2, i32 2
+  call void @PyErr_Fetch(ptr %type.at, ptr %value.at, ptr %traceback.at)
+  br label %release
+
+release:
+  call void @PyGILState_Release(i32 %state)
+  ret i32 %outcome
 }

@@ -2,7 +2,9 @@
 
 import ctypes
 import functools
+import os
 import sys
+import threading
 from collections.abc import Callable, Sequence
 from ctypes import c_char, c_char_p, c_int, c_int64, c_void_p, py_object
 from typing import Any
@@ -16,6 +18,8 @@ from te.runtime.signature import Parameter, Signature
 _INPUT, _OUTPUT, _INTEGER, _FLOAT32, _FLOAT64, _HALF = range(6)
 _METH_FASTCALL_KEYWORDS = 0x80 | 0x02
 _ONE_THREAD = c_int64(1)
+_main_thread = ctypes.c_uint64(threading.main_thread().ident or 0)
+os.register_at_fork(after_in_child=lambda: setattr(_main_thread, "value", threading.get_ident()))
 
 
 class Argument(ctypes.Structure):
@@ -53,6 +57,7 @@ class _Descriptor(ctypes.Structure):
         ("capsule_for", py_object),
         ("frames", c_void_p * 16),
         ("pool", c_void_p),
+        ("main_thread", c_void_p),
     )
 
 
@@ -135,6 +140,7 @@ class Entry:
             ndarray_attribute="_array",
             capsule_for=_capsule_for,
             pool=ctypes.addressof(openmp.table),
+            main_thread=ctypes.addressof(_main_thread),
         )
         self._free_frames = ctypes.PYFUNCTYPE(None, c_void_p)(support.free_frames())
         self._descriptor = descriptor

@@ -45,8 +45,6 @@ start:
   %constants = load ptr, ptr %constants.at
   %parallel_for.at = getelementptr %Descriptor, ptr %descriptor, i32 0, i32 5
   %parallel_for = load ptr, ptr %parallel_for.at
-  %callback.at = getelementptr %Descriptor, ptr %descriptor, i32 0, i32 7
-  %callback = load ptr, ptr %callback.at
   ; Offsets from null are sizes.
   %buffers_end = getelementptr %Frame, ptr null, i32 0, i32 3, i64 %count
   %total = add i64 %count, %constant_count
@@ -63,7 +61,7 @@ fill:
   %context_pool.at = getelementptr %Context, ptr %frame, i32 0, i32 1
   store ptr %pool, ptr %context_pool.at
   %context_callback.at = getelementptr %Context, ptr %frame, i32 0, i32 5
-  store ptr %callback, ptr %context_callback.at
+  store ptr @call_python, ptr %context_callback.at
   %arguments = getelementptr %Frame, ptr %frame, i32 0, i32 3, i64 %count
   %arguments.at = getelementptr %Frame, ptr %frame, i32 0, i32 2
   store ptr %arguments, ptr %arguments.at

@@ -159,7 +159,7 @@ by_itself:
 
 each_join:
   %join_index = phi i64 [%team, %with_team], [%team, %by_itself],
-      [%join_next, %withdraw], [%join_next, %join]
+      [%join_next, %withdraw], [%join_next, %wait]
   %join_next = add i64 %join_index, 1
   %joins_more = icmp ult i64 %join_index, %workers
   br i1 %joins_more, label %withdraw, label %done
@@ -169,10 +169,10 @@ withdraw:
   %exchange = cmpxchg ptr %slot, i64 1, i64 0 acquire acquire
   %state = extractvalue {i64, i1} %exchange, 0
   %is_working = icmp eq i64 %state, 2
-  br i1 %is_working, label %join, label %each_join
+  br i1 %is_working, label %wait, label %each_join
 
-join:
-  call void @await_state(ptr %slot, i64 0)
+wait:
+  call void @join(ptr %slot)
   br label %each_join
 
 done:

@@ -13,7 +13,8 @@
 
 %Region = type {
   ptr,        ; 0 omp_get_thread_num
-  i64         ; 1 the nanoseconds for which the caller worked
+  i64,        ; 1 the nanoseconds for which the caller worked
+  i64         ; 2 how many of the others are at work
 }
 
 ; The time by which past stalls count as made up for. Changed by the owner only.
@@ -63,6 +64,7 @@ start:
   %region = alloca %Region
   %get_number.at = getelementptr %OpenMP, ptr %openmp, i32 0, i32 2
   %get_number = load ptr, ptr %get_number.at
+  store %Region zeroinitializer, ptr %region
   store ptr %get_number, ptr %region
   %parallel = load atomic ptr, ptr %openmp acquire, align 8
   %is_still_there = icmp ne ptr %parallel, null
@@ -104,6 +106,7 @@ start:
   %number = call i32 %get_number()
   %worker = zext i32 %number to i64
   %is_caller = icmp eq i64 %worker, 0
+  %busy.at = getelementptr %Region, ptr %region, i32 0, i32 2
   br i1 %is_caller, label %lead, label %look
 
 lead:
@@ -113,6 +116,7 @@ lead:
   %worked = sub i64 %now, %began
   %worked.at = getelementptr %Region, ptr %region, i32 0, i32 1
   store i64 %worked, ptr %worked.at
+  call void @join(ptr %busy.at)  ; in the region's own barrier, no signal would be seen
   br label %done
 
 look:
@@ -124,7 +128,9 @@ take_part:  ; the thread is borrowed, so it gets its floating-point mode back
   %own_mode = call i64 @get_float_mode()
   %mode = load i64, ptr getelementptr (%Loop, ptr @loop, i32 0, i32 4)
   call void @set_float_mode(i64 %mode)
+  atomicrmw add ptr %busy.at, i64 1 acq_rel
   call void @work(i64 %worker)
+  atomicrmw sub ptr %busy.at, i64 1 acq_rel
   call void @set_float_mode(i64 %own_mode)
   br label %done
 

@@ -16,7 +16,7 @@ declare i32 @pthread_cond_init(ptr, ptr)
 declare i32 @pthread_cond_wait(ptr, ptr)
 declare i32 @pthread_cond_broadcast(ptr)
 declare i32 @sched_yield()
-declare i32 @clock_gettime(i32, ptr)
+declare i32 @usleep(i32)
 
 ; For the child of a fork, which has none of the threads. Its first loop starts new ones.
 define void @te_forget_workers() nounwind {
@@ -74,7 +74,7 @@ start:
   br label %wait
 
 wait:
-  call void @await_state(ptr %slot, i64 1)
+  call void @await_offer(ptr %slot)
   %exchange = cmpxchg ptr %slot, i64 1, i64 2 acquire monotonic
   %is_accepted = extractvalue {i64, i1} %exchange, 1
   br i1 %is_accepted, label %take_part, label %wait
@@ -83,7 +83,7 @@ take_part:  ; rounding and denormals as in the caller, or results would depend o
   %mode = load i64, ptr getelementptr (%Loop, ptr @loop, i32 0, i32 4)
   call void @set_float_mode(i64 %mode)
   call void @work(i64 %worker)
-  call void @set_state(ptr %slot, i64 0)
+  store atomic i64 0, ptr %slot release, align 8
   br label %wait
 }
 
@@ -133,32 +133,17 @@ done:
   ret void
 }
 
-; Waits for a state: spins for half a millisecond, then sleeps.
+; Waits for an offer: spins, and then sleeps.
 ;
 ; After a wake-up it spins again. A short loop is over by then and its offer withdrawn, and going
 ; straight back to sleep would make every such loop pay for a wake-up.
-define internal void @await_state(ptr %slot, i64 %wanted) nounwind {
+define internal void @await_offer(ptr %slot) nounwind {
 start:
   br label %spin_first
 
 spin_first:
-  %is_quick = call i1 @spin(ptr %slot, i64 %wanted)
-  br i1 %is_quick, label %done, label %set_deadline
-
-set_deadline:
-  %began = call i64 @nanoseconds()
-  %deadline = add i64 %began, 500000
-  br label %spin_more
-
-spin_more:
-  call i32 @sched_yield()  ; the thread that this one waits for may need the core
-  %has_come = call i1 @spin(ptr %slot, i64 %wanted)
-  br i1 %has_come, label %done, label %check_time
-
-check_time:
-  %now = call i64 @nanoseconds()
-  %has_time = icmp slt i64 %now, %deadline
-  br i1 %has_time, label %spin_more, label %announce
+  %has_come = call i1 @spin_long(ptr %slot, i64 1)
+  br i1 %has_come, label %done, label %announce
 
 announce:
   %sleeping.at = getelementptr %Slot, ptr %slot, i32 0, i32 3
@@ -167,7 +152,7 @@ announce:
   call i32 @pthread_mutex_lock(ptr %mutex)
   store atomic i64 1, ptr %sleeping.at seq_cst, align 8
   %state = load atomic i64, ptr %slot seq_cst, align 8
-  %came_late = icmp eq i64 %state, %wanted
+  %came_late = icmp eq i64 %state, 1
   br i1 %came_late, label %awake, label %sleep
 
 sleep:
@@ -180,6 +165,52 @@ awake:
 
 done:
   ret void
+}
+
+; The caller waits until a word is 0. It only naps, since it has to see to signals.
+define internal void @join(ptr %word) nounwind {
+start:
+  %is_quick = call i1 @spin_long(ptr %word, i64 0)
+  br i1 %is_quick, label %done, label %nap
+
+nap:
+  %context = load ptr, ptr @owner
+  call i1 @te.poll(ptr %context, i64 0)
+  call i32 @usleep(i32 50)
+  %state = load atomic i64, ptr %word acquire, align 8
+  %has_come = icmp eq i64 %state, 0
+  br i1 %has_come, label %done, label %nap
+
+done:
+  ret void
+}
+
+; Spins for half a millisecond, and returns whether the state came.
+define internal i1 @spin_long(ptr %slot, i64 %wanted) nounwind {
+start:
+  %is_quick = call i1 @spin(ptr %slot, i64 %wanted)
+  br i1 %is_quick, label %came, label %set_deadline
+
+set_deadline:
+  %began = call i64 @nanoseconds()
+  %deadline = add i64 %began, 500000
+  br label %spin_more
+
+spin_more:
+  call i32 @sched_yield()  ; the thread that this one waits for may need the core
+  %has_come = call i1 @spin(ptr %slot, i64 %wanted)
+  br i1 %has_come, label %came, label %check_time
+
+check_time:
+  %now = call i64 @nanoseconds()
+  %has_time = icmp slt i64 %now, %deadline
+  br i1 %has_time, label %spin_more, label %give_up
+
+came:
+  ret i1 true
+
+give_up:
+  ret i1 false
 }
 
 ; Polls for some microseconds, and returns whether the state came.

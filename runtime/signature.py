@@ -11,7 +11,8 @@
         int64_t threads;          // at least 1, and fixed during a call
         void *workspace;          // aligned to 64 bytes, private to this call
         int64_t workspace_bytes;
-        // Runs Signature.callbacks[index]; returns 0 on success.
+        // Runs Signature.callbacks[index]; returns 0 on success. With the index -1 it says
+        // whether to stop, as in poll.ll. It may be null if the kernel has no callbacks.
         int32_t (*callback)(struct te_context *, int64_t index, const te_argument *arguments);
         int64_t status;           // for the kernel alone: how a failing task reports
         int64_t details[4];

@@ -118,7 +118,10 @@ start:
   %rest_bytes = sub i64 %bytes, %arena_bytes
   %with_workspace = insertvalue %Context %copy, ptr %rest, 3
   %with_size = insertvalue %Context %with_workspace, i64 %rest_bytes, 4
-  %with_callback = insertvalue %Context %with_size, ptr @forward_callback, 5
+  %callback = extractvalue %Context %copy, 5
+  %has_callback = icmp ne ptr %callback, null
+  %forward = select i1 %has_callback, ptr @forward_callback, ptr null
+  %with_callback = insertvalue %Context %with_size, ptr %forward, 5
   store %Context %with_callback, ptr %inner
   %outer.at = getelementptr %Inner, ptr %inner, i32 0, i32 1
   store ptr %context, ptr %outer.at
@@ -205,7 +208,9 @@ define internal i32 @forward_callback(ptr %inner, i64 %index, ptr %arguments) no
   %outer = load ptr, ptr %outer.at
   %first.at = getelementptr %Inner, ptr %inner, i32 0, i32 2
   %first = load i64, ptr %first.at
-  %number = add i64 %first, %index
+  %shifted = add i64 %first, %index
+  %is_poll = icmp slt i64 %index, 0
+  %number = select i1 %is_poll, i64 %index, i64 %shifted
   %callback.at = getelementptr %Context, ptr %outer, i32 0, i32 5
   %callback = load ptr, ptr %callback.at
   %status = call i32 %callback(ptr %outer, i64 %number, ptr %arguments)

@@ -63,7 +63,7 @@ def source(name: str, triple: str) -> str:
         raise DeviceError(f"Kernels run on x86-64 and AArch64, and this machine is {triple}.")
     files = {
         "entry": ["entry", "entry_frames", "entry_arguments", "entry_dlpack"],
-        "pool": ["pool", "pool_workers", "pool_openmp", f"pool_{architecture}"],
+        "pool": ["pool", "pool_workers", "pool_openmp", "poll", f"pool_{architecture}"],
     }[name]
     constants = {
         "type_offset": object.__basicsize__ - ctypes.sizeof(ctypes.c_void_p),

@@ -106,21 +106,23 @@ def _is_monoid(combiner: Combiner, has_init: bool) -> Iterator[bool]:
 
 @functools.lru_cache(maxsize=64)
 def _by_trial(combiner: Combiner, fixed: tuple[Any, ...], has_init: bool) -> _Verdict:
-    from te.schedule.reducer_trials import Trials, can_evaluate
+    from te.schedule.reducer_trials import Trials, can_evaluate, is_classification
 
     nodes = walk.postorder(combiner.results + combiner.identities)
-    if unknown := next((x for x in nodes if not can_evaluate(x)), None):
-        reason = f"the reducer {combiner.name} uses {unknown}, so it is not known to allow that"
+    if unknown := [x for x in nodes if not can_evaluate(x)]:
+        reason = f"the reducer {combiner.name} uses {unknown[0]}, so it is not known to allow that"
         return _Verdict((reason, reason), (False, False))
     origins = _origins(combiner)
     tests = [x for x in nodes if x.op in (*make.COMPARISONS, "min", "max")]
     only_picks = all(origins[x.serial] is not None for x in nodes)
     # Then the order of each component's values decides all, and there are few such orders.
     is_finite = only_picks and all(len(_compared(x, origins)) <= 1 for x in tests)
-    trials = Trials(combiner, for_parts(combiner), fixed, has_init, is_finite)
+    # Comparisons that never ask for NaN give it no place in their order, so it means nothing.
+    excuses_nan = only_picks and not any(map(is_classification, tests))
+    trials = Trials(combiner, for_parts(combiner), fixed, has_init, is_finite, excuses_nan)
     doubt = None
-    if opaque := next((x for x in tests if not _is_covered(x, origins)), None):
-        doubt = f"the reducer {combiner.name} has {opaque}, so it is not known to allow that"
+    if opaque := [x for x in tests if not _is_covered(x, origins)]:
+        doubt = f"the reducer {combiner.name} has {opaque[0]}, so it is not known to allow that"
     regrouped, reordered = trials.regrouped(), trials.reordered()
     return _Verdict(
         (regrouped.example or doubt, reordered.example or doubt),

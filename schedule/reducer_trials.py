@@ -31,13 +31,21 @@ _Column = Sequence[Any]
 
 class Outcome(NamedTuple):
     holds: bool  # in every trial
-    example: str | None  # of a trial that fails though no term is NaN
+    example: str | None  # of a trial that fails for another reason than an excused NaN
 
 
 def can_evaluate(expr: Expr) -> bool:
     if expr.op == "cast":  # any other has steps that samples may miss
         return dtypes.is_float(expr.type) or expr.args[0].type in ("bool", dtypes.INDEX)
     return expr.op in _FUNCTIONS or expr.op in ("const", "var")
+
+
+def is_classification(expr: Expr) -> bool:
+    """Whether this is `x != x`, or the test in `isnan`, `isinf` or `isfinite`."""
+    if expr.op not in ("lt", "le", "eq", "ne"):
+        return False
+    a, b = expr.args
+    return a is b or (a.op == "abs" and isinstance(b, Const) and b.value == math.inf)
 
 
 def _storage(dtype: str) -> Any:
@@ -53,11 +61,7 @@ def _domain(dtype: str, nodes: Sequence[Expr]) -> Any:
     marks = {x.value for x in nodes if isinstance(x, Const) and x.type == dtype}
     marks = {x for x in marks if x == x} | ({low, high} if is_float else set())
     # `isnan` and its like are tests of an absolute value, but not of its size.
-    classifying = {
-        x.args[0].serial
-        for x in nodes
-        if x.args[1:] and isinstance(x.args[1], Const) and x.args[1].value == math.inf
-    }
+    classifying = {x.args[0].serial for x in nodes if is_classification(x)}
     own = [x for x in nodes if x.type == dtype and x.args and x.serial not in classifying]
     is_signed = any(x.op in ("abs", "neg") for x in own)
     if any(x.op not in ("select", "min", "max") for x in own):
@@ -87,12 +91,14 @@ class Trials:
         fixed: Sequence[Any],
         has_init: bool,
         is_finite: bool,
+        excuses_nan: bool,
     ) -> None:
         """`merger` joins partial results. `fixed` has the components that are constant, or None.
 
         With `is_finite`, every ordering of three terms is tried, if there are not too many.
         """
         self.combiner, self.merger, self.has_init = combiner, merger, has_init
+        self.excuses_nan = excuses_nan
         nodes = walk.postorder(combiner.results + combiner.identities)
         domains = [
             _domain(var.type, nodes) if value is None else np.array([value], _storage(var.type))
@@ -174,10 +180,10 @@ class Trials:
         # The example is one with the fewest extreme values.
         sizes = [np.abs(x.astype(np.float64)) for term in terms for x in term]
         extremes = sum((np.minimum(size, 1e3) for size in sizes), np.zeros(len(differs)))
-        rows = np.flatnonzero(differs & ~np.isnan(extremes))
+        rows = np.flatnonzero(differs & ~(np.isnan(extremes) & self.excuses_nan))
         if not len(rows):
             return Outcome(False, None)
-        row = rows[np.argmin(extremes[rows])]
+        row = rows[np.argmin(np.nan_to_num(extremes[rows], nan=math.inf))]
 
         def shown(column: _Column) -> str:
             items = [f"{np.broadcast_to(x, differs.shape)[row]:.6g}" for x in column]

@@ -135,6 +135,12 @@ class Function:
         self._allocas.append(f"  {name} = alloca [{size} x i8], align {align}")
         return Value(POINTER, name)
 
+    def variable(self, initial: Value, hint: str) -> Value:
+        """A word of the stack that holds a constant at function entry."""
+        pointer = self.alloca(8, hint)
+        self._allocas.append(f"  store {initial}, {pointer}")
+        return pointer
+
     def binary(self, opcode: str, a: Value, b: Value | float) -> Value:
         b = b if isinstance(b, Value) else constant(a.type, b)
         return self.emit(a.type, f"{opcode} {a}, {b.text}")

@@ -10,6 +10,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field, replace
+from importlib import resources
 
 from te import dtypes
 from te.arith.form import form_of
@@ -39,6 +40,7 @@ from te.runtime import signature as abi
 CONTEXT, WORKSPACE = Var("context", dtypes.HANDLE), Var("workspace", dtypes.HANDLE)
 # LLVM's optimizer and register allocator take cubic time in the values that are live at once.
 _MOST_OPTIMIZED_PARAMETERS = 1000
+_POLL = resources.files("te.runtime").joinpath("poll.ll").read_text("utf-8")
 
 
 @dataclass
@@ -54,12 +56,12 @@ class Unit:
 
 
 def can_fail(body: ir.Body) -> bool:
-    return any(isinstance(stmt, ir.Abort | ir.CallPython) for stmt in ir.statements(body))
+    return any(isinstance(x, ir.Abort | ir.CallPython | ir.Poll) for x in ir.statements(body))
 
 
 def _read_only(body: ir.Body) -> set[ir.Buffer]:
     nodes = list(walk.memory_nodes(ir.all_expressions(body)))
-    has_calls = can_fail(body) or any(isinstance(expr, Call) for expr in nodes)
+    has_calls = any(isinstance(x, Call | ir.CallPython) for x in (*nodes, *ir.statements(body)))
     stored = {stmt.target.buffer for stmt in ir.statements(body) if isinstance(stmt, ir.Store)}
     stored |= {stmt.tile.buffer for stmt in ir.statements(body) if isinstance(stmt, ir.Transpose)}
     stored |= {expr.buffer for expr in nodes if isinstance(expr, Address) and has_calls}
@@ -76,6 +78,7 @@ class Statements:
         self.conditions: frozenset[object] = frozenset()
         self.active: int | None = None  # how many lanes are active, if they are known and first
         self.first_stores: dict[ir.Buffer, dict[int, tuple[Expr, frozenset[object]]]] = {}
+        self.countdown: Value | None = None  # to the next poll
 
     def emit(self, body: ir.Body) -> None:
         for stmt in body:
@@ -104,6 +107,8 @@ class Statements:
                     self.abort(stmt)
                 case ir.CallPython():
                     self.call_python(stmt)
+                case ir.Poll():
+                    self.poll(stmt)
 
     def nested(self, body: ir.Body) -> None:
         with self.values.scope():
@@ -330,6 +335,19 @@ class Statements:
         with f.when(f.emit(I1, f"extractvalue {pair}, 1")):
             layout.write_details(f, context, details)
         f.ret(constant(I1, 1))
+
+    def poll(self, stmt: ir.Poll) -> None:
+        f, period = self.function, constant(I64, ir.POLL_PERIOD)
+        if self.countdown is None:
+            self.countdown = f.variable(period, "countdown")
+            f.module.declarations["te.poll"] = _POLL
+        left = f.binary("sub", f.load(I64, self.countdown), *self.values.evaluate(stmt.cost))
+        f.store(left, self.countdown)
+        with f.when(f.intrinsic("expect", f.compare("slt", left, 0), constant(I1, 0))):
+            f.store(period, self.countdown)
+            worker = self.names.get(self.unit.worker, constant(I64, 0))
+            with f.when(f.call(I1, "te.poll", self.names[CONTEXT], worker)):
+                f.ret(constant(I1, 1))
 
     def call_python(self, stmt: ir.CallPython) -> None:
         f, callbacks = self.function, self.unit.callbacks

@@ -8,6 +8,7 @@ from te.codegen.passes import (
     compensate_sums,
     flatten,
     hoist_checks,
+    insert_polls,
     pad_tiles,
     peel_tails,
     split_selects,
@@ -39,6 +40,8 @@ def cpu_passes(facts: Facts, vector_bytes: int) -> dict[str, Callable[[ir.Body],
         "flatten": lambda body: flatten.flatten(body, facts),
         # After flattening has made the loads in its conditions safe to evaluate early.
         "hoist_checks": hoist_checks.hoist_checks,
-        # Last, when only the divisions that flattening could not cancel are left.
+        # When only the divisions that flattening could not cancel are left.
         "straighten_lanes": straighten_lanes.straighten_lanes,
+        # Last, so that it counts the code that runs and gets in no other pass's way.
+        "insert_polls": lambda body: insert_polls.insert_polls(body, facts),
     }

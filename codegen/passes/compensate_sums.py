@@ -4,17 +4,18 @@ An accumulator in a register takes a block of terms, and is then emptied into a 
 compensated addition. One in memory takes each of its terms by that addition.
 
     tile = 0                      tile = total = error = 0
-    for k in range(n):     ->     for k in range(n):
-        tile += A[k]                  if k % 128 == 0: total, error = kahan(tile); tile = 0
-                                      tile += A[k]
+    for k in range(n):     ->     for block in range(0, n, 128):
+        tile += A[k]                  if block > 0: total, error = kahan(tile); tile = 0
+                                      for k in range(block, min(block + 128, n)): tile += A[k]
                                   tile = total + (tile - error)
 
 The new statements are guarded by the length of the sum, so a short one runs as it was.
 """
 
 import math
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from te.arith.facts import Facts
@@ -49,6 +50,42 @@ class _Sum(NamedTuple):
     store: ir.Store
     loops: tuple[_Loop, ...]  # of its stage, around it
     own: tuple[_Loop, ...]  # the reduction loops among them that its accumulator outlives
+
+
+@dataclass
+class _Additions:
+    """What a reduction loop gets."""
+
+    before: list[ir.Stmt] = field(default_factory=list)
+    after: list[ir.Stmt] = field(default_factory=list)
+    emptying: list[ir.Stmt] = field(default_factory=list)  # between two blocks
+    period: int = 0  # iterations in a block
+    nest: Sequence[_Loop] = ()  # the reduction loops, down to this one
+    is_long: Expr = FALSE
+    is_cut: Expr = TRUE  # or else it runs as one block
+
+    def around(self, loop: ir.For) -> ir.Body:
+        return *self.before, self.in_blocks(loop) if self.emptying else loop, *self.after
+
+    def in_blocks(self, loop: ir.For) -> ir.For:
+        def when(condition: Expr) -> ir.Body:
+            return ir.guarded(make.all_of([self.is_long, condition]), tuple(self.emptying))
+
+        position = make.floormod(_iteration(self.nest), self.period)
+        # Attached stages make a test cheap, and may be pipelined across the iterations.
+        has_stages = any(isinstance(stmt, ir.Produce) for stmt in ir.statements(loop.body))
+        if has_stages or loop.kind is LoopKind.UNROLLED:
+            return replace(loop, body=(*when(make.eq(position, 0)), *loop.body))
+        block, extent = Var(f"{loop.var.name}.block"), make.sub(loop.end, loop.begin)
+        start = make.add(loop.begin, make.mul(block, self.period))
+        # A short loop takes several runs to fill a block.
+        is_due = make.lt(walk.substitute(position, {loop.var: loop.begin}), extent)
+        is_due = make.any_of([make.lt(0, block), is_due if self.nest[1:] else FALSE])
+        count = make.select(self.is_cut, make.ceildiv(extent, self.period), 1)
+        length = make.select(self.is_cut, self.period, _UNKNOWN)
+        end = make.minimum(loop.end, make.add(start, length))
+        body = *when(is_due), replace(loop, begin=start, end=end)
+        return ir.For(block, ZERO, count, LoopKind.SERIAL, body)
 
 
 def compensate_sums(body: ir.Body, facts: Facts) -> ir.Body:
@@ -147,8 +184,7 @@ class _Stage:
         self.stage, self.facts, self.errors = stage, ranges.facts, errors
         self.sums = list(_find_sums(stage.body, stage.role.spatial, ranges, (), {}))
         self.is_product = any(map(self.is_matrix_tile, self.sums))
-        # By loop: what to put before it, at the start of its body, and after it.
-        self.additions: dict[Var, tuple[list[ir.Stmt], list[ir.Stmt], list[ir.Stmt]]] = {}
+        self.additions: dict[Var, _Additions] = defaultdict(_Additions)
         self.in_memory: dict[ir.Buffer, tuple[ir.Buffer, Expr]] = {}
 
     def limit(self, loops: Sequence[_Loop]) -> float:
@@ -225,25 +261,26 @@ class _Stage:
                     nest.append(ir.For(var, ZERO, extent, _TILE_KINDS[is_lane], ()))
             return [load(x, indices) for x in (tile.buffer, total, error)], nest
 
-        def wrapped(condition: Expr, nest: Sequence[ir.For], *body: ir.Stmt) -> ir.Body:
+        def wrapped(nest: Sequence[ir.For], *body: ir.Stmt) -> ir.Body:
             for loop in reversed(nest):
                 body = (replace(loop, body=body),)
-            return ir.guarded(condition, body)
+            return body
 
         (part, whole, lost), nest = under(own[0])
-        before, _, after = self.additions.setdefault(own[0].stmt.var, ([], [], []))
-        before += ir.Allocate(total), ir.Allocate(error)
-        before += wrapped(TRUE, nest, ir.Store(whole, _ZERO), ir.Store(lost, _ZERO))
-        after += wrapped(is_long, nest, ir.Store(part, make.add(whole, make.sub(part, lost))))
+        outermost = self.additions[own[0].stmt.var]
+        outermost.before += ir.Allocate(total), ir.Allocate(error)
+        outermost.before += wrapped(nest, ir.Store(whole, _ZERO), ir.Store(lost, _ZERO))
+        finish = ir.Store(part, make.add(whole, make.sub(part, lost)))
+        outermost.after += ir.guarded(is_long, wrapped(nest, finish))
 
         # Blocks are counted in iterations of the innermost loop that has more than one in it.
         place = max(n for n in range(len(own)) if self.limit(own[n:]) > BLOCK)
-        period = 1 << int(BLOCK // self.limit(own[place + 1 :])).bit_length() - 1
-        starts = make.eq(make.floormod(_iteration(own[: place + 1]), period), 0)
         (part, whole, lost), nest = under(own[place])
-        _, first, _ = self.additions.setdefault(own[place].stmt.var, ([], [], []))
-        emptying = *_kahan(whole, lost, part), ir.Store(part, _ZERO)
-        first += wrapped(make.all_of([starts, is_long]), nest, *emptying)
+        cut = self.additions[own[place].stmt.var]
+        cut.emptying += wrapped(nest, *_kahan(whole, lost, part), ir.Store(part, _ZERO))
+        cut.period = 1 << int(BLOCK // self.limit(own[place + 1 :])).bit_length() - 1
+        cut.nest, cut.is_long = own[: place + 1], is_long
+        cut.is_cut = is_long if self.is_product else TRUE
 
     def rewritten(self, body: ir.Body) -> ir.Body:
         result: list[ir.Stmt] = []
@@ -258,8 +295,7 @@ class _Stage:
             else:
                 stmt = ir.map_bodies(stmt, self.rewritten)
                 if isinstance(stmt, ir.For) and stmt.var in self.additions:
-                    before, first, after = self.additions[stmt.var]
-                    result += *before, replace(stmt, body=(*first, *stmt.body)), *after
+                    result += self.additions[stmt.var].around(stmt)
                 else:
                     result.append(stmt)
         return tuple(result)

@@ -1,7 +1,8 @@
 """Calls the kernel of a library through ctypes, for a process that has not imported llvmlite."""
 
 import ctypes
-from collections.abc import Callable, Sequence
+import threading
+from collections.abc import Callable, Generator, Sequence
 from ctypes import c_int64, c_void_p
 
 import numpy as np
@@ -13,6 +14,7 @@ from te.runtime.runner import HostRunner
 from te.runtime.signature import NEEDS_WORKSPACE, OK, LinkedCode, Signature
 
 _Function = ctypes.CFUNCTYPE(ctypes.c_int32, c_void_p, c_void_p)
+_Poll = ctypes.CFUNCTYPE(ctypes.c_int32, c_void_p)  # it ignores a callback's other arguments
 _KEPT_CONTEXTS = 16
 # All libraries use the pool of the first, since several pools would compete for the cores.
 _pools: list[int] = []
@@ -20,6 +22,7 @@ _pools: list[int] = []
 
 class _Context(ctypes.Structure):
     workspace_bytes: int
+    signals: "_Signals"
     _fields_ = (
         ("parallel_for", c_void_p),
         ("pool", c_void_p),
@@ -42,6 +45,29 @@ class _Context(ctypes.Structure):
             return False
         self.workspace, self.workspace_bytes = memory.address_of(self.storage), wanted
         return True
+
+
+class _Signals:
+    """A callback that runs Python's signal handlers, and keeps what they raise."""
+
+    def __init__(self) -> None:
+        self.raised: list[BaseException] = []
+        answers = self._answers(self.raised)
+        next(answers)
+        self._function = _Poll(answers.send)
+        self.address = ctypes.cast(self._function, c_void_p)
+
+    @staticmethod
+    def _answers(raised: list[BaseException]) -> Generator[int, object, None]:
+        # A handler runs as soon as Python code does. Only a generator starts inside its `try`.
+        while True:
+            try:
+                while True:
+                    yield len(raised)
+            except GeneratorExit:
+                return
+            except BaseException as exception:
+                raised.append(exception)
 
 
 class LibraryRunner(HostRunner):
@@ -77,12 +103,17 @@ class LibraryRunner(HostRunner):
             context = self._idle.pop()
         except IndexError:
             context = _Context(_pools[0], ctypes.addressof(openmp.table))
+            context.signals = _Signals()
+        is_main = threading.current_thread() is threading.main_thread()
+        context.callback, context.details[3] = context.signals.address if is_main else None, 0
         openmp.look_for_pytorch()
         context.threads = threads.num_threads() if self.binder.signature.parallel else 1
         address = ctypes.addressof(context)
         status = self._function(arguments, address)
         while status == NEEDS_WORKSPACE and context.grow():
             status = self._function(arguments, address)
+        if context.signals.raised:
+            raise context.signals.raised[0]
         if status != OK:
             raise outcomes.error(self.binder, status, context.details[:])
         if len(self._idle) < _KEPT_CONTEXTS:

@@ -56,7 +56,7 @@ def emit(
     start = len(record) - len(writer.payload.data)
     offsets = [start + each["data"][0] for each in described["constants"]]
 
-    files = ["abi", "pool", "pool_workers", "pool_openmp", f"pool_{architecture}"]
+    files = ["abi", "pool", "pool_workers", "pool_openmp", "poll", f"pool_{architecture}"]
     files += ["standalone", f"standalone_{architecture}"]
     folder = resources.files("te.runtime")
     fixed = "\n".join(folder.joinpath(f"{file}.ll").read_text("utf-8") for file in files)

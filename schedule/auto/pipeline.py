@@ -35,6 +35,9 @@ _COSTS = {
     **dict.fromkeys(["floor", "ceil", "trunc", "round", "abs", "copysign"], 1),
 }  # fmt: skip
 _LIBM_COST = 200
+# Each reshape that does not cancel nests its indices one division deeper. Beyond this, a copy costs
+# less than they do, to run and to compile.
+_DEEPEST_INDEX = 6
 
 
 def guess(size: Expr, otherwise: int = _GUESS) -> int:
@@ -62,27 +65,37 @@ def arithmetic(roots: Iterable[Expr]) -> float:
     return total
 
 
-def spread(index: Form, extents: Mapping[Var, int]) -> float:
+def spread(index: Form, extents: Mapping[Var, int], known: dict[int, float] | None = None) -> float:
     """How many values `index` covers while the axes have these extents. Others stay fixed."""
-    total = 1.0
+    total, known = 1.0, {} if known is None else known
     for atom, coefficient in index.terms.items():
-        total += abs(coefficient) * (_atom_spread(atom, extents) - 1)
+        if atom.serial not in known:  # a reshape uses one index in a quotient and a remainder
+            known[atom.serial] = _atom_spread(atom, extents, known)
+        total += abs(coefficient) * (known[atom.serial] - 1)
     return total
 
 
-def _atom_spread(atom: Expr, extents: Mapping[Var, int]) -> float:
+def _atom_spread(atom: Expr, extents: Mapping[Var, int], known: dict[int, float]) -> float:
     if isinstance(atom, Var):
         return extents.get(atom, 1)
     if not atom.reads_memory and all(extents.get(var, 1) == 1 for var in atom.variables):
         return 1
     if atom.op in ("floordiv", "floormod") and atom.args[1].variables.isdisjoint(extents):
-        inner, divisor = spread(form_of(atom.args[0]), extents), guess(atom.args[1])
         if atom.op == "floormod":
-            return divisor
-        return inner if math.isinf(inner) else math.ceil(inner / divisor)
+            return guess(atom.args[1])
+        inner = spread(form_of(atom.args[0]), extents, known)
+        return inner if math.isinf(inner) else math.ceil(inner / guess(atom.args[1]))
     if atom.op in ("min", "max"):
-        return max(spread(form_of(arg), extents) for arg in atom.args)
+        return max(spread(form_of(arg), extents, known) for arg in atom.args)
     return math.inf
+
+
+def _nested_divisions(indices: Iterable[Expr]) -> int:
+    depths: dict[int, int] = {}
+    for expr in walk.postorder(indices):
+        inner = max((depths[arg.serial] for arg in expr.args), default=0)
+        depths[expr.serial] = inner + (expr.op in ("floordiv", "floormod"))
+    return max(depths.values(), default=0)
 
 
 @dataclass(frozen=True, eq=False)
@@ -218,7 +231,13 @@ class Pipeline:
             if isinstance(stage.op, ComputeOp):
                 work = self._work(stage, stage in pinned, stage._source in cells)
                 is_settled = stage._inlined or work.pinned or work.fallback_axes
-                if inlines and not is_settled and inlines(work, sites):
+                divisions = _nested_divisions(x for site in sites for x in site.indices)
+                if (
+                    inlines
+                    and not is_settled
+                    and divisions <= _DEEPEST_INDEX
+                    and inlines(work, sites)
+                ):
                     stage.compute_inline()
                 if stage._inlined:
                     for site in {_key(site): site for site in sites}.values():

@@ -11,6 +11,8 @@ from te.arith.form import Form, atom_form, factors, form_of, monomial
 from te.ir import make
 from te.ir.expr import Expr, integer
 
+_LARGEST_GROWTH = 1 << 16
+
 
 def _multiples(form: Form, divisor: int) -> tuple[Form, Form]:
     """`quotient, rest` with `form == quotient * divisor + rest`."""
@@ -43,6 +45,12 @@ def _by_constant(atom: Expr, op: str) -> int | None:
     return divisor if divisor is not None and divisor > 0 else None
 
 
+def _stays_small(new: Form, old: Form) -> bool:
+    """Merging two divisions multiplies coefficients, which along a chain would pass 64 bits."""
+    sizes = [max(map(abs, form.terms.values()), default=0) for form in (new, old)]
+    return sizes[0] <= max(sizes[1], _LARGEST_GROWTH)
+
+
 def floordiv(form: Form, divisor: Form | int, facts: Facts) -> Form:
     if isinstance(divisor, Form):
         if divisor.terms:
@@ -61,7 +69,8 @@ def floordiv(form: Form, divisor: Form | int, facts: Facts) -> Form:
     for atom, coefficient in rest.terms.items():
         if coefficient == 1 and (inner := _by_constant(atom, "floordiv")):
             numerator = form_of(atom.args[0]) + rest.without(atom) * inner
-            return quotient + floordiv(numerator, inner * divisor, facts)
+            if _stays_small(numerator, rest):
+                return quotient + floordiv(numerator, inner * divisor, facts)
         modulus = _by_constant(atom, "floormod")
         alone = coefficient == 1 and rest.without(atom).value == 0
         if modulus and alone and modulus % divisor == 0:
@@ -85,7 +94,8 @@ def floormod(form: Form, divisor: Form | int, facts: Facts) -> Form:
         modulus = _by_constant(atom, "floormod")
         if modulus and modulus * coefficient % divisor == 0:
             whole = rest.without(atom) + form_of(atom.args[0]) * coefficient
-            return floormod(whole, divisor, facts)
+            if _stays_small(whole, rest):
+                return floormod(whole, divisor, facts)
     if coarser := _coarser(rest, divisor, facts):
         factor, high, low = coarser
         return floormod(high, divisor // factor, facts) * factor + low

@@ -66,23 +66,26 @@ class Relaxer:
         width = None if first.width is None or count.high is None else first.width + count.high - 1
         self.ranges[var] = Interval(first.low, last.high, width)
 
-    def of(self, form: Form) -> Interval:
+    def of(self, form: Form, known: dict[int, Interval] | None = None) -> Interval:
+        known = {} if known is None else known  # nested divisions share their numerators
         fixed = Form({a: c for a, c in form.terms.items() if self._is_fixed(a)}, form.constant)
         result = Interval.point(fixed)
         for atom, coefficient in form.terms.items():
             if atom not in fixed.terms:
-                result += self._of_atom(atom) * coefficient
+                if atom.serial not in known:
+                    known[atom.serial] = self._of_atom(atom, known)
+                result += known[atom.serial] * coefficient
         return result
 
     def _is_fixed(self, atom: Expr) -> bool:
         return not atom.reads_memory and atom.variables.isdisjoint(self.ranges)
 
-    def _of_atom(self, atom: Expr) -> Interval:
+    def _of_atom(self, atom: Expr, known: dict[int, Interval]) -> Interval:
         if isinstance(atom, Var):
             return self.ranges[atom]
         found = Interval(None, None)
         if atom.height <= DEEPEST_ATOM and atom.op in _RULES:
-            a, b = (self.of(form_of(arg)) for arg in atom.args[-2:])
+            a, b = (self.of(form_of(arg), known) for arg in atom.args[-2:])
             found = _RULES[atom.op](self, a, b)
         if found.low is not None and found.high is not None:
             return found

@@ -109,6 +109,8 @@ class _Printer:
                 self.write(f"all_reduce({stmt.combiner.name!r}, {stmt.axis.value}, {listed})")
             case ir.Transpose():
                 self.write(f"transpose({self.show(stmt.tile)}, {stmt.rows}, {stmt.columns})")
+            case ir.Poll():
+                self.write(f"poll(cost={self.show(stmt.cost)})")
             case ir.Barrier():
                 self.write("barrier()")
             case ir.Copy():

@@ -27,6 +27,8 @@ REGISTER = "register"
 LARGEST_TILE_BYTES = 4096
 # A vectorized loop with more iterations than this runs as a series of vectors.
 WIDEST_VECTOR = 64
+# Operations between two polls: from a tenth of a millisecond to some tenths of a second.
+POLL_PERIOD = 1 << 20
 # On a GPU: the scopes that a block's threads share, and those of tensor cores' registers.
 WARP_SHARED = "shared.warp"  # each warp keeps to its own part, and orders its own accesses
 SHARED = ("shared", "shared.dyn", WARP_SHARED)
@@ -224,9 +226,16 @@ class Transpose:
     block: int
 
 
+@dataclass(frozen=True, eq=False, slots=True)
+class Poll:
+    """Counts work. After each `POLL_PERIOD` of it, stops the kernel if it has been interrupted."""
+
+    cost: Expr
+
+
 Stmt: TypeAlias = (
     For | While | If | Produce | Let | Allocate | Store | Prefetch | Evaluate | Abort | CallPython
-    | AllReduce | Barrier | Copy | Transpose
+    | AllReduce | Barrier | Copy | Transpose | Poll
 )  # fmt: skip
 Body: TypeAlias = tuple[Stmt, ...]
 
@@ -287,6 +296,8 @@ def expressions(stmt: Stmt) -> tuple[Expr, ...]:
             return stmt.target, stmt.source
         case Transpose():
             return (stmt.tile,)
+        case Poll():
+            return (stmt.cost,)
     return ()
 
 
@@ -356,6 +367,8 @@ def map_expressions(stmt: Stmt, change: Callable[[Expr], Any]) -> Stmt:
             return Copy(change(stmt.target), change(stmt.source), stmt.count)
         case Transpose():
             return Transpose(change(stmt.tile), stmt.rows, stmt.columns, stmt.block)
+        case Poll():
+            return Poll(change(stmt.cost))
     return stmt
 
 

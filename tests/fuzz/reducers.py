@@ -37,16 +37,24 @@ def _two_largest(o, a, b):
     return o.max(a[0], b[0]), o.max(o.min(a[0], b[0]), o.max(a[1], b[1]))
 
 
+def _range(o, a, b):
+    return o.max(a[0], b[0]), o.min(a[1], b[1])
+
+
+def _compose(o, a, b):
+    return a[0] * b[0], a[1] * b[0] + b[1]
+
+
 CUSTOM = [
     Custom("classic_argmax", _classic_argmax, lambda low: (low, -1), ("x", "k"), True),
     Custom("first_largest", _first_largest, lambda low: (low, 2**31 - 1), ("x", "k"), True),
     Custom("nan_argmax", _first_nan_or_largest, lambda low: (low, -1), ("x", "k")),
     Custom("two_largest", _two_largest, lambda low: (low, low), ("x", -math.inf)),
-    Custom("range", lambda o, a, b: (o.max(a[0], b[0]), o.min(a[1], b[1])), lambda low: (low, 9), ("x", "x")),
+    Custom("range", _range, lambda low: (low, 9), ("x", "x")),
     Custom("last_positive", lambda o, a, b: _picked(o, b[0] > 0, b, a), lambda low: (0,), ("x",)),
     Custom("horner", lambda o, a, b: (a[0] * 3 + b[0],), lambda low: (0,), ("x",)),
     Custom("saturating", lambda o, a, b: (o.min(a[0] + b[0], 11),), lambda low: (0,), ("x",)),
-    Custom("affine", lambda o, a, b: (a[0] * b[0], a[1] * b[0] + b[1]), lambda low: (1, 0), ("x", 1)),
+    Custom("affine", _compose, lambda low: (1, 0), ("x", 1)),
 ]  # fmt: skip
 
 

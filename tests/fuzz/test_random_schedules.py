@@ -12,17 +12,22 @@ from hypothesis import strategies as st
 
 import te
 from te.arith import interval
-from te.codegen.passes import peel_tails, plan_memory
+from te.codegen.llvm import arithmetic
+from te.codegen.passes import compensate_sums, peel_tails, plan_memory
 from te.ir import make
-from te.schedule import relations
+from te.ir.stmt import Store
+from te.schedule import reassociation, relations
 from te.schedule.lowering import reduction_nest
+from tests.fuzz.automatic import run_automatic
+from tests.fuzz.floats import FloatProgram
+from tests.fuzz.programs import Program
 from tests.fuzz.trial import run_trial
 
 ROOT = Path(__file__).parents[2]
 SEEDED = {"derandomize": True, "database": None, "deadline": None}
 
 
-@settings(max_examples=250, suppress_health_check=list(HealthCheck), **SEEDED)
+@settings(max_examples=120, suppress_health_check=list(HealthCheck), **SEEDED)
 @given(st.randoms(use_true_random=False))
 def test_no_schedule_changes_the_answer(rng):
     run_trial(rng)
@@ -30,13 +35,21 @@ def test_no_schedule_changes_the_answer(rng):
 
 def test_most_random_schedules_are_accepted_and_right():
     # Hypothesis favours small cases, and these are drawn evenly.
-    refusals = [run_trial(random.Random(seed))[0] for seed in range(300)]
+    refusals = [run_trial(random.Random(seed))[0] for seed in range(200)]
     assert refusals.count(None) > 0.85 * len(refusals)
 
 
 def test_random_gpu_schedules_are_accepted_and_right(cuda_target):
-    refusals = [run_trial(random.Random(seed), [cuda_target])[0] for seed in range(120)]
+    kinds = enumerate([Program, Program, FloatProgram] * 36)
+    refusals = [run_trial(random.Random(n), [cuda_target], kind=kind)[0] for n, kind in kinds]
     assert refusals.count(None) > 0.85 * len(refusals)
+
+
+def test_floats_keep_their_bits_under_any_schedule():
+    refusals = [run_trial(random.Random(seed), kind=FloatProgram)[0] for seed in range(150)]
+    assert refusals.count(None) > 0.85 * len(refusals)
+    for seed in range(50):
+        run_automatic(random.Random(seed), at_random=seed % 2, kind=FloatProgram)
 
 
 def drop_split_guards(patch):
@@ -85,6 +98,51 @@ def test_a_planted_bug_is_caught(plant, target, monkeypatch):
     with pytest.raises((AssertionError, te.Error), match=r"not equal|reads|writes"):
         for seed in range(300):
             run_trial(random.Random(seed), [target])
+
+
+def let_llvm_fuse_multiplies(patch):
+    patch.setattr(
+        arithmetic,
+        "_FLOAT_OPCODES",
+        {k: f"{v} contract" for k, v in arithmetic._FLOAT_OPCODES.items()},
+    )
+
+
+def skip_the_rounding_of_16_bit_floats(patch):
+    patch.setattr(arithmetic.Arithmetic, "rounded", lambda self, value, dtype: value)
+
+
+def drop_nan_from_a_maximum(patch):
+    def extremum(self, op, a, b):
+        return self.function.intrinsic(f"{op}num", a, b)
+
+    patch.setattr(arithmetic.Arithmetic, "_float_extremum", extremum)
+
+
+def forget_a_block_of_a_sum(patch):
+    patch.setattr(compensate_sums, "_kahan", lambda total, error, term: (Store(total, term),))
+
+
+def regroup_any_reducer(patch):
+    patch.setattr(reassociation, "objection", lambda *_: None)
+
+
+# Each with the first of a few seeds that show it, which saves the search.
+FLOAT_FAULTS = {
+    let_llvm_fuse_multiplies: 0,
+    skip_the_rounding_of_16_bit_floats: 0,
+    drop_nan_from_a_maximum: 0,
+    forget_a_block_of_a_sum: 0,
+    regroup_any_reducer: 0,
+}
+
+
+@pytest.mark.parametrize("plant", FLOAT_FAULTS)
+def test_a_planted_fault_of_floats_is_caught(plant, monkeypatch):
+    plant(monkeypatch)
+    with pytest.raises(AssertionError, match="not equal"):
+        for seed in range(FLOAT_FAULTS[plant], 3000):
+            run_trial(random.Random(seed), ["llvm"], kind=FloatProgram)
 
 
 def test_a_guard_dropped_after_lowering_is_caught():

@@ -1,12 +1,15 @@
 """Deep graphs, huge tensors and the stated limits, at Python's default recursion limit."""
 
+import cProfile
 import itertools
+import pstats
 import sys
 
 import numpy as np
 import pytest
 
 import te
+import topi
 
 
 def chain(count, step=lambda T, i, j: T[i, j] + 1):
@@ -213,3 +216,21 @@ def test_a_tile_that_vector_lanes_multiply_leaves_the_stack():
     a = np.random.default_rng(0).integers(-99, 99, (5, 64, 40), dtype="int32")
     np.testing.assert_array_equal(kernel(a), a.sum(0))
     assert "%workspace" in kernel.get_source("ll").partition("@te.B.")[2].partition("\n")[0]
+
+
+@pytest.mark.parametrize("inlined", [False, True])
+def test_the_work_for_a_chain_of_reshapes_and_transposes_grows_about_linearly(inlined):
+    def calls(steps):
+        X = te.placeholder((6, 35))
+        x = wanted = np.arange(210, dtype="float32").reshape(6, 35)
+        for shape in [(10, 21), (14, 15), (6, 35)] * (steps // 3):
+            X, wanted = topi.reshape(topi.transpose(X), shape), wanted.T.reshape(shape)
+        with cProfile.Profile() as profile:
+            s = te.create_schedule(X.op) if inlined else te.auto_schedule(X)
+            for stage in s.stages[1:-1] if inlined else ():
+                stage.compute_inline()
+            kernel = te.build(s)
+        assert (kernel(x) == wanted).all()
+        return pstats.Stats(profile).total_calls
+
+    assert calls(36) < 6 * calls(12)
