@@ -30,7 +30,8 @@ def _unary(name: str, function: Callable[[Scalar], Scalar], formula: str = "") -
 
 def _sign(x: Scalar) -> Scalar:
     one = te.const(1, x.dtype)
-    return te.if_then_else(x > 0, one, te.if_then_else(x < 0, (-one).astype(x.dtype), x))
+    rest = te.trunc(x) if _checks.is_float(x.dtype) else x  # a zero or NaN, with no gradient
+    return te.if_then_else(x > 0, one, te.if_then_else(x < 0, (-one).astype(x.dtype), rest))
 
 
 exp = _unary("exp", te.exp)

@@ -175,7 +175,8 @@ class Backward:
         name = f"{name}.{part.stage}" if has_others else name
         solution = equations.solve(part, self.prefix, axes[len(self.prefix) :])
         if solution is None:
-            return read(scattered(name, part, self.prefix, _own_jacobians), axes)
+            sums = scattered(name, part, self.prefix, _own_jacobians)
+            return make.cast(read(sums, axes), part.adjoint.value.type)
         value, reduces = gathered(name, part, solution, self.prefix)
         return stored(name, axes, value) if reduces and has_others else value
 

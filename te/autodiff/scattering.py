@@ -2,6 +2,8 @@
 
 Points that differ in an axis which is also a dimension of the result never meet. Such axes are
 shared among threads and lanes, so there are no atomics, and the result is the same in every run.
+
+Any number of points may meet in one element, and float32 would drift, so the result is float64.
 """
 
 from collections.abc import Callable, Mapping, Sequence
@@ -71,7 +73,7 @@ def scattered(
         ranges = {axis: Range(*map(in_buffers, pair)) for axis, pair in scope.items()}
         return Stmt((_cleared(outs[0]), *_loops(ranges, indices, (update,))))
 
-    result: Tensor = extern([shape], inputs, body, name, value.type)
+    result: Tensor = extern([shape], inputs, body, name, "float64")
 
     def rule(head: Tensor) -> Sequence[Tensor | None]:
         """The result times `head`, summed, is a plain sum over the points. Its gradient is ours."""

@@ -4,13 +4,13 @@ from collections.abc import Iterator, Mapping, Sequence, Set
 from dataclasses import replace
 from functools import cached_property
 
-from te import dtypes
+from te import dtypes, functions
 from te import reduction as reducers
-from te.autodiff.chain import Adjoint, propagate, varying_nodes, widened
+from te.autodiff.chain import Adjoint, propagate, varying_nodes
 from te.autodiff.terms import Term, fresh_axes, is_whole_read, stored
 from te.errors import DefinitionError
 from te.ir import make, walk
-from te.ir.expr import FALSE, TRUE, Const, Expr, IterVar, Read, Var, const, read
+from te.ir.expr import FALSE, TRUE, Const, Expr, IterVar, Read, Var, const, integer, read
 from te.reduction import Combiner, Reduction
 from te.tensor import ComputeOp, Formula, Tensor
 
@@ -114,14 +114,13 @@ class StageTerms:
             hits = [self.is_chosen(slot, values) for values in parts]
             if reduction.initial[slot] is reduction.combiner.identities[slot]:
                 hits[1] = FALSE  # it is no term, so it takes no share from those that equal it
-            one = const(1, adjoint.value.type)
-            count = self.folded("ties", reducers.sum, [Adjoint((x,), one).expr() for x in hits])
-            count = make.apply("max", count, one)  # a range may be empty
+            count = make.maximum(self.counted("ties", hits), const(1, self.count_type))
+            count = make.cast(count, adjoint.value.type)  # at least 1, as a range may be empty
             adjoint = self.kept(adjoint._replace(value=adjoint.value / count))
             shares = [adjoint.only_if(hit) for hit in hits]
         elif kind == "mul":
             adjoint = self.kept(adjoint)
-            others = self.products_of_others([widened(values[slot]) for values in parts])
+            others = self.products_of_others([values[slot] for values in parts])
             shares = [adjoint._replace(value=adjoint.value * rest) for rest in others]
         else:
             shares = [self.kept(adjoint)] * 2
@@ -169,23 +168,47 @@ class StageTerms:
         (value,) = fold.combine(reduction.components(), [first])
         return stored(f"{self.op.name}.{label}", self.op.axis, value)
 
+    @property
+    def count_type(self) -> str:
+        terms = integer(make.product(bounds.extent for bounds in self.reduction.ranges))
+        return "int32" if terms is not None and terms < 2**31 - 1 else "int64"
+
+    def counted(self, label: str, tests: Sequence[Expr]) -> Expr:
+        return self.folded(label, reducers.sum, [make.cast(x, self.count_type) for x in tests])
+
     def products_of_others(self, factors: Sequence[Expr]) -> list[Expr]:
-        """Without dividing by a zero. The zeros stay in the formula, for the second derivative."""
-        zero, one = const(0, factors[0].type), const(1, factors[0].type)
+        """The whole product over each factor, with the zeros and infinities kept out of that.
 
-        def by_zero(when_zero: Expr | None, otherwise: Expr | None) -> list[Expr]:
-            arms = [[x if arm is None else arm for arm in (when_zero, otherwise)] for x in factors]
-            return [
-                make.apply("select", x.equal(0), *pair)
-                for x, pair in zip(factors, arms, strict=True)
-            ]
+        It is in float64, as the whole may be out of range where the others are not. The zeros stay
+        in the formula, for the second derivative.
+        """
+        dtype = dtypes.promote(factors[0].type, "float32")
+        factors = [make.cast(x, "float64") for x in factors]
+        zero, one = const(0, "float64"), const(1, "float64")
+        is_zero = [x.equal(0) for x in factors]
+        is_finite = [functions.isfinite(x) for x in factors]
+        is_plain = [make.all_of([functions.abs(x) > 0, functions.isfinite(x)]) for x in factors]
 
-        nonzeros, flags, zeros = by_zero(one, None), by_zero(one, zero), by_zero(None, zero)
-        product = self.folded("nonzeros", _product, nonzeros)
-        count = self.folded("zeros", reducers.sum, flags)
-        nothing = self.folded("zero", reducers.sum, zeros)
+        def only(tests: Sequence[Expr], otherwise: Expr) -> list[Expr]:
+            return [make.select(test, x, otherwise) for test, x in zip(tests, factors, strict=True)]
+
+        not_finite = list(map(make.negate, is_finite))
+        plain, zeros = only(is_plain, one), only(is_zero, zero)
+        product, nothing = (
+            self.folded("plain", _product, plain),
+            self.folded("zero", reducers.sum, zeros),
+        )
+        infinity = self.folded("infinity", _product, only(not_finite, one))
+        counts = self.counted("zeros", is_zero), self.counted("infinities", not_finite)
         found = []
-        for nonzero, flag, own in zip(nonzeros, flags, zeros, strict=True):
-            lone = make.apply("select", (count - flag).equal(1), nothing - own, zero)
-            found.append(product / nonzero * make.apply("select", count.equal(flag), one, lone))
+        for n, factor in enumerate(factors):
+            other_zeros, other_infinities = (
+                count - make.cast(tests[n], count.type)
+                for count, tests in zip(counts, (is_zero, not_finite), strict=True)
+            )
+            sign = make.select(is_finite[n], one, functions.copysign(one, factor))
+            rest = product / plain[n] * make.select(other_infinities.equal(0), one, infinity * sign)
+            is_lone = make.all_of([other_zeros.equal(1), functions.isfinite(rest)])
+            lone = make.select(is_lone, rest * (nothing - zeros[n]), zero)
+            found.append(make.cast(make.select(other_zeros.equal(0), rest, lone), dtype))
         return found

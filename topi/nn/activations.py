@@ -45,20 +45,51 @@ def gelu(x: te.Tensor, approximate: str = "none") -> te.Tensor:
     """
     checks.one_of("nn.gelu", "approximate", approximate, ("none", "tanh"))
 
-    def exact(value: Any) -> Any:
-        return value * 0.5 * (te.erf(value * math.sqrt(0.5)) + 1)
+    if approximate == "none":
+        return _gated("gelu", x, _normal_cdf, _normal_density)
+    # (1 + tanh(u)) / 2 is sigmoid(2 * u), which does not cancel for a negative u.
+    linear = 2 * math.sqrt(2 / math.pi)
+    cubic = 0.044715 * linear
 
-    def approximation(value: Any) -> Any:
-        # (1 + tanh(u)) / 2 is sigmoid(2 * u), which does not cancel for a negative u.
-        factor = 2 * math.sqrt(2 / math.pi)
-        return value * te.sigmoid(value * (value * value * (0.044715 * factor) + factor))
+    def gate(value: Any) -> Any:
+        return te.sigmoid(value * (value * value * cubic + linear))
 
-    return _apply("gelu", x, exact if approximate == "none" else approximation)
+    def slope(value: Any) -> Any:
+        bell = gate(value) * (1 - gate(value))
+        return bell * linear + bell * value * value * (3 * cubic)
+
+    return _gated("gelu", x, gate, slope)
 
 
 def silu(x: te.Tensor) -> te.Tensor:
     """`x * sigmoid(x)`."""
-    return _apply("silu", x, lambda value: value * te.sigmoid(value))
+    return _gated("silu", x, te.sigmoid, lambda value: te.sigmoid(value) * (1 - te.sigmoid(value)))
+
+
+def _normal_cdf(value: Any) -> Any:
+    return (te.erf(value * math.sqrt(0.5)) + 1) * 0.5
+
+
+def _normal_density(value: Any) -> Any:
+    return te.exp(value * value * -0.5) * (1 / math.sqrt(2 * math.pi))
+
+
+def _gated(
+    operator: str, x: te.Tensor, gate: Callable[[Any], Any], slope: Callable[[Any], Any]
+) -> te.Tensor:
+    """`x * gate(x)`, where `slope` is the derivative of `gate`."""
+    result = _apply(operator, x, lambda value: value * gate(value))
+
+    def rule(head: te.Tensor) -> Any:
+        # The chain rule would start with `head * x`, which may overflow where the slope is 0.
+        def element(*indices: Any) -> Any:
+            value = widened(x(*indices[head.ndim - x.ndim :]))
+            return (widened(head(*indices)) * (gate(value) + value * slope(value))).astype(x.dtype)
+
+        return te.compute(head.shape, element, f"T_{operator}.grad")
+
+    te.set_gradient(result, x, rule)
+    return result
 
 
 def _apply(operator: str, x: te.Tensor, function: Callable[[Any], Any]) -> te.Tensor:

@@ -7,6 +7,7 @@ from typing import Any
 import te
 from topi import _checks as checks
 from topi.nn._batches import batch_index, check_matrices, common_batch
+from topi.nn._fallback import differentiate_as
 from topi.nn._precision import scalar_as, sum_of_products, widened
 
 _OPERATOR = "nn.scaled_dot_product_attention"
@@ -87,25 +88,35 @@ def scaled_dot_product_attention(
         j = te.reduce_axis((0, keys), "j")
         return te.max(te.max(scores(*b, i, j), axis=j), te.min_value(working))
 
-    def row_sum(b: Any, i: Any) -> Any:
-        j = te.reduce_axis((0, keys), "j")
-        return te.max(te.sum(widened(exp(*b, i, j)), axis=j), te.const(1e-30, working))
+    def attend(dtype: str) -> te.Tensor:
+        """With the exponentials held in `dtype`."""
 
-    def weight(b: Any, i: Any, j: Any) -> Any:
-        # In the operands' dtype, so that tensor cores can take the second product too.
-        return te.exp(scores(*b, i, j) - largest(*b, i)).astype(query.dtype)
+        def weight(b: Any, i: Any, j: Any) -> Any:
+            return te.exp(scores(*b, i, j) - largest(*b, i)).astype(dtype)
 
-    def output(b: Any, i: Any, d: Any) -> Any:
-        j = te.reduce_axis((0, keys), "j")
-        total = sum_of_products(exp(*b, i, j), read("value", b, j, d), j, working)
-        return (total / totals(*b, i)).astype(query.dtype)
+        def row_sum(b: Any, i: Any) -> Any:
+            j = te.reduce_axis((0, keys), "j")
+            return te.max(te.sum(widened(exp(*b, i, j)), axis=j), te.const(0.5, working))
+
+        def output(b: Any, i: Any, d: Any) -> Any:
+            j = te.reduce_axis((0, keys), "j")
+            total = sum_of_products(exp(*b, i, j), read("value", b, j, d), j, working)
+            return (total / totals(*b, i)).astype(query.dtype)
+
+        exp = stage("T_attention_exp", {"i": queries, "j": keys}, weight)
+        totals = stage("T_attention_sum", {"i": queries}, row_sum)
+        return stage("T_attention", {"i": queries, "d": value.shape[-1]}, output, tag="attention")
 
     scores = stage("T_attention_scores", {"i": queries, "j": keys}, score)
     largest = stage("T_attention_max", {"i": queries}, row_maximum)
     te.set_gradient(largest, scores, lambda _: None)  # the result is the same for any shift
-    exp = stage("T_attention_exp", {"i": queries, "j": keys}, weight)
-    totals = stage("T_attention_sum", {"i": queries}, row_sum)
-    return stage("T_attention", {"i": queries, "d": value.shape[-1]}, output, tag="attention")
+    definition = attend(working)
+    if working == query.dtype:
+        return definition
+    # Tensor cores need 16-bit exponentials for the second product. Their adjoints might overflow.
+    result = attend(query.dtype)
+    differentiate_as(result, definition, [scores, operands["value"]])
+    return result
 
 
 def _heads_served(name: str, operand: te.Tensor, query: te.Tensor) -> int:

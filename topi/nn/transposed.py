@@ -183,11 +183,11 @@ def _transpose(
         return te.sum(term, [*taps, channel], where=te.all(*exists)).astype(phases.dtype)
 
     shape = (data.shape[0], kernel.shape[1] * groups, *(axis.size for axis in axes))
-    if not (checks.is_float(phases.dtype) and any(axis.adds_zeros for axis in axes)):
-        plain: te.Tensor = te.compute(shape, interleaved, tag, tag)
-        return plain
     definition = te.compute(shape, summed, tag)
-    result = with_fallback(shape, interleaved, summed, tag, tag)
+    if checks.is_float(phases.dtype) and any(axis.adds_zeros for axis in axes):
+        result = with_fallback(shape, interleaved, summed, tag, tag)
+    else:
+        result = te.compute(shape, interleaved, tag, tag)
     differentiate_as(result, definition, [data, kernel])
     return result
 
