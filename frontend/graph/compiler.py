@@ -17,6 +17,7 @@ from te.frontend.graph.passes.dead_code import dead_code
 from te.frontend.graph.passes.fold_batch_norm import fold_batch_norm
 from te.frontend.graph.passes.fold_constants import fold_constants
 from te.frontend.graph.passes.fuse_operators import fuse_operators
+from te.frontend.graph.passes.narrow_products import narrow_products
 from te.frontend.graph.passes.pack_weights import weights_in_kernel
 from te.frontend.graph.passes.simplify_algebra import simplify_algebra
 from te.frontend.graph.passes.widen_products import widen_products
@@ -24,10 +25,10 @@ from te.frontend.graph.passes.widen_products import widen_products
 # Folding comes early, since those after it look for constants. Batch norms must be gone before
 # layouts are chosen, or they would force the plain one. Layouts leave views, which then cancel.
 _REWRITES: tuple[Callable[..., Graph], ...] = (
-    dead_code, widen_products, fold_constants, simplify_algebra, cancel_views,
+    dead_code, widen_products, narrow_products, fold_constants, simplify_algebra, cancel_views,
     common_subexpressions, fold_batch_norm, block_layouts, cancel_views, common_subexpressions,
 )  # fmt: skip
-_FOR_CPUS = widen_products, block_layouts
+_FOR_CPUS, _FOR_GPUS = (widen_products, block_layouts), (narrow_products,)
 PASSES = (
     *dict.fromkeys(rewrite.__name__ for rewrite in _REWRITES),
     "winograd", "fuse_operators", "pack_weights", "plan_memory",
@@ -54,8 +55,9 @@ class Program:
 
 
 def optimize(graph: Graph, options: Options) -> Graph:
+    for_other_devices = _FOR_CPUS if options.is_gpu else _FOR_GPUS
     for rewrite in _REWRITES:
-        if rewrite.__name__ in options.disabled or (options.is_gpu and rewrite in _FOR_CPUS):
+        if rewrite.__name__ in options.disabled or rewrite in for_other_devices:
             continue
         if rewrite is not block_layouts:
             graph = rewrite(graph)

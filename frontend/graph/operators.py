@@ -1,17 +1,25 @@
 """The operators that passes know by name. An importer defines the rest, and gives each its kind."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 import te
 import topi
-from te.frontend.graph.ir import Kind, Shape, operator
+from te.frontend.graph.ir import Kind, Shape, Value, call, operator
 
 
 def working_dtype(dtype: str) -> str:
     return "float32" if dtype in ("float16", "bfloat16") else dtype
+
+
+def broadcast_together(*tensors: te.Tensor) -> list[te.Tensor]:
+    shapes = [tuple(map(int, x.shape)) for x in tensors]
+    whole = np.broadcast_shapes(*shapes)
+    pairs = zip(tensors, shapes, strict=True)
+    return [x if shape == whole else topi.broadcast_to(x, whole) for x, shape in pairs]
 
 
 @operator(Kind.ELEMENTWISE, lambda x: x)
@@ -34,6 +42,11 @@ def multiply(a: te.Tensor, b: te.Tensor) -> Any:
     return topi.multiply(a, b)
 
 
+def _pairwise(function: Callable[..., Any], a: te.Tensor, b: te.Tensor, name: str) -> Any:
+    a, b = broadcast_together(a, b)
+    return te.compute(a.shape, lambda *at: function(a(*at), b(*at)), name, topi.tag.ELEMWISE)
+
+
 def _quotient(a: Any, b: Any) -> Any:
     return a / b if a.dtype.kind not in "iu" else (a - np.fmod(a, b)) // b
 
@@ -41,13 +54,13 @@ def _quotient(a: Any, b: Any) -> Any:
 @operator(Kind.ELEMENTWISE, _quotient)
 def divide(a: te.Tensor, b: te.Tensor) -> Any:
     """Integers round toward zero."""
-    return topi.divide(a, b)
+    return _pairwise(te.div, a, b, "divide")
 
 
 @operator(Kind.ELEMENTWISE)
 def power(a: te.Tensor, b: te.Tensor) -> Any:
-    """Of floats of one dtype."""
-    return topi.power(a, b)
+    """Of a float, to an integer or to a float of its dtype."""
+    return _pairwise(te.power, a, b, "power")
 
 
 def _converted(x: Any, dtype: str) -> Any:
@@ -59,6 +72,10 @@ def _converted(x: Any, dtype: str) -> Any:
 @operator(Kind.ELEMENTWISE, _converted)
 def cast(x: te.Tensor, dtype: str) -> te.Tensor:
     return topi.cast(x, dtype)
+
+
+def converted(x: Value, dtype: str, name: str) -> Value:
+    return x if x.dtype == dtype else call(cast, x, name=name, dtype=dtype)
 
 
 @operator(Kind.INJECTIVE, lambda x, shape: x.reshape(shape))
@@ -76,21 +93,26 @@ def transpose(x: te.Tensor, axes: Shape) -> te.Tensor:
 
 
 @operator(Kind.CONTRACTION)
-def matmul(a: te.Tensor, b: te.Tensor) -> te.Tensor:
-    """Of matrices in the last two dimensions. Those before broadcast."""
+def matmul(a: te.Tensor, b: te.Tensor, declared: str | None = None) -> te.Tensor:
+    """Of matrices in the last two dimensions. Those before broadcast.
+
+    Either may have 16-bit floats, and the result is then float32. If the model `declared` both as
+    such, a pass may round them to that dtype.
+    """
+    dtype = working_dtype(a.dtype)
     left, right = (tuple(map(int, x.shape)) for x in (a, b))
     pairs = zip(left[-3::-1], right[-3::-1], strict=False)
-    fits = min(a.ndim, b.ndim) >= 2 and left[-1] == right[-2] and a.dtype == b.dtype
+    fits = min(a.ndim, b.ndim) >= 2 and left[-1] == right[-2] and working_dtype(b.dtype) == dtype
     if not fits or any(m != n and 1 not in (m, n) for m, n in pairs):
         raise te.DefinitionError(f"matmul: {a.dtype} {left} does not fit {b.dtype} {right}.")
-    k, dtype = te.reduce_axis((0, left[-1]), "k"), working_dtype(a.dtype)
+    k = te.reduce_axis((0, left[-1]), "k")
 
     def element(*at: Any) -> Any:
         def batch(shape: Shape) -> list[Any]:
             return [0 if n == 1 else i for i, n in zip(at[-len(shape) : -2], shape, strict=False)]
 
         x, y = a(*batch(left), at[-2], k), b(*batch(right), k, at[-1])
-        return te.sum(x.astype(dtype) * y.astype(dtype), axis=k).astype(a.dtype)
+        return te.sum(x.astype(dtype) * y.astype(dtype), axis=k)
 
     shape = *np.broadcast_shapes(left[:-2], right[:-2]), left[-2], right[-1]
     result: te.Tensor = te.compute(shape, element, "matmul")
@@ -144,8 +166,11 @@ def pool(
 
 @operator(Kind.REDUCTION)
 def mean(x: te.Tensor, axes: Shape) -> te.Tensor:
-    """Of floats, over some axes that are not negative. They stay, with a size of 1."""
-    total = topi.sum(topi.cast(x, working_dtype(x.dtype)), axes, keepdims=True)
+    """Of floats, over some axes that are not negative. They stay, with a size of 1.
+
+    It sums in float64, since a sum of float32 can overflow where the mean does not.
+    """
+    total = topi.sum(topi.cast(x, "float64"), axes, keepdims=True)
     return topi.cast(topi.divide(total, math.prod(int(x.shape[n]) for n in axes)), x.dtype)
 
 

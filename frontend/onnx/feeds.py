@@ -10,6 +10,9 @@ import te
 from te.frontend.graph.ir import Shape
 from te.frontend.onnx.importer import Input
 
+# What exporters call any size that they do not know. Two of those need not be equal.
+_ANY_SIZE = {"none", "null", "unk", "unknown", "-1", "*"}
+
 
 def _text(declared: Input) -> str:
     if declared.shape is None:
@@ -75,10 +78,11 @@ def _match(declared: Input, shape: Shape, sizes: dict[str, int]) -> None:
             f"{declared.name} has the shape {shape}, expected {_text(declared)}."
         )
     for name, size in pairs:
-        if isinstance(name, str) and sizes.setdefault(name, size) != size:
+        is_named = isinstance(name, str) and name.lower() not in _ANY_SIZE
+        if is_named and sizes.setdefault(str(name), size) != size:
             raise te.ArgumentError(
                 f"{declared.name} has the shape {shape} for {_text(declared)}, "
-                f"but {name} is {sizes[name]} elsewhere."
+                f"but {name} is {sizes[str(name)]} elsewhere."
             )
 
 

@@ -2,6 +2,7 @@
 
 from collections import ChainMap
 from collections.abc import Iterable, Mapping, MutableMapping, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import onnx
@@ -12,7 +13,8 @@ from te.frontend.onnx import structure
 from te.frontend.onnx.converters import CONVERTERS
 from te.frontend.onnx.errors import NeedsValues, Refusals, Unsupported
 from te.frontend.onnx.operation import Operation
-from te.frontend.onnx.scope import Attributes, Scope, domain_of
+from te.frontend.onnx.precision import widest
+from te.frontend.onnx.scope import Scope, domain_of
 from te.frontend.onnx.support import check_nodes, check_supported
 from te.frontend.onnx.tensors import DTYPES, array_of, dtype_of
 
@@ -136,22 +138,29 @@ class _Walk:
         self, node: onnx.NodeProto, inputs: Sequence[Value | None], values: _Values, scope: Scope
     ) -> Sequence[Value | None]:
         if (body := scope.function(node)) is not None:
-            return self._call(node, body, {}, inputs, scope)
-        schema, attributes = scope.schema(node), scope.attributes(node)
+            return self._call(node, body, inputs, scope.inside(node, body, {}))
+        schema = scope.schema(node)
         assert schema is not None
-        schema.check_dtypes(inputs)
+        # Some of ONNX's bodies mix dtypes that their operators allow, and those are promoted.
+        if not scope.is_standard:
+            schema.check_dtypes(inputs)
         if domain_of(node) or node.op_type not in CONVERTERS:
-            body, refusals = schema.body(node, attributes, inputs), Refusals()
-            check_nodes(body.node, scope.inside(node, body, schema.defaults), refusals)
+            body, refusals = schema.body(node, scope.attributes(node), inputs), Refusals()
+            # Some bodies work out their constants in float32, whatever the operands are.
+            precision = widest(scope.precision, *(x.dtype for x in inputs if x and x.is_float))
+            inner = scope.inside(node, body, schema.defaults)
+            check_nodes(body.node, inner, refusals)
             if refusals:
                 self.refusals.extend(refusals)
                 raise _Blocked
-            return self._call(node, body, schema.defaults, inputs, scope)
+            return self._call(
+                node, body, inputs, replace(inner, is_standard=True, precision=precision)
+            )
 
         def run(graph: onnx.GraphProto, arguments: Sequence[Value]) -> list[Value]:
             return self._subgraph(graph, arguments, values, scope)
 
-        operation = Operation(scope.name(node), schema, attributes, inputs, node.output, run)
+        operation = Operation(node, scope, schema, inputs, run)
         found = CONVERTERS[node.op_type].convert(operation)
         results = [found] if isinstance(found, Value) else found
         for problem in operation.overlooked(results):
@@ -162,13 +171,12 @@ class _Walk:
         self,
         node: onnx.NodeProto,
         body: onnx.FunctionProto,
-        defaults: Attributes,
         inputs: Sequence[Value | None],
         scope: Scope,
     ) -> list[Value | None]:
         values: _Values = dict.fromkeys(body.input)
         values.update(zip(body.input, inputs, strict=False))
-        self.nodes(body.node, values, scope.inside(node, body, defaults))
+        self.nodes(body.node, values, scope)
         wanted = [formal for formal, x in zip(body.output, node.output, strict=False) if x]
         if not all(name in values for name in wanted):
             raise _Blocked

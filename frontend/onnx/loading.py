@@ -1,11 +1,13 @@
 """Reads a model with its weight files, and checks that it is whole."""
 
 import os
+import stat
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import onnx
 from google.protobuf.message import DecodeError
+from onnx.external_data_helper import load_external_data_for_tensor
 
 import te
 from te.frontend.onnx import structure
@@ -13,16 +15,16 @@ from te.frontend.onnx import structure
 
 def load(model: str | os.PathLike[str] | bytes | onnx.ModelProto) -> onnx.ModelProto:
     """A model with all of its weights inside. A ModelProto is returned as it is."""
-    folder = None
+    path = None
     if isinstance(model, onnx.ModelProto):
         proto, source = model, "The model"
     elif isinstance(model, bytes | bytearray | memoryview):
         source = "The model"
         proto = _parse(bytes(model), source)
     elif isinstance(model, str | os.PathLike):
-        folder, source = Path(model).parent, f"The file {os.fspath(model)!r}"
+        path, source = Path(model), f"The file {os.fspath(model)!r}"
         try:
-            proto = _parse(Path(model).read_bytes(), source)
+            proto = _parse(path.read_bytes(), source)
         except (OSError, ValueError) as error:
             raise te.Error(f"{source} cannot be read: {_reason(error)}.") from None
     else:
@@ -31,12 +33,13 @@ def load(model: str | os.PathLike[str] | bytes | onnx.ModelProto) -> onnx.ModelP
     _check(proto, source)
     for tensor in _tensors(proto):
         if tensor.data_location == onnx.TensorProto.EXTERNAL:
-            _read_weights(tensor, folder)
+            _read_weights(tensor, path)
     return proto
 
 
 def _reason(error: Exception) -> str:
-    return str(getattr(error, "strerror", None) or error).lower()
+    reason = str(getattr(error, "strerror", None) or error)
+    return reason[:1].lower() + reason[1:]
 
 
 def _parse(data: bytes, source: str) -> onnx.ModelProto:
@@ -82,25 +85,24 @@ def _tensors(proto: onnx.ModelProto) -> Iterator[onnx.TensorProto]:
         yield from of_nodes(function.node)
 
 
-def _read_weights(tensor: onnx.TensorProto, folder: Path | None) -> None:
-    entries = {entry.key: entry.value for entry in tensor.external_data}
-    location = str(entries.get("location", ""))
+def _read_weights(tensor: onnx.TensorProto, model: Path | None) -> None:
+    entries = {entry.key: entry for entry in tensor.external_data}
+    location = str(entries["location"].value) if "location" in entries else ""
     subject = f"The weights of {tensor.name!r} are in the file {location!r}"
-    if folder is None:
+    if model is None:
         raise te.Error(f"{subject}. Give the model's path, so that it can be found.")
-    # A model from a stranger must not read other files of the user.
-    if Path(location).anchor or ".." in Path(os.path.normpath(location)).parts:
-        raise te.Error(f"{subject}, which is outside the model's folder.")
     try:
-        offset, size = int(entries.get("offset", 0)), (folder / location).stat().st_size
-        length = int(entries.get("length", max(size - offset, 0)))
-        if min(offset, length) < 0 or offset + length > size:
-            problem = f"it has {size} bytes, and they are bytes {offset} to {offset + length}"
-            raise te.Error(f"{subject}, which is too short: {problem}.")
-        with open(folder / location, "rb") as file:
-            file.seek(offset)
-            tensor.raw_data = file.read(length)
-    except (OSError, ValueError) as error:
-        raise te.Error(f"{subject}, which cannot be read: {_reason(error)}.") from None
+        # A model from a stranger must not read other files of the user. A download cache may hold
+        # links to both the model and its weights, which then lead to one folder.
+        file = (model.parent / location).resolve()
+        folders = model.parent.resolve(), model.resolve().parent
+        if Path(location).anchor or not any(map(file.is_relative_to, folders)):
+            raise te.Error(f"{subject}, which is outside the model's folder.")
+        if not stat.S_ISREG(file.stat().st_mode):
+            raise te.Error(f"{subject}, which is no regular file.")
+        entries["location"].value = file.name  # onnx follows no link, and refuses hard ones
+        load_external_data_for_tensor(tensor, str(file.parent))
+    except (OSError, ValueError, TypeError, RuntimeError, onnx.checker.ValidationError) as error:
+        raise te.Error(f"{subject}, which cannot be read: {_reason(error).rstrip('.')}.") from None
     tensor.ClearField("data_location")
     tensor.ClearField("external_data")

@@ -9,10 +9,11 @@ import onnx
 import te
 from te.frontend.graph import ir, operators
 from te.frontend.graph.evaluation import inputs_behind, value_of
-from te.frontend.graph.ir import Array, Operator, Shape, Value
+from te.frontend.graph.ir import Array, Kind, Operator, Shape, Value
 from te.frontend.onnx.errors import NeedsValues, Unsupported
+from te.frontend.onnx.precision import narrow, unrounded, widest
 from te.frontend.onnx.schemas import Schema
-from te.frontend.onnx.scope import Attributes
+from te.frontend.onnx.scope import Scope
 from te.frontend.onnx.tensors import array_of
 
 # A larger input is data, and a model would be compiled again for every call.
@@ -35,18 +36,17 @@ class Operation:
 
     def __init__(
         self,
-        name: str,
+        node: onnx.NodeProto,
+        scope: Scope,
         schema: Schema,
-        attributes: Attributes,
         inputs: Sequence[Value | None],
-        outputs: Sequence[str],
         run: Callable[[onnx.GraphProto, Sequence[Value]], list[Value]],
     ) -> None:
-        self.name, self.type, self.version = name, schema.name, schema.version
-        self.output_count = len(outputs)
+        self.name, self.type, self.version = scope.name(node), schema.name, schema.version
+        self.scope, self.output_count = scope, len(node.output)
         self.run = run  # imports a subgraph, on these arguments
-        self._schema, self._attributes = schema, attributes
-        self._inputs, self._outputs = inputs, outputs
+        self._schema, self._attributes = schema, scope.attributes(node)
+        self._inputs, self._outputs = inputs, node.output
         self._read: set[str | int] = set()
 
     def __getitem__(self, name: str) -> Any:
@@ -81,7 +81,7 @@ class Operation:
 
     def fixed(self, value: Value) -> Array:
         """The array of an operand that decides a shape or an attribute."""
-        array = value_of(value)
+        array = value_of(unrounded(value))
         if array is not None:
             return array
         sources = inputs_behind(value)
@@ -123,22 +123,57 @@ class Operation:
             return ir.constant(np.asarray(array, dtype), self.name)
 
     def call(self, operator: Operator, *operands: Value | float, **attributes: Any) -> Value:
-        """A number takes the dtype of the last tensor among the operands."""
+        """It computes on widened operands, and a number takes the dtype of the last of those.
+
+        A float result is declared with the dtype of the first float operand. See `precision.py`.
+        """
         return self.call_many(operator, *operands, **attributes)[0]
 
     def call_many(
         self, operator: Operator, *operands: Value | float, **attributes: Any
     ) -> tuple[Value, ...]:
+        tensors = [x for x in operands if isinstance(x, Value)]
+        declared = next((x.dtype for x in tensors if x.is_float), None)
+        # Moving elements rounds none, so weights and tables stay small.
+        if operator.kind is not Kind.INJECTIVE or any(x.made_by(narrow) for x in tensors):
+            operands = tuple(self.widen(x) if isinstance(x, Value) else x for x in operands)
         dtype = [x.dtype for x in operands if isinstance(x, Value)][-1]
         inputs = (x if isinstance(x, Value) else self.constant(x, dtype) for x in operands)
-        return ir.call_many(operator, *inputs, name=self.name, **attributes)
+        results = ir.call_many(operator, *inputs, name=self.name, **attributes)
+        return tuple(self.cast(x, declared) if declared and x.is_float else x for x in results)
+
+    def matmul(self, a: Value, b: Value) -> Value:
+        """Its operands are not widened, since reading the weights may be what takes the time."""
+        is_narrow = operators.working_dtype(a.dtype) != a.dtype
+        if not is_narrow or a.dtype != b.dtype or self.scope.precision != "float32":
+            return self.call(operators.matmul, a, b)
+        operands = unrounded(a), unrounded(b)
+        found = ir.call(operators.matmul, *operands, name=self.name, declared=a.dtype)
+        return self.cast(found, a.dtype)
+
+    def round(self, x: Value, dtype: str) -> Value:
+        """`x` converted to `dtype`, also for the operators that read it."""
+        return operators.converted(unrounded(x), dtype, self.name)
 
     def cast(self, x: Value, dtype: str) -> Value:
-        return x if x.dtype == dtype else self.call(operators.cast, x, dtype=dtype)
+        """`x` declared as `dtype`. The operators that read it keep the digits of a wider float."""
+        if x.dtype == dtype:
+            return x
+        wide = self._working_dtype(dtype)
+        x = self.round(x, wide)
+        return x if wide == dtype else ir.call(narrow, x, name=self.name, dtype=dtype)
 
     def widen(self, x: Value) -> Value:
-        """So that a chain of operators on 16-bit floats rounds once."""
-        return self.cast(x, operators.working_dtype(x.dtype))
+        """`x` in the dtype that it is computed with."""
+        return self.round(x, self._working_dtype(x.dtype))
+
+    def widen_alike(self, *operands: Value) -> list[Value]:
+        """The operands, in the one float dtype that holds all the floats among them."""
+        dtype = widest(self.scope.precision, *(x.dtype for x in operands if x.is_float))
+        return [self.round(x, dtype) for x in operands]
+
+    def _working_dtype(self, dtype: str) -> str:
+        return widest(self.scope.precision, dtype) if "float" in dtype else dtype
 
     def reshape(self, x: Value, shape: Sequence[int]) -> Value:
         return x if x.shape == tuple(shape) else self.call(operators.reshape, x, shape=tuple(shape))

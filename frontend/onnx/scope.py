@@ -29,6 +29,9 @@ class Scope:
     functions: Mapping[tuple[str, str, str], onnx.FunctionProto]  # the model's own
     arguments: Attributes = field(default_factory=dict)  # of the enclosing function
     callers: tuple[str, ...] = ()
+    # Whether this is the body by which ONNX defines an operator, which is not the model's own text.
+    is_standard: bool = False
+    precision: str = "float32"  # the narrowest float that is computed with
 
     @staticmethod
     def of(model: onnx.ModelProto) -> Scope:

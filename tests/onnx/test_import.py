@@ -22,6 +22,12 @@ def test_inputs_are_declared_with_their_dimensions_and_defaults():
     ]
 
 
+def test_sizes_with_a_placeholder_for_a_name_need_not_be_equal():
+    model = parse("(float[None, None] x) => (float[None, None] y) { y = Neg(x) }")
+    np.testing.assert_array_equal(run(model, [X])[0], -X)
+    assert te.frontend.onnx.compile(model, shapes={"None": 2}).graph.inputs[0].shape == (2, 2)
+
+
 def test_all_inputs_that_decide_shapes_are_asked_for_at_once():
     model = parse("""(float[6] x, int64[2] a, int64[1] b) => (float[?, ?] y, float[?] z) {
         sizes = Abs(a)

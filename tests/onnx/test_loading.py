@@ -1,6 +1,7 @@
 """Files, weight files, and what may be wrong with them."""
 
 import contextlib
+import os
 
 import numpy as np
 import onnx
@@ -37,7 +38,7 @@ def test_a_weight_file_must_be_there_and_whole(path):
     with pytest.raises(te.Error, match=r"'weights\.bin'\. Give the model's path"):
         load(path.read_bytes())
     path.with_name("weights.bin").write_bytes(bytes(47))
-    with pytest.raises(te.Error, match="too short: it has 47 bytes, and they are bytes 0 to 48"):
+    with pytest.raises(te.Error, match=r"cannot be read: .*length \(48\) exceeds"):
         load(path)
     path.with_name("weights.bin").unlink()
     with pytest.raises(te.Error, match=r"weights of 'x1' are in .* no such file"):
@@ -52,6 +53,45 @@ def test_a_weight_file_must_be_in_the_folder_of_the_model(path):
         moved.write_bytes(proto.SerializeToString())
         with pytest.raises(te.Error, match="outside the model's folder"):
             load(moved)
+
+
+def test_a_link_must_not_lead_outside_the_folder_of_the_model(path):
+    proto, moved = onnx.load(path, load_external_data=False), path.parent / "inner/model.onnx"
+    moved.parent.mkdir()
+    moved.with_name("file").symlink_to("../weights.bin")
+    moved.with_name("folder").symlink_to("..")
+    moved.with_name("loop").symlink_to("loop")
+    moved.with_name("hard").hardlink_to(path.with_name("weights.bin"))
+    os.mkfifo(moved.with_name("pipe"))
+    for location, message in {
+        "file": "outside the model's folder",
+        "folder/weights.bin": "outside the model's folder",
+        "loop": "cannot be read",
+        "hard": "hard link",
+        "pipe": "no regular file",
+        "": "no regular file",
+    }.items():
+        proto.graph.initializer[0].external_data[0].value = location
+        moved.write_bytes(proto.SerializeToString())
+        with pytest.raises(te.Error, match=message):
+            load(moved)
+
+
+def test_a_model_and_its_weights_may_be_links_into_one_folder(path):
+    (links := path.parent / "snapshot").mkdir()
+    for name in "model.onnx", "weights.bin":
+        (links / name).symlink_to(f"../{name}")
+    assert load(links / "model.onnx") == load(path)
+
+
+@pytest.mark.parametrize("key", ["offset", "length"])
+def test_a_damaged_place_in_a_weight_file_is_an_error(path, key):
+    for value in "-1", "many", "4", str(2**70):
+        proto = onnx.load(path, load_external_data=False)
+        proto.graph.initializer[0].external_data.add(key=key, value=value)
+        path.with_name("damaged.onnx").write_bytes(proto.SerializeToString())
+        with pytest.raises(te.Error, match="'x1'"):
+            run(path.with_name("damaged.onnx"), [X])
 
 
 def test_a_file_that_is_no_model_is_named(tmp_path):

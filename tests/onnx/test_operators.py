@@ -68,12 +68,46 @@ CASES = [
     cell("RNN", 1, activations=["Relu", "Tanh"], outputs=2),
     cell("GRU", 3, linear_before_reset=1, outputs=2),
     cell("LSTM", 4, random(2, 2, 5), random(2, 15), clip=1.5, outputs=3),
+    cell(
+        "GRU",
+        3,
+        activations=["sigmoid", "Softplus", "Tanh", "ThresholdedRelu"],
+        activation_alpha=[0.3],
+    ),
+    cell("GRU", 3, activations=["HardSigmoid", "LeakyRelu", "Sigmoid", "Elu"]),
+    cell(
+        "LSTM",
+        4,
+        activations=["HardSigmoid", "Tanh", "ScaledTanh", "Sigmoid", "Elu", "Affine"],
+        activation_alpha=[0.25, 1.5, 0.8, 0.6],
+        activation_beta=[0.4, 0.7, 0.1],
+    ),
+    case("ConvTranspose", 11, X, random(3, 2, 3), strides=[2], dilations=[3], output_padding=[1]),
+    case("ConvTranspose", 11, X, random(3, 2, 1), strides=[3], output_shape=[12]),
 ]
 
 
 @pytest.mark.parametrize(("op_type", "opset", "inputs", "attributes"), CASES)
 def test_an_operator_agrees_with_onnxruntime(op_type, opset, inputs, attributes):
     assert_agrees_with_onnxruntime(*one_node(op_type, opset, inputs, **attributes))
+
+
+@pytest.mark.parametrize(
+    ("mode", "stride", "first"), [("SAME_UPPER", 3, 1), ("SAME_UPPER", 4, 2), ("SAME_LOWER", 4, 1)]
+)
+def test_same_padding_is_shared_out_also_where_it_is_negative(mode, stride, first):
+    """The zeros between the pixels are no products, so an infinite weight leaves them."""
+    x, weight = np.float32([[[1, -2]]]), np.float32([[[np.inf]]])
+    (y,) = run(*one_node("ConvTranspose", 11, [x, weight], strides=[stride], auto_pad=mode))
+    expected = np.zeros(2 * stride)
+    expected[first::stride] = np.inf, -np.inf
+    assert y.ravel().tolist() == expected.tolist()
+
+
+def test_a_nan_stays_inside_the_window_of_a_resize():
+    x = np.float32([[[0, 0, 0, 0, 0, np.nan, 0, 0, 0, 0]]])
+    (y,) = run(*one_node("Resize", 18, [x, None, None, [1, 1, 4]], mode="linear", antialias=1))
+    assert np.isnan(y).ravel().tolist() == [False, True, True, False]
 
 
 def test_group_normalization_of_opset_18_has_parameters_by_group():

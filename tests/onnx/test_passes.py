@@ -37,7 +37,7 @@ def of_x(body, outputs="float y", **weights):
         ("common_subexpressions", of_x("a = Exp(x) b = Exp(x) y = Add(a, b)"), ["exp", "add"]),
         ("simplify_algebra",
          of_x("a = Add(zero, x) b = Identity(a) c = Pow(b, two) y = Div(c, two)",
-              zero=np.zeros(4, "f"), two=np.float32(2)), ["multiply", "multiply"]),
+              zero=-np.zeros(4, "f"), two=np.float32(2)), ["multiply", "multiply"]),
         ("cancel_views",
          of_x("""a = Transpose <perm = [2, 0, 1]> (x) b = Add(a, w) c = Reshape(b, flat)
                  d = Mul(c, v) e = Reshape(d, back) y = Transpose <perm = [1, 2, 0]> (e)""",
@@ -91,7 +91,7 @@ def test_half_products_are_widened_if_they_have_many_rows(rows, dtype):
     for disable, wanted in ([], dtype), (["widen_products"], "float16"):
         model = te.frontend.onnx.compile(proto, disable=disable)
         (product,) = (node for node in model.graph.nodes if node.operator.name == "matmul")
-        assert product.output.dtype == wanted
+        assert [x.dtype for x in product.inputs] == [wanted, wanted]
         (y,) = model.run(x)
         assert y.dtype == "float16"
         np.testing.assert_allclose(y, x.astype("float64") @ w, rtol=1e-3, atol=1e-4)

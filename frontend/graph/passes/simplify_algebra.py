@@ -1,21 +1,27 @@
 """Drops operations that change nothing, and replaces costly ones by cheap ones.
 
-A rule may round differently, and adding zero may leave a negative zero. NaN and infinity behave as
-they did, so there is no rule for `x * 0` or `x - x`.
+A power may round differently. Zeros, NaN and infinity behave as they did, so there is no rule for
+`x * 0` or `x - x`, and only -0.0 can be added to a float without effect.
 """
 
 import numpy as np
 
 from te.frontend.graph import operators as ops
-from te.frontend.graph.ir import Graph, Node, Value, call, constant
+from te.frontend.graph.ir import Array, Graph, Node, Value, call, constant
 from te.frontend.graph.rewriting import Rewriter
 
-_NEUTRAL = {ops.add: 0, ops.subtract: 0, ops.multiply: 1, ops.divide: 1, ops.power: 1}
+_NEUTRAL = {ops.add: -0.0, ops.subtract: 0, ops.multiply: 1, ops.divide: 1, ops.power: 1}
 _LARGEST_POWER = 4
 
 
 def simplify_algebra(graph: Graph) -> Graph:
     return Rewriter(graph).run(_simplified)
+
+
+def _holds_only(array: Array, number: float) -> bool:
+    if not (array == number).all():
+        return False
+    return array.dtype.kind in "iu" or bool((np.signbit(array) == np.signbit(number)).all())
 
 
 def _simplified(node: Node) -> Value | None:
@@ -29,15 +35,13 @@ def _simplified(node: Node) -> Value | None:
         a, b = b, a
     if b.array is None or a.type != result.type:
         return None
-    if (b.array == _NEUTRAL[operator]).all():
+    if _holds_only(b.array, _NEUTRAL[operator]):
         return a
     if (
         operator is ops.power
         and b.size == 1
         and (count := b.array.item()) in range(2, _LARGEST_POWER + 1)
     ):
-        if a.dtype != ops.working_dtype(a.dtype) and count > 2:  # each product would round
-            return None
         product = a
         for _ in range(int(count) - 1):
             product = call(ops.multiply, product, a, name=node.name)

@@ -1,7 +1,6 @@
-"""On a CPU, gives products and convolutions of 16-bit floats their operands as float32.
+"""On a CPU, gives products their 16-bit operands as float32.
 
-They add up in float32 anyway. This converts each element once instead of at each use, and lets
-`block_layouts` take the convolutions.
+They multiply in float32 anyway. This converts each element once instead of at each use.
 """
 
 from te.frontend.graph import operators as ops
@@ -17,11 +16,7 @@ def widen_products(graph: Graph) -> Graph:
 
 def _widened(node: Node) -> Value | None:
     result = node.output
-    wide = ops.working_dtype(result.dtype)
-    if node.operator not in (ops.conv, ops.matmul) or wide == result.dtype:
+    if node.operator is not ops.matmul or result.size < _FEWEST_ROWS * result.shape[-1]:
         return None
-    if node.operator is ops.matmul and result.size < _FEWEST_ROWS * result.shape[-1]:
-        return None
-    operands = (call(ops.cast, x, name=node.name, dtype=wide) for x in node.inputs)
-    found = call(node.operator, *operands, name=node.name, **node.attributes)
-    return call(ops.cast, found, name=node.name, dtype=result.dtype)
+    operands = (ops.converted(x, result.dtype, node.name) for x in node.inputs)
+    return call(ops.matmul, *operands, name=node.name)

@@ -1,5 +1,7 @@
 """Activations. Each is one elementwise operator."""
 
+import math
+
 import numpy as np
 
 import te
@@ -14,7 +16,7 @@ from te.frontend.onnx.operation import Operation, converter
 relu, gelu = elementwise(topi.nn.relu), elementwise(topi.nn.gelu)
 
 
-def _soft_plus(x: Scalar) -> Scalar:
+def soft_plus(x: Scalar) -> Scalar:
     return te.max(x, 0) + te.tir.log1p(te.exp(-te.abs(x)))
 
 
@@ -50,7 +52,7 @@ def hard_swish(x: Scalar) -> Scalar:
 
 @formula
 def softplus(x: Scalar) -> Scalar:
-    return _soft_plus(x)
+    return soft_plus(x)
 
 
 @formula
@@ -60,7 +62,7 @@ def softsign(x: Scalar) -> Scalar:
 
 @formula
 def mish(x: Scalar) -> Scalar:
-    return x * te.tanh(_soft_plus(x))
+    return x * te.tanh(soft_plus(x))
 
 
 @formula
@@ -70,8 +72,25 @@ def swish(x: Scalar, alpha: float) -> Scalar:
 
 @formula
 def shrink(x: Scalar, bias: float, lambd: float) -> Scalar:
-    x = x if "float" in x.dtype else x.astype("float64")
-    return te.if_then_else(x < -lambd, x + bias, te.if_then_else(x > lambd, x - bias, 0))
+    if "float" in x.dtype:
+        return te.if_then_else(x < -lambd, x + bias, te.if_then_else(x > lambd, x - bias, 0))
+    # No float holds every integer of 64 bits.
+    limits = np.iinfo(x.dtype)
+
+    def exceeds(bound: float) -> Scalar:
+        if not limits.min <= bound < limits.max:
+            return te.const(bound < limits.min, "bool")
+        return x > te.const(math.floor(bound), x.dtype)
+
+    def plus(amount: float) -> Scalar:
+        """Truncated toward zero, and wrapped."""
+        whole = math.floor(amount)
+        total = x + te.const(whole % 2**64, "uint64").astype(x.dtype)
+        return total if whole == amount else total + (~exceeds(-whole - 1)).astype(x.dtype)
+
+    is_low = ~exceeds(math.ceil(-lambd) - 1 if math.isfinite(lambd) else -lambd)
+    zero = te.const(0, x.dtype)
+    return te.if_then_else(is_low, plus(bias), te.if_then_else(exceeds(lambd), plus(-bias), zero))
 
 
 # The operator, and the attributes that it takes as they are.

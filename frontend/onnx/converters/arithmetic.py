@@ -13,13 +13,14 @@ from te.frontend.graph.ir import Kind, Operator, Value, operator
 from te.frontend.onnx.converters.elements import Scalar, elementwise, formula
 from te.frontend.onnx.errors import Unsupported
 from te.frontend.onnx.operation import Operation, converter
+from te.frontend.onnx.precision import unrounded
 from te.frontend.onnx.tensors import dtype_of
 
 absolute, negative = elementwise(topi.abs, np.abs), elementwise(topi.negative, np.negative)
 exp, log, sqrt = elementwise(topi.exp), elementwise(topi.log), elementwise(topi.sqrt, np.sqrt)
 maximum, minimum = elementwise(topi.maximum, np.maximum), elementwise(topi.minimum, np.minimum)
 equal, where = elementwise(topi.equal, np.equal), elementwise(topi.where, np.where)
-is_infinite = elementwise(topi.isinf)
+is_finite, is_infinite = elementwise(topi.isfinite), elementwise(topi.isinf)
 
 
 def exp_minus_one(x: Scalar) -> Scalar:
@@ -99,12 +100,15 @@ def _identity(op: Operation) -> Value:
 @converter("Max", "Min", "Sum", "Mean")
 def _variadic(op: Operation) -> Value:
     combine = {"Max": maximum, "Min": minimum}.get(op.type, operators.add)
-    inputs = op.inputs()
-    terms = list(map(op.widen, inputs)) if combine is operators.add else inputs
+    terms = op.inputs()
     result = functools.reduce(functools.partial(op.call, combine), terms)
-    if op.type == "Mean":
-        result = op.call(operators.divide, result, len(inputs))
-    return op.cast(result, inputs[0].dtype)
+    if op.type != "Mean":
+        return result
+    # Where the sum overflows, the terms are divided first. Elsewhere that could underflow.
+    shares = (op.call(operators.divide, x, len(terms)) for x in terms)
+    large = functools.reduce(functools.partial(op.call, combine), shares)
+    usual = op.call(operators.divide, result, len(terms))
+    return op.call(where, op.call(is_finite, result), usual, large)
 
 
 @formula
@@ -125,20 +129,29 @@ def _shift(op: Operation) -> Value:
     return op.call(elementwise(shift), *op.inputs())
 
 
+def _wrapped_power(base: Scalar, count: Scalar) -> Scalar:
+    """By squaring. As in NumPy, it wraps like any product of integers."""
+    one = te.const(1, count.dtype)
+    result, square = te.const(1, base.dtype), base
+    for _ in range(8 * np.dtype(base.dtype).itemsize):
+        result = te.if_then_else(count & one != 0, result * square, result)
+        count, square = count >> one, square * square
+    # By now the square of an odd base is 1, and that of an even one is 0.
+    return te.if_then_else(count != 0, result * square, result)
+
+
 @formula
 def integer_power(base: Scalar, exponent: Scalar) -> Scalar:
     """Exact where the result fits, which a float's power is not."""
-    if "float" in exponent.dtype:
-        found = te.power(base.astype("float64"), exponent.astype("float64"))
-        is_whole = te.all(exponent >= 0, te.floor(exponent) == exponent)
-        return te.if_then_else(is_whole, te.round(found), found)
-    # Beyond these exponents only the powers of -1, 0 and 1 fit, and they go by parity.
-    count = te.if_then_else(te.any(exponent < 0, exponent > 63), 62 + exponent % 2, exponent)
-    result, square = te.const(1, base.dtype), base
-    for bit in range(6):
-        result = te.if_then_else((count >> bit) & 1 != 0, result * square, result)
-        square = square * square
-    return te.if_then_else(te.all(exponent < 0, te.abs(base) != 1), 0, result)
+    if "float" not in exponent.dtype:
+        is_fraction = te.all(exponent < 0, te.abs(base) != 1)
+        return te.if_then_else(is_fraction, 0, _wrapped_power(base, exponent))
+    estimate = te.power(base.astype("float64"), exponent.astype("float64"))
+    limit = float(np.iinfo(base.dtype).max)
+    is_whole = te.all(exponent >= 0, exponent < 64, te.floor(exponent) == exponent)
+    exact = _wrapped_power(base, exponent.astype("uint8"))
+    is_exact = te.all(is_whole, te.abs(estimate) < limit)
+    return te.if_then_else(is_exact, exact, estimate.astype(base.dtype))
 
 
 @converter("Pow")
@@ -146,9 +159,8 @@ def _power(op: Operation) -> Value:
     base, exponent = op.inputs()
     if not base.is_float:
         return op.call(integer_power, base, exponent)
-    dtype = base.dtype if exponent.dtype == base.dtype else operators.working_dtype(base.dtype)
-    found = op.call(operators.power, op.cast(base, dtype), op.cast(exponent, dtype))
-    return op.cast(found, base.dtype)
+    operands = op.widen_alike(base, exponent) if exponent.is_float else (base, exponent)
+    return op.cast(op.call(operators.power, *operands), base.dtype)
 
 
 def _clipped(x: Any, low: float | None, high: float | None) -> Any:
@@ -173,7 +185,7 @@ def _clip(op: Operation) -> Value:
         if bound is not None:
             op.require(bound.size == 1, f"the bound {bound.type} is no scalar")
             limits.append((key, limit, op.reshape(bound, ())))
-    arrays = [value_of(bound) for _, _, bound in limits]
+    arrays = [value_of(unrounded(bound)) for _, _, bound in limits]
     if all(array is not None for array in arrays):
         known |= {key: np.asarray(y).item() for (key, *_), y in zip(limits, arrays, strict=True)}
         return op.call(clip, x, **known)
@@ -193,7 +205,9 @@ def _is_infinite(op: Operation) -> Value:
 @converter("Cast", "CastLike")
 def _cast(op: Operation) -> Value:
     op.has_no_effect("saturate", "round_mode")  # they are for 8-bit floats
-    return op.cast(op.input(), dtype_of(op["to"]) if op.type == "Cast" else op.input(1).dtype)
+    x, dtype = op.input(), dtype_of(op["to"]) if op.type == "Cast" else op.input(1).dtype
+    # The bodies of ONNX's own functions cast to make dtypes fit, and not to lose digits.
+    return op.cast(x, dtype) if op.scope.is_standard or x.dtype == dtype else op.round(x, dtype)
 
 
 @converter("BitCast")

@@ -51,7 +51,25 @@ def _range(op: Operation) -> Value:
     op.require(delta != 0, "its delta is 0")
     is_float = op.input().is_float
     count = math.ceil((limit - start) / delta) if is_float else len(range(start, limit, delta))
-    return op.constant(start + np.arange(max(count, 0)) * delta, op.input().dtype)
+    found = op.constant(start + np.arange(max(count, 0)) * delta, op.widen(op.input()).dtype)
+    return op.cast(found, op.input().dtype)
+
+
+_WINDOWS = {
+    "BlackmanWindow": (0.42, 0.5, 0.08),
+    "HammingWindow": (25 / 46, 21 / 46, 0),
+    "HannWindow": (0.5, 0.5, 0),
+}
+
+
+@converter(*_WINDOWS)
+def _window(op: Operation) -> Value:
+    """ONNX's bodies for these have the digits of a float32, for any dtype."""
+    size, (level, first, second) = op.number(0), _WINDOWS[op.type]
+    op.require(size >= 0, f"its size is {size}")
+    angles = 2 * np.pi * np.arange(size) / max(size if op["periodic"] else size - 1, 1)
+    found = op.get("alpha", level) - op.get("beta", first) * np.cos(angles)
+    return op.constant(found + second * np.cos(2 * angles), dtype_of(op["output_datatype"]))
 
 
 @converter("EyeLike")

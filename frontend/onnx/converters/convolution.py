@@ -6,8 +6,7 @@ import te
 import topi
 from te.frontend.graph import operators
 from te.frontend.graph.ir import Kind, Shape, Value, operator
-from te.frontend.onnx.converters.elements import Scalar, compute, shape_of, widened
-from te.frontend.onnx.converters.shapes import cut, pad
+from te.frontend.onnx.converters.elements import Scalar, compute, shape_of
 from te.frontend.onnx.converters.windows import (
     AUTO_PADS,
     Window,
@@ -51,11 +50,6 @@ def conv_transpose(
     return topi.nn.conv2d_transpose_nchw(x, weight, strides, pads, None, extra)
 
 
-@operator(Kind.INJECTIVE)
-def dilate(x: te.Tensor, strides: Shape) -> te.Tensor:
-    return topi.nn.dilate(x, strides)
-
-
 def _transposed_window(op: Operation, x: Value, weight: Value, extra: Shape) -> Window:
     """Its pads crop the result, and may be negative."""
     lengths = x.shape[2:]
@@ -68,8 +62,10 @@ def _transposed_window(op: Operation, x: Value, weight: Value, extra: Shape) -> 
         return window
     parts = zip(lengths, window.strides, window.spans, extra, wanted[-len(lengths) :], strict=True)
     totals = [(n - 1) * stride + span + more - size for n, stride, span, more, size in parts]
+    if op["auto_pad"].startswith("SAME"):
+        return window._replace(pads=shared_out(op, totals))
     pads = shared_out(op, [max(total, 0) for total in totals])
-    # A result that is too short grows at its end.
+    # A result that is too short grows at its end, as exporters and other runtimes have it.
     growth = [0] * len(totals) + [min(total, 0) for total in totals]
     return window._replace(pads=tuple(map(sum, zip(pads, growth, strict=True))))
 
@@ -86,32 +82,49 @@ def _conv_transpose(op: Operation) -> Value:
         found = op.call(conv_transpose, x, weight, strides=strides, pads=pads, extra=extra)
         return _biased(op, found, op.optional(2))
 
-    # A convolution of the input with zeros between its elements, by the mirrored weights.
-    before = [span - 1 - pads[n] for n, span in enumerate(window.spans)]
-    after = [span - 1 - pads[rank + n] + extra[n] for n, span in enumerate(window.spans)]
-    spread = op.call(dilate, x, strides=(1, 1, *strides))
-    spread = op.call(pad, spread, before=(0, 0, *before), after=(0, 0, *after), value=0)
-    weight = cut(op, weight, {2 + n: range(size)[::-1] for n, size in enumerate(sizes)})
-    weight = op.reshape(weight, (groups, channels // groups, filters, *sizes))
-    weight = op.transpose(weight, (0, 2, 1, *range(3, weight.ndim)))
-    weight = op.reshape(weight, (groups * filters, channels // groups, *sizes))
-    steps = {"strides": (1,) * rank, "pads": (0,) * (2 * rank), "dilations": dilations}
-    found = op.call(operators.conv, spread, weight, groups=groups, **steps)
+    # Each pixel's patch, and then their sum. Zeros between the pixels would meet infinite weights.
+    batch, _, *positions = x.shape
+    parts = zip(positions, strides, window.spans, extra, pads, pads[rank:], strict=False)
+    lengths = [(n - 1) * step + span + more - a - b for n, step, span, more, a, b in parts]
+    op.require(min(lengths) > 0, f"the pads {list(pads)} crop the whole result")
+    weight = op.reshape(weight, (groups, channels // groups, filters * math.prod(sizes)))
+    pixels = op.reshape(x, (batch, groups, channels // groups, math.prod(positions)))
+    patches = op.matmul(op.transpose(weight, (0, 2, 1)), pixels)
+    patches = op.reshape(patches, (batch, groups * filters, *sizes, *positions))
+    found = op.call(fold_patches, patches, lengths=lengths, geometry=window)
     return _biased(op, found, op.optional(2))
 
 
 @operator(Kind.OPAQUE)
 def fold_patches(x: te.Tensor, lengths: Shape, geometry: tuple[Shape, ...]) -> te.Tensor:
-    """Adds up the patches (batch, channel, *tap, *position) where they lie in an image."""
-    window, positions = Window(*geometry), shape_of(x)[-len(lengths) :]
+    """Adds up the patches (batch, channel, *tap, *position) where they lie in an image.
+
+    With no dilation, the elements that are a stride apart form a phase, which only every stride-th
+    tap reaches. Each phase is summed apart, so that its reads are contiguous.
+    """
+    window, rank, positions = Window(*geometry), len(lengths), shape_of(x)[-len(lengths) :]
+    steps = [n if gap == 1 else 1 for n, gap in zip(window.strides, window.dilations, strict=True)]
+    skips = [before % step for before, step in zip(window.pads, steps, strict=False)]
+
+    def summed(n: Scalar, c: Scalar, *at: Scalar) -> Scalar:
+        axes, taps, places, hits = [], [], [], []
+        for axis, (size, stride, dilation, before) in enumerate(zip(*window, strict=False)):
+            phase, step = at[axis], steps[axis]
+            axes.append(te.reduce_axis((0, -(-size // step)), "tap"))
+            taps.append(phase + axes[-1] * step)
+            start = (at[rank + axis] + before // step) * step + phase - taps[-1] * dilation
+            places.append(start // stride)
+            hits += [taps[-1] < size, (start % stride).equal(0)]
+            hits += [places[-1] >= 0, places[-1] < positions[axis]]
+        return te.sum(te.if_then_else(te.all(*hits), x(n, c, *taps, *places), 0), axes)
+
+    counts = [-(-(n + skip) // step) for n, skip, step in zip(lengths, skips, steps, strict=True)]
+    phases = compute((*shape_of(x)[:2], *steps, *counts), summed, "phases")
 
     def element(n: Scalar, c: Scalar, *at: Scalar) -> Scalar:
-        taps, places, hits = [te.reduce_axis((0, size), "tap") for size in window.sizes], [], []
-        for axis, stride in enumerate(window.strides):
-            start = at[axis] + window.pads[axis] - taps[axis] * window.dilations[axis]
-            places.append(start // stride)
-            hits += [start >= 0, (start % stride).equal(0), places[-1] < positions[axis]]
-        return te.sum(widened(x(n, c, *taps, *places)), taps, where=te.all(*hits)).astype(x.dtype)
+        pairs = [(i + skip, step) for i, skip, step in zip(at, skips, steps, strict=True)]
+        found = phases(n, c, *(i % step for i, step in pairs), *(i // step for i, step in pairs))
+        return found.astype(x.dtype)
 
     return compute(shape_of(x)[:2] + lengths, element, "fold_patches")
 

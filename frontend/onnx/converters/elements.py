@@ -3,12 +3,10 @@
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
-import numpy as np
-
 import te
 import topi
 from te.frontend.graph.ir import Kind, Operator, Shape
-from te.frontend.graph.operators import working_dtype
+from te.frontend.graph.operators import broadcast_together
 
 _Item = TypeVar("_Item")
 Scalar = Any  # an expression or a number
@@ -42,27 +40,19 @@ def unflattened(position: Scalar, shape: Sequence[int]) -> list[Scalar]:
     return [position, *indices]
 
 
-def widened(x: Scalar) -> Scalar:
-    return x.astype(working_dtype(x.dtype))
-
-
 def formula(function: Callable[..., Scalar]) -> Operator:
-    """An elementwise operator of a function on scalars. Its result has the first one's dtype.
-
-    The function sees 16-bit floats as float32, so that they are rounded once.
-    """
+    """An elementwise operator of a function on scalars. Its result has the first one's dtype."""
     name = function.__name__.strip("_")
 
     def define(*tensors: te.Tensor, **attributes: Any) -> te.Tensor:
-        shape = np.broadcast_shapes(*map(shape_of, tensors))
-        whole = [x if shape_of(x) == shape else topi.broadcast_to(x, shape) for x in tensors]
+        whole = broadcast_together(*tensors)
 
         def element(*at: Scalar) -> Scalar:
-            value = function(*(widened(x(*at)) for x in whole), **attributes)
+            value = function(*(x(*at) for x in whole), **attributes)
             return value.astype(tensors[0].dtype)
 
         with te.tag_scope(topi.tag.ELEMWISE):
-            return compute(shape, element, name)
+            return compute(shape_of(whole[0]), element, name)
 
     return Operator(name, Kind.ELEMENTWISE, define)
 

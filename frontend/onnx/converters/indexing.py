@@ -171,7 +171,7 @@ def _tensor_scatter(op: Operation) -> Value:
 @operator(Kind.INJECTIVE)
 def one_hot(indices: te.Tensor, values: te.Tensor, depth: int, axis: int, wraps: bool) -> te.Tensor:
     def element(*at: Scalar) -> Scalar:
-        index = indices(*spliced(at, axis)).astype("int64")
+        index = indices(*spliced(at, axis))
         index = _from_the_front(index, depth) if wraps else index
         return te.if_then_else(index.equal(at[axis]), values(1), values(0))
 
@@ -184,7 +184,8 @@ def _one_hot(op: Operation) -> Value:
     indices, depth, values = op.input(0), int(op.number(1)), op.input(2)
     op.require(values.size == 2, "it takes two values")
     axis, values = op.axis(op["axis"], indices.ndim + 1), op.reshape(values, (2,))
-    return op.call(one_hot, indices, values, depth=depth, axis=axis, wraps=op.version >= 11)
+    wraps = op.version >= 11 and not indices.dtype.startswith("uint")
+    return op.call(one_hot, op.cast(indices, "int64"), values, depth=depth, axis=axis, wraps=wraps)
 
 
 @operator(Kind.INJECTIVE)

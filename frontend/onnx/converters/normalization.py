@@ -9,7 +9,7 @@ import topi
 from te.frontend.graph import operators
 from te.frontend.graph.ir import Kind, Shape, Value, operator
 from te.frontend.graph.operators import add, mean, multiply, subtract
-from te.frontend.onnx.converters.arithmetic import equal, exp
+from te.frontend.onnx.converters.arithmetic import equal, sqrt
 from te.frontend.onnx.converters.elements import (
     Scalar,
     compute,
@@ -17,9 +17,8 @@ from te.frontend.onnx.converters.elements import (
     formula,
     shape_of,
     spliced,
-    widened,
 )
-from te.frontend.onnx.converters.reductions import locate, log_of_exponentials, reduce
+from te.frontend.onnx.converters.reductions import in_range, locate, log_of_exponentials, reduce
 from te.frontend.onnx.operation import Operation, converter
 from te.frontend.onnx.tensors import dtype_of
 
@@ -32,9 +31,9 @@ def softmax(x: te.Tensor, axis: int) -> te.Tensor:
 @operator(Kind.REDUCTION)
 def log_softmax(x: te.Tensor, axis: int) -> te.Tensor:
     """Unlike topi's, it keeps the digits of a result near 0, as ONNX's tests demand."""
-    wide = topi.cast(x, operators.working_dtype(x.dtype))
-    shifted = topi.subtract(wide, topi.max(wide, axis, keepdims=True))
-    return topi.cast(topi.subtract(shifted, log_of_exponentials(shifted, (axis,))), x.dtype)
+    shifted = topi.subtract(x, topi.max(x, axis, keepdims=True))
+    result: te.Tensor = topi.subtract(shifted, log_of_exponentials(shifted, (axis,)))
+    return result
 
 
 @converter("Softmax", "LogSoftmax", "Hardmax")
@@ -47,10 +46,6 @@ def _softmax(op: Operation) -> Value:
         winner = op.call(locate, rows, axis=axis, is_largest=True, is_last=False)
         places = op.along(op.constant(np.arange(rows.shape[axis]), "int64"), axis, rows)
         found = op.cast(op.call(equal, winner, places), x.dtype)
-    elif op.type == "Softmax" and x.dtype == "float16" and rows.shape[axis] < 2**15:
-        # ONNX defines it by these steps, and its tests notice if they are not each rounded.
-        terms = op.call(exp, op.call(subtract, rows, reduce(op, "Max", rows, (axis,))))
-        found = op.call(operators.divide, terms, reduce(op, "Sum", terms, (axis,)))
     else:
         found = op.call(softmax if op.type == "Softmax" else log_softmax, rows, axis=axis)
     return op.reshape(found, x.shape)
@@ -72,8 +67,8 @@ def group_norm(x: te.Tensor, groups: int, epsilon: float) -> te.Tensor:
 
 
 def _moments(op: Operation, x: Value, axes: Shape) -> tuple[Value, Value]:
-    centre = op.call(mean, op.widen(x), axes=axes)
-    deviation = op.call(subtract, op.widen(x), centre)
+    centre = op.call(mean, x, axes=axes)
+    deviation = op.call(subtract, x, centre)
     return centre, op.call(mean, op.call(multiply, deviation, deviation), axes=axes)
 
 
@@ -87,8 +82,8 @@ def _stash(op: Operation) -> str:
 
 
 def _rescaled(op: Operation, x: Value, scale: Value, bias: Value | None) -> Value:
-    found = op.call(multiply, x, op.cast(scale, x.dtype))
-    found = op.call(add, found, op.cast(bias, x.dtype)) if bias else found
+    found = op.call(multiply, *op.widen_alike(x, scale))
+    found = op.call(add, *op.widen_alike(found, bias)) if bias else found
     op.require(found.shape == x.shape, "the scale or the bias is larger than the input")
     return op.cast(found, scale.dtype)
 
@@ -127,7 +122,8 @@ def _group_norm(op: Operation) -> Value:
 
 @converter("BatchNormalization", spatial=(1,))
 def _batch_norm(op: Operation) -> list[Value]:
-    (x, scale, bias, *statistics), momentum = op.inputs(), op["momentum"]
+    declared, momentum = [x.dtype for x in op.inputs()], op["momentum"]
+    x, scale, bias, *statistics = op.widen_alike(*op.inputs())
     op.has_no_effect("spatial")
     data = op.reshape(x, (x.size, 1)) if x.ndim == 1 else x
     moved = []
@@ -135,11 +131,22 @@ def _batch_norm(op: Operation) -> list[Value]:
         found = _moments(op, data, spliced(range(data.ndim), 1))
         old, statistics = statistics, [op.reshape(y, scale.shape) for y in found]
         for before, now in zip(old, statistics, strict=True):
-            kept = op.call(multiply, op.cast(before, now.dtype), momentum)
-            mixed = op.call(add, kept, op.call(multiply, now, 1 - momentum))
-            moved.append(op.cast(mixed, before.dtype))
+            kept, new = op.call(multiply, before, momentum), op.call(multiply, now, 1 - momentum)
+            moved.append(op.cast(op.call(add, kept, new), declared[3]))
     normal = op.call(operators.batch_norm, data, scale, bias, *statistics, epsilon=op["epsilon"])
-    return [op.reshape(normal, x.shape), *moved]
+    return [op.cast(op.reshape(normal, x.shape), declared[0]), *moved]
+
+
+@converter("MeanVarianceNormalization")
+def _standardize(op: Operation) -> Value:
+    """Before opset 29, ONNX's body takes the variance in one pass, which cancels."""
+    x = op.input()
+    axes = tuple(sorted(op.axes(op["axes"] or range(x.ndim), x.ndim)))
+    scaled, factor = in_range(op, x, axes)
+    centre, variance = _moments(op, scaled, axes)
+    epsilon = op.call(multiply, factor, op.get("epsilon", float(np.float32(1e-9))))
+    spread = op.call(add, op.call(sqrt, variance), epsilon)
+    return op.call(operators.divide, op.call(subtract, scaled, centre), spread)
 
 
 @formula
@@ -150,7 +157,12 @@ def divide_unless_zero(x: Scalar, norm: Scalar) -> Scalar:
 @converter("LpNormalization", p=(1, 2))
 def _lp_norm(op: Operation) -> Value:
     x = op.input()
-    norm = reduce(op, f"L{op['p']}", op.widen(x), (op.axis(op["axis"], x.ndim),))
+    axes = (op.axis(op["axis"], x.ndim),)
+    x, _ = in_range(op, x, axes)
+    if op["p"] == 1:
+        norm = reduce(op, "L1", x, axes)
+    else:
+        norm = op.call(sqrt, reduce(op, "SumSquare", x, axes))
     return op.call(divide_unless_zero, x, norm)
 
 
@@ -162,9 +174,8 @@ def local_response_norm(
     padded, k = topi.nn.pad(x, before, after), te.reduce_axis((0, size), "k")
 
     def element(*at: Scalar) -> Scalar:
-        near = widened(padded(*spliced(at, 1, at[1] + k)))
-        factor = te.power(bias + alpha / size * te.sum(near * near, k), -beta)
-        return (widened(x(*at)) * factor).astype(x.dtype)
+        near = padded(*spliced(at, 1, at[1] + k))
+        return x(*at) * te.power(bias + alpha / size * te.sum(near * near, k), -beta)
 
     return compute(shape_of(x), element, "local_response_norm")
 

@@ -1,6 +1,8 @@
 """Pools over windows and over whole images."""
 
 import math
+from collections.abc import Sequence
+from typing import Any
 
 import te
 from te.frontend.graph import operators
@@ -9,7 +11,7 @@ from te.frontend.onnx.converters.arithmetic import absolute
 from te.frontend.onnx.converters.elements import Scalar, compute, flattened, shape_of, unflattened
 from te.frontend.onnx.converters.indexing import scatter_along
 from te.frontend.onnx.converters.reductions import reduce
-from te.frontend.onnx.converters.shapes import broadcast, pad
+from te.frontend.onnx.converters.shapes import broadcast
 from te.frontend.onnx.converters.windows import AUTO_PADS, Window, declared_window, sliding_window
 from te.frontend.onnx.errors import Unsupported
 from te.frontend.onnx.operation import Operation, converter
@@ -44,6 +46,15 @@ def _average_pool(op: Operation) -> Value:
     return found
 
 
+def _taps(window: Window, at: Sequence[Scalar], lengths: Sequence[int]) -> tuple[Any, Any, Scalar]:
+    """The axes that run over a window, the place that they stand for, and whether that exists."""
+    taps = [te.reduce_axis((0, size), "tap") for size in window.sizes]
+    parts = zip(at, window.strides, taps, window.dilations, window.pads, strict=False)
+    place = [i * stride + tap * step - before for i, stride, tap, step, before in parts]
+    inside = [te.all(i >= 0, i < size) for i, size in zip(place, lengths, strict=True)]
+    return taps, place, te.all(*inside)
+
+
 @operator(Kind.OPAQUE)
 def pool_indices(
     x: te.Tensor, largest: te.Tensor, geometry: tuple[Shape, ...], is_column_major: bool
@@ -52,12 +63,9 @@ def pool_indices(
     window, (_, channels, *lengths) = Window(*geometry), shape_of(x)
 
     def first(n: Scalar, c: Scalar, *at: Scalar) -> Scalar:
-        taps = [te.reduce_axis((0, size), "tap") for size in window.sizes]
-        parts = zip(at, window.strides, taps, window.dilations, window.pads, strict=False)
-        place = [i * stride + tap * step - before for i, stride, tap, step, before in parts]
-        inside = [te.all(i >= 0, i < size) for i, size in zip(place, lengths, strict=True)]
+        taps, place, is_inside = _taps(window, at, lengths)
         value = x(n, c, *place)
-        wins = te.all(*inside, te.any(value == largest(n, c, *at), te.isnan(value)))
+        wins = te.all(is_inside, te.any(value == largest(n, c, *at), te.isnan(value)))
         return te.min(flattened(place, lengths).astype("int64"), taps, where=wins)
 
     places = compute(shape_of(largest), first, "first")
@@ -99,24 +107,36 @@ def _global_pool(op: Operation) -> Value:
     return reduce(op, "Max" if op.type == "GlobalMaxPool" else "Mean", x, tuple(range(2, x.ndim)))
 
 
-def _window_sums(op: Operation, x: Value) -> Value:
-    # With all padding in place, also that of `ceil_mode`, every average is of a whole window.
-    window, rank = _window(op), x.ndim - 2
-    counts = _pool(op, x, "avg", window).shape[2:]
-    parts = zip(counts, window.strides, window.spans, x.shape[2:], window.pads, strict=False)
-    after = [(count - 1) * stride + span - n - before for count, stride, span, n, before in parts]
-    x = op.call(pad, x, before=(0, 0, *window.pads[:rank]), after=(0, 0, *after), value=0)
-    averages = _pool(op, x, "avg", window._replace(pads=(0,) * (2 * rank)))
-    return op.call(operators.multiply, averages, math.prod(window.sizes))
+@operator(Kind.OPAQUE)
+def window_norm(
+    x: te.Tensor, largest: te.Tensor, geometry: tuple[Shape, ...], p: float
+) -> te.Tensor:
+    """The norm of each window of magnitudes. In units of its `largest`, no power overflows."""
+    window = Window(*geometry)
+
+    def element(n: Scalar, c: Scalar, *at: Scalar) -> Scalar:
+        taps, place, is_inside = _taps(window, at, shape_of(x)[2:])
+        top = largest(n, c, *at)
+        unit = te.if_then_else(te.all(top > 0, te.isfinite(top)), top, 1)
+        total = te.sum(_power(x(n, c, *place) / unit, p), taps, where=is_inside)
+        return _power(total, 1 / p) * unit
+
+    return compute(shape_of(largest), element, "window_norm")
+
+
+def _power(x: Scalar, p: float) -> Scalar:
+    return x if p == 1 else x * x if p == 2 else te.sqrt(x) if p == 0.5 else te.power(x, p)
 
 
 @converter("LpPool", "GlobalLpPool", auto_pad=AUTO_PADS)
 def _lp_pool(op: Operation) -> Value:
-    x, p = op.input(), op["p"]
+    x, p = op.call(absolute, op.input()), op["p"]
     op.require(p > 0, f"p is {p}")
-    terms = op.call(operators.power, op.call(absolute, op.widen(x)), p)
     if op.type == "LpPool":
-        sums = _window_sums(op, terms)
+        window = _window(op)
+        largest = _pool(op, x, "max", window)
     else:
-        sums = reduce(op, "Sum", terms, tuple(range(2, x.ndim)))
-    return op.cast(op.call(operators.power, sums, 1 / p), x.dtype)
+        ones = (1,) * (x.ndim - 2)
+        window = Window(x.shape[2:], ones, ones, (0,) * (2 * len(ones)))
+        largest = reduce(op, "Max", x, tuple(range(2, x.ndim)))
+    return op.call(window_norm, x, largest, geometry=window, p=p)

@@ -51,10 +51,13 @@ def _quantize(op: Operation) -> Value:
     scale, zero = _parameters(op, dtype_of(op["output_dtype"]) if op["output_dtype"] else default)
     dtype = dtype_of(op["precision"]) if op["precision"] else scale.dtype
     dtype = dtype if "float" in dtype else "float64"
-    return _quantized(op, op.call(divide, op.cast(op.input(), dtype), op.cast(scale, dtype)), zero)
+    convert = op.round if op["precision"] else op.cast
+    quotient = op.call(divide, convert(op.input(), dtype), convert(scale, dtype))
+    return _quantized(op, convert(quotient, dtype), zero)
 
 
 def _centred(op: Operation, x: Value, zero: Value | None) -> Value:
+    op.require(np.can_cast(x.dtype, "int32"), f"it cannot take {x.dtype}")
     x = op.cast(x, "int32")
     if zero is None or (zero.array is not None and not zero.array.any()):
         return x

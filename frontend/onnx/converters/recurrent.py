@@ -1,7 +1,7 @@
 """RNN, GRU and LSTM: one product for the inputs of all steps, and then a scan."""
 
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -9,18 +9,36 @@ import te
 import topi
 from te.frontend.graph import operators
 from te.frontend.graph.ir import Kind, Value, operator
-from te.frontend.onnx.converters.arithmetic import where
+from te.frontend.onnx.converters.activations import soft_plus
+from te.frontend.onnx.converters.arithmetic import exp_minus_one, where
 from te.frontend.onnx.converters.elements import Scalar, compute, elementwise, shape_of
 from te.frontend.onnx.converters.indexing import flat_index
 from te.frontend.onnx.converters.shapes import broadcast, cut, pick, stack
 from te.frontend.onnx.operation import Operation, converter
 
-_FUNCTIONS: dict[str, Callable[[Scalar], Scalar]] = {
-    "Relu": lambda x: te.max(x, 0),
-    "Sigmoid": te.sigmoid,
-    "Softsign": lambda x: x / (1 + te.abs(x)),
-    "Tanh": te.tanh,
+
+class _Function(NamedTuple):
+    apply: Callable[..., Scalar]
+    defaults: tuple[float, ...] = ()  # of its alpha, and then of its beta
+
+
+_FUNCTIONS = {
+    "Affine": _Function(lambda x, alpha, beta: x * alpha + beta, (1.0, 0.0)),
+    "Elu": _Function(lambda x, alpha: te.if_then_else(x < 0, exp_minus_one(x) * alpha, x), (1.0,)),
+    "HardSigmoid": _Function(
+        lambda x, alpha, beta: te.max(te.min(x * alpha + beta, 1), 0), (0.2, 0.5)
+    ),
+    "LeakyRelu": _Function(lambda x, alpha: te.if_then_else(x < 0, x * alpha, x), (0.01,)),
+    "Relu": _Function(lambda x: te.max(x, 0)),
+    "ScaledTanh": _Function(lambda x, alpha, beta: te.tanh(x * beta) * alpha, (1.0, 1.0)),
+    "Sigmoid": _Function(te.sigmoid),
+    "Softplus": _Function(soft_plus),
+    "Softsign": _Function(lambda x: x / (1 + te.abs(x))),
+    "Tanh": _Function(te.tanh),
+    "ThresholdedRelu": _Function(lambda x, alpha: te.if_then_else(x < alpha, 0, x), (1.0,)),
 }
+_FUNCTIONS |= {name.lower(): function for name, function in _FUNCTIONS.items()}  # as some write it
+_Activation = tuple[str, tuple[float, ...]]  # a function's name, and its parameters
 # The number of gates, and the default activations.
 _CELLS = {
     "RNN": (1, ("Tanh",)),
@@ -38,7 +56,7 @@ def recurrence(
     is_active: te.Tensor,
     *initial: te.Tensor,
     cell: str,
-    activations: tuple[str, ...],
+    activations: tuple[_Activation, ...],
     limit: float | None,
     variant: bool,
 ) -> Any:
@@ -63,9 +81,13 @@ def recurrence(
 
         return compute((*shape[:2], count * width), element, "hidden")
 
+    def activate(function: int, x: Scalar) -> Scalar:
+        name, parameters = activations[function]
+        return _FUNCTIONS[name].apply(x, *parameters)
+
     def gate(n: int, function: int, share: Scalar, t: Scalar, b: Scalar, j: Scalar) -> Scalar:
         x = inputs(t - 1, b, n * width + j) + share
-        return _FUNCTIONS[activations[function]](te.min(te.max(x, -limit), limit) if limit else x)
+        return activate(function, te.min(te.max(x, -limit), limit) if limit else x)
 
     hidden = product(before, 0, 2 if cell == "GRU" and not variant else _CELLS[cell][0])
 
@@ -93,7 +115,7 @@ def recurrence(
         old = states[1](t - 1, b, j)
         kept = 1 - peeping(0, old) if variant else peeping(2, old)
         memory = kept * old + peeping(0, old) * gate(3, 1, share(3, *at), *at)
-        return [peeping(1, memory) * _FUNCTIONS[activations[2]](memory), memory]
+        return [peeping(1, memory) * activate(2, memory), memory]
 
     def update(n: int) -> te.Tensor:
         def element(t: Scalar, b: Scalar, j: Scalar) -> Scalar:
@@ -122,11 +144,15 @@ def _active_steps(op: Operation, steps: int, batch: int) -> Value:
     return op.call(elementwise(topi.less, np.less), op.constant(np.arange(steps)[:, None]), lengths)
 
 
+def _activations(op: Operation, names: Sequence[str]) -> list[_Activation]:
+    """Each function takes the next alpha and the next beta, if it has a use for them."""
+    given = [iter(op[name] or ()) for name in ("activation_alpha", "activation_beta")]
+    return [(name, tuple(map(next, given, _FUNCTIONS[name].defaults))) for name in names]
+
+
 @converter(
     *_CELLS,
     activations=_FUNCTIONS,
-    activation_alpha=(),
-    activation_beta=(),
     direction=("forward", "reverse", "bidirectional"),
     layout=(0, 1),
 )
@@ -136,7 +162,7 @@ def _recurrent(op: Operation) -> list[Value]:
     (steps, batch, depth), width = x.shape, op.get("hidden_size", op.input(2).shape[2])
     reversals = {"forward": [False], "reverse": [True]}.get(op["direction"], [False, True])
     (count, defaults), ways = _CELLS[op.type], len(reversals)
-    rows, activations = count * width, op["activations"] or defaults * ways
+    rows, activations = count * width, _activations(op, op["activations"] or defaults * ways)
     op.require(len(activations) >= len(defaults) * ways, "it has too few activations")
     shapes = {
         1: (ways, rows, depth),

@@ -17,10 +17,10 @@ from te.frontend.onnx.converters.elements import (
     formula,
     shape_of,
     spliced,
-    widened,
 )
 from te.frontend.onnx.converters.shapes import cut
 from te.frontend.onnx.operation import Operation, converter
+from te.frontend.onnx.precision import unrounded
 
 
 def _reduction(function: Callable[..., te.Tensor], on_arrays: Any) -> Operator:
@@ -45,6 +45,37 @@ def finite_or_zero(x: Scalar) -> Scalar:
     return te.if_then_else(te.isfinite(x), x, 0)
 
 
+@formula
+def range_factor(largest: Scalar) -> Scalar:
+    """In float32, 1 from 2^-50 to 2^40. Beyond those it is 2^90 and 2^-90."""
+    unit = 2.0 ** (80 if largest.dtype == "float64" else 10)
+    high, low, step, one = (te.const(x, largest.dtype) for x in (unit**4, unit**-5, unit**9, 1))
+    return te.if_then_else(largest > high, one / step, te.if_then_else(largest < low, step, one))
+
+
+def in_range(op: Operation, x: Value, axes: Shape) -> tuple[Value, Value]:
+    """`x` times a power of two, so that its sums of squares over `axes` fit, and that factor."""
+    factor = op.call(range_factor, reduce(op, "Max", op.call(arithmetic.absolute, x), axes))
+    return op.call(operators.multiply, x, factor), factor
+
+
+@operator(Kind.REDUCTION)
+def integer_mean(x: te.Tensor, axes: Shape) -> te.Tensor:
+    """Toward zero. Quotients and remainders are summed apart, since the whole sum may not fit."""
+    dtype = "uint64" if x.dtype == "uint64" else "int64"
+    wide, count = topi.cast(x, dtype), te.const(math.prod(shape_of(x)[n] for n in axes), dtype)
+    wholes, rests = (
+        topi.sum(part(wide, count), axes, keepdims=True)
+        for part in (topi.floor_divide, topi.floor_mod)
+    )
+
+    def element(*at: Scalar) -> Scalar:
+        below = wholes(*at) + rests(*at) // count
+        return (below + te.all(below < 0, rests(*at) % count != 0).astype(dtype)).astype(x.dtype)
+
+    return compute(shape_of(wholes), element, "integer_mean")
+
+
 def reduce(op: Operation, kind: str, x: Value, axes: Shape) -> Value:
     """The operator Reduce<kind>, with the axes kept."""
 
@@ -53,24 +84,27 @@ def reduce(op: Operation, kind: str, x: Value, axes: Shape) -> Value:
 
     if plain := {"Sum": total, "Prod": product, "Max": largest, "Min": smallest}.get(kind):
         return over(plain, x)
-    if kind == "Mean" and x.is_float:
-        return over(operators.mean, x)
-    if kind == "Mean":
-        wide = op.cast(x, "uint64" if x.dtype == "uint64" else "int64")
-        found = op.call(operators.divide, over(total, wide), math.prod(x.shape[n] for n in axes))
-        return op.cast(found, x.dtype)
+    if kind == "Mean" and x.dtype != "float64":
+        return over(operators.mean if x.is_float else integer_mean, x)
     if kind == "L1":
         return over(total, op.call(arithmetic.absolute, x))
-    wide = op.widen(x) if x.is_float or kind == "SumSquare" else op.cast(x, "float64")
-    if kind == "LogSum":
-        found = op.call(arithmetic.log, over(total, wide))
-    elif kind == "LogSumExp":
-        shift = op.call(finite_or_zero, over(largest, wide))
-        terms = op.call(arithmetic.exp, op.call(operators.subtract, wide, shift))
+    if kind == "SumSquare":
+        return over(total, op.call(operators.multiply, x, x))
+    floats = x if x.is_float else op.cast(x, "float64")
+    if kind == "LogSumExp":
+        shift = op.call(finite_or_zero, over(largest, floats))
+        terms = op.call(arithmetic.exp, op.call(operators.subtract, floats, shift))
         found = op.call(operators.add, op.call(arithmetic.log, over(total, terms)), shift)
+        return op.cast(found, x.dtype)
+    scaled, factor = in_range(op, floats, axes)
+    if kind == "LogSum":
+        logarithms = (op.call(arithmetic.log, y) for y in (over(total, scaled), factor))
+        found = op.call(operators.subtract, *logarithms)
+    elif kind == "L2":
+        root = op.call(arithmetic.sqrt, reduce(op, "SumSquare", scaled, axes))
+        found = op.call(operators.divide, root, factor)
     else:
-        found = over(total, op.call(operators.multiply, wide, wide))
-        found = op.call(arithmetic.sqrt, found) if kind == "L2" else found
+        found = op.call(operators.divide, over(operators.mean, scaled), factor)
     return op.cast(found, x.dtype)
 
 
@@ -78,7 +112,7 @@ def log_of_exponentials(x: te.Tensor, axes: Shape) -> te.Tensor:
     """`log(sum(exp(x)))`. Terms of 1 are counted apart, so that small ones beside them count."""
 
     def summed(term: Callable[[Scalar], Scalar], name: str) -> te.Tensor:
-        terms = compute(shape_of(x), lambda *at: term(widened(x(*at))), name)
+        terms = compute(shape_of(x), lambda *at: term(x(*at)), name)
         return topi.sum(terms, axes, keepdims=True)
 
     ones = summed(lambda value: (value == 0).astype(value.dtype), "ones")
@@ -86,7 +120,7 @@ def log_of_exponentials(x: te.Tensor, axes: Shape) -> te.Tensor:
 
     def element(*at: Scalar) -> Scalar:
         near_one = te.tir.log1p(others(*at) + (ones(*at) - 1))
-        return te.if_then_else(ones(*at) > 0, near_one, te.log(others(*at))).astype(x.dtype)
+        return te.if_then_else(ones(*at) > 0, near_one, te.log(others(*at)))
 
     return compute(shape_of(ones), element, "log_of_exponentials")
 
@@ -97,9 +131,10 @@ _log_of_exponentials = operator(Kind.REDUCTION)(log_of_exponentials)
 @converter("Log")
 def _log(op: Operation) -> Value:
     """A log-softmax that is spelled out is as accurate as the operator."""
-    summed = op.input().made_by(total)
+    summed = unrounded(op.input()).made_by(total)
     if summed and (terms := summed.inputs[0].made_by(arithmetic.exp)):
-        return op.call(_log_of_exponentials, terms.inputs[0], **summed.attributes)
+        found = op.call(_log_of_exponentials, terms.inputs[0], **summed.attributes)
+        return op.cast(found, op.input().dtype)
     return op.call(arithmetic.log, op.input())
 
 
@@ -139,17 +174,17 @@ def cumulative_sum(x: te.Tensor, axis: int, is_exclusive: bool) -> te.Tensor:
 
 @operator(Kind.OPAQUE)
 def cumulative_product(x: te.Tensor, axis: int, is_exclusive: bool) -> te.Tensor:
-    shape, dtype = shape_of(x), operators.working_dtype(x.dtype)
+    shape, dtype = shape_of(x), x.dtype
     state = te.placeholder((shape[axis] + 1, *spliced(shape, axis)), dtype, "products")
 
     def step(n: Scalar, *at: Scalar) -> Scalar:
-        return state(n - 1, *at) * widened(x(*at[:axis], n - 1, *at[axis:]))
+        return state(n - 1, *at) * x(*at[:axis], n - 1, *at[axis:])
 
     first = compute((1, *spliced(shape, axis)), lambda *_: te.const(1, dtype), "first")
     products = te.scan(first, compute(shape_of(state), step, "step"), state)
 
     def element(*at: Scalar) -> Scalar:
-        return products(at[axis] + (0 if is_exclusive else 1), *spliced(at, axis)).astype(x.dtype)
+        return products(at[axis] + (0 if is_exclusive else 1), *spliced(at, axis))
 
     return compute(shape, element, "cumulative_product")
 

@@ -17,7 +17,6 @@ from te.frontend.onnx.converters.elements import (
     formula,
     shape_of,
     spliced,
-    widened,
 )
 from te.frontend.onnx.converters.indexing import take
 from te.frontend.onnx.operation import Operation, converter
@@ -47,8 +46,9 @@ def interpolate(x: te.Tensor, places: te.Tensor, weights: te.Tensor, axis: int) 
     tap = te.reduce_axis((0, count), "tap")
 
     def element(*at: Scalar) -> Scalar:
-        value = widened(x(*spliced(at, axis, places(at[axis], tap))))
-        return te.sum(value * weights(at[axis], tap), tap).astype(x.dtype)
+        value, weight = x(*spliced(at, axis, places(at[axis], tap))), weights(at[axis], tap)
+        # A row is filled up with weights of 0, whose places are outside the window.
+        return te.sum(te.if_then_else(weight == 0, 0, value) * weight, tap)
 
     return compute(spliced(shape_of(x), axis, size), element, "interpolate")
 
@@ -102,6 +102,13 @@ def _intended(scale: float) -> float:
     return fraction if np.float32(fraction) == np.float32(scale) else scale
 
 
+def _scaled_size(length: int, scale: float) -> int:
+    """In float32 as in other runtimes, for which 0.7 times 10 is 7, while that holds every size."""
+    if max(length, length * scale) < 2**24:
+        return int(np.float32(scale) * length)
+    return int(round(_intended(scale) * length, 4))
+
+
 @formula
 def nearest_integer(x: Scalar, low: int, high: int) -> Scalar:
     return te.min(te.max(te.round(x), float(low)), float(high))
@@ -123,8 +130,7 @@ def _targets(op: Operation, x: Value, axes: Shape) -> dict[int, tuple[int, float
     lengths = [x.shape[axis] for axis in axes]
     if scales:
         op.require(min(scales) > 0, f"the scales are {list(scales)}")
-        # In float32, as other runtimes do, for which 0.7 times 10 is 7.
-        given = tuple(int(np.float32(s) * n) for s, n in zip(scales, lengths, strict=True))
+        given = tuple(map(_scaled_size, lengths, scales))
         scales = tuple(map(_intended, scales))
     else:
         scales = tuple(size / n if n else 1 for size, n in zip(given, lengths, strict=True))
@@ -161,7 +167,7 @@ def _resize(op: Operation) -> Value:
     shape = [targets[n][0] if n in targets else size for n, size in enumerate(x.shape)]
     if 0 in shape:
         return op.constant(np.zeros(shape), x.dtype)
-    result = x if x.is_float or method == "nearest" else op.cast(x, "float64")
+    result = x if method == "nearest" else op.widen(x) if x.is_float else op.cast(x, "float64")
 
     is_exact = all(abs(x.shape[n] * scale - size) < 1e-9 for n, (size, scale) in targets.items())
     is_plain = mode in _PLAIN_COORDINATES and not is_filtered and 3 <= x.ndim <= 5
@@ -171,7 +177,7 @@ def _resize(op: Operation) -> Value:
         options = method, mode, rounding or "floor", alpha
         return _narrowed(op, op.call(resize, result, sizes=shape[2:], options=options), x.dtype)
 
-    result, outside = result if method == "nearest" else op.widen(result), {}
+    outside = {}
     for axis, (size, scale) in targets.items():
         length = x.shape[axis]
         # What should fall on an element, or between two, must not fall just short of that.

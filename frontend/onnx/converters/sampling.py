@@ -7,19 +7,21 @@ from collections.abc import Sequence
 import te
 from te.frontend.graph import operators
 from te.frontend.graph.ir import Kind, Shape, Value, operator
-from te.frontend.onnx.converters.elements import Scalar, compute, shape_of, unflattened, widened
+from te.frontend.onnx.converters.elements import Scalar, compute, shape_of, unflattened
 from te.frontend.onnx.converters.resizing import cubic_weight
 from te.frontend.onnx.converters.windows import Window, declared_window
 from te.frontend.onnx.operation import Operation, converter
 
 _Taps = list[tuple[Scalar, Scalar]]  # indices on one axis, with their weights
 _METHODS = {"bilinear": "linear", "bicubic": "cubic"}
+_FARTHEST = 2.0**62  # its neighbours are int64 too
 
 
 def _taps(place: Scalar, method: str) -> _Taps:
+    place = te.min(te.max(place, -_FARTHEST), _FARTHEST)
     if method == "nearest":
-        return [(te.round(place).astype("int32").astype("int64"), 1)]
-    below, part = te.floor(place).astype("int32").astype("int64"), place - te.floor(place)
+        return [(te.round(place).astype("int64"), 1)]
+    below, part = te.floor(place).astype("int64"), place - te.floor(place)
     if method == "linear":
         return [(below, 1 - part), (below + 1, part)]
     distances = {-1: 1 + part, 0: part, 1: 1 - part, 2: 2 - part}
@@ -32,7 +34,7 @@ def _terms(x: te.Tensor, outer: Sequence[Scalar], taps: Sequence[_Taps]) -> list
     for corner in itertools.product(*taps):
         place, weights = zip(*corner, strict=True)
         inside = [te.all(i >= 0, i < n) for i, n in zip(place, shape_of(x)[2:], strict=True)]
-        term = widened(x(*outer, *place)) * math.prod(weights)
+        term = x(*outer, *place) * math.prod(weights)
         terms.append(te.if_then_else(te.all(*inside), term, 0))
     return terms
 
@@ -50,7 +52,7 @@ def grid_sample(
     def element(n: Scalar, c: Scalar, *at: Scalar) -> Scalar:
         taps = []
         for axis, size in enumerate(shape_of(x)[2:]):
-            unit = widened(grid(n, *at, len(at) - 1 - axis)) + 1
+            unit = grid(n, *at, len(at) - 1 - axis) + 1
             place = unit / 2 * (size - 1) if aligns_corners else (unit * size - 1) / 2
             taps.append([(held(i, size), weight) for i, weight in _taps(place, method)])
         total: Scalar = sum(_terms(x, (n, c), taps))
@@ -69,6 +71,8 @@ def _grid_sample(op: Operation) -> Value:
     fits = x.ndim == grid.ndim >= 3 and grid.shape[:: x.ndim - 1] == (x.shape[0], x.ndim - 2)
     op.require(fits, "the grid does not fit the input")
     options = {"padding": op["padding_mode"], "aligns_corners": bool(op["align_corners"])}
+    if x.dtype == "float64" or not (x.is_float or method == "nearest"):
+        grid = op.cast(grid, "float64")  # the weights need as many digits as the elements
     return op.call(grid_sample, x, grid, method=method, **options)
 
 
@@ -85,7 +89,7 @@ def roi_align(
 ) -> te.Tensor:
     def extent(r: Scalar, axis: int) -> tuple[Scalar, Scalar]:
         """The start of a region, and the size of its bins."""
-        start, end = (widened(regions(r, k - axis)) * scale - 0.5 * is_centred for k in (1, 3))
+        start, end = (regions(r, k - axis) * scale - 0.5 * is_centred for k in (1, 3))
         return start, (end - start if is_centred else te.max(end - start, 1)) / bins[axis]
 
     def sample_count(r: Scalar, axis: Scalar) -> Scalar:
@@ -141,7 +145,7 @@ def deformed_patches(x: te.Tensor, offsets: te.Tensor, geometry: tuple[Shape, ..
         taps = []
         for axis, k in enumerate(unflattened(tap, window.sizes)):
             place = at[axis] * window.strides[axis] + k * window.dilations[axis] - window.pads[axis]
-            offset = widened(offsets(n, c // (channels // groups), tap, axis, *at))
+            offset = offsets(n, c // (channels // groups), tap, axis, *at)
             taps.append(_taps(place + offset, "linear"))
         total: Scalar = sum(_terms(x, (n, c), taps))
         return total.astype(x.dtype)
@@ -170,8 +174,6 @@ def _deformable_conv(op: Operation) -> Value:
             operators.multiply, patches, op.reshape(mask, (batch, sets, 1, count, area))
         )
     rows = op.reshape(weight, (groups, filters // groups, depth * count))
-    found = op.call(
-        operators.matmul, rows, op.reshape(patches, (batch, groups, depth * count, area))
-    )
+    found = op.matmul(rows, op.reshape(patches, (batch, groups, depth * count, area)))
     found = op.reshape(found, (batch, filters, *positions))
     return found if bias is None else op.call(operators.add, found, op.along(bias, 1, found))

@@ -14,6 +14,7 @@ from te.frontend.graph.ir import Kind, Shape, Value, operator
 from te.frontend.onnx.converters.arithmetic import where
 from te.frontend.onnx.converters.elements import Scalar, compute, shape_of, spliced
 from te.frontend.onnx.operation import Operation, converter
+from te.frontend.onnx.precision import unrounded
 
 
 @converter("Reshape")
@@ -222,7 +223,7 @@ def _pad(op: Operation) -> Value:
         before, after = ([max(amount, 0) for amount in side] for side in (before, after))
         return op.call(extend, x, before=before, after=after, mode=op["mode"])
     fill = op.reshape(fill, ()) if fill.size else op.constant(0, x.dtype)
-    known = value_of(fill)
+    known = value_of(unrounded(fill))
     padded = op.call(pad, x, before=before, after=after, value=0 if known is None else known.item())
     if known is not None:
         return padded

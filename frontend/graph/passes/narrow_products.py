@@ -1,0 +1,22 @@
+"""On a GPU, rounds the operands of a 16-bit model's products to 16 bits, if tensor cores take them.
+
+The sums stay in float32. Products of other sizes gain nothing, and keep their operands' digits.
+"""
+
+from te.frontend.graph import operators as ops
+from te.frontend.graph.ir import Graph, Node, Value, call
+from te.frontend.graph.rewriting import Rewriter
+
+_FRAGMENT = 16  # the side of the matrices that a tensor core multiplies
+
+
+def narrow_products(graph: Graph) -> Graph:
+    return Rewriter(graph).run(_narrowed)
+
+
+def _narrowed(node: Node) -> Value | None:
+    dtype = node.attributes.get("declared") if node.operator is ops.matmul else None
+    if dtype is None or any(size % _FRAGMENT for x in node.inputs for size in x.shape[-2:]):
+        return None
+    operands = (ops.converted(x, dtype, node.name) for x in node.inputs)
+    return call(ops.matmul, *operands, name=node.name)
