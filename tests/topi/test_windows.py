@@ -106,7 +106,7 @@ def test_winograd(target):
     X, W = te.placeholder(x.shape), te.placeholder(w.shape)
     Y = nn.conv2d_winograd_nchw(X, W, 1)
     kernel = te.build(te.auto_schedule(Y, target), [X, W, Y], target)
-    for arrays in spoiled((x, w), (1e3, 1e4, -1e8, 3e37, *NOT_FINITE), count):
+    for arrays in spoiled((x, w), (300, 1e4, -1e8, 3e37, *NOT_FINITE), count):
         check_close(kernel(*arrays), *arrays)
     # Nothing stands out here, but the transforms overflow.
     check_close(kernel(x * 1e37, w / 100), x * 1e37, w / 100)

@@ -52,7 +52,7 @@ def gelu(x: te.Tensor, approximate: str = "none") -> te.Tensor:
     cubic = 0.044715 * linear
 
     def gate(value: Any) -> Any:
-        return te.sigmoid(value * (value * value * cubic + linear))
+        return te.sigmoid(value * te.fma(value * value, cubic, linear))
 
     def slope(value: Any) -> Any:
         bell = gate(value) * (1 - gate(value))
@@ -67,7 +67,7 @@ def silu(x: te.Tensor) -> te.Tensor:
 
 
 def _normal_cdf(value: Any) -> Any:
-    return (te.erf(value * math.sqrt(0.5)) + 1) * 0.5
+    return te.fma(te.erf(value * math.sqrt(0.5)), 0.5, 0.5)
 
 
 def _normal_density(value: Any) -> Any:

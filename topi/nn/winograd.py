@@ -8,9 +8,7 @@ the largest reaches every result of the patch. A patch or a filter that is too u
 marked with NaN, and each result that is not finite is then summed directly.
 """
 
-import functools
 import math
-import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -30,9 +28,10 @@ _OF_FILTER = (
     (1 / 24, 1 / 12, 1 / 6), (1 / 24, -1 / 12, 1 / 6), (0, 0, 1),
 )  # fmt: skip
 _OF_RESULT = ((1, 1, 1, 1, 1, 0), (0, 1, -1, 2, -2, 0), (0, 1, 1, 4, 4, 0), (0, 1, -1, 8, -8, 1))
-# A pixel may be this many times the sum of any window of its patch, and a weight this many times
-# the sum of any tap of its filter. The sums are of magnitudes, over all channels.
-_PIXEL_RATIO, _WEIGHT_RATIO = 2, 8
+# A pixel may be this many times any window of its patch, and a weight this many times any tap of
+# its filter, in Euclidean norms over all channels. Either then adds about 2e-4 of a typical result
+# to the error. ResNet-50 reaches 2 and 9.
+_PIXEL_RATIO, _WEIGHT_RATIO = 6, 32
 
 
 def _row_times(matrix: Sequence[Sequence[float]], row: Any, element: Callable[[int], Any]) -> Any:
@@ -40,8 +39,12 @@ def _row_times(matrix: Sequence[Sequence[float]], row: Any, element: Callable[[i
     elements = list(map(element, range(len(matrix[0]))))
 
     def formula(weights: Sequence[float]) -> Any:
-        terms = (x if w == 1 else x * w for x, w in zip(elements, weights, strict=True) if w)
-        return functools.reduce(operator.add, terms)
+        terms = ((x, w) for x, w in zip(elements, weights, strict=True) if w)
+        (total, scale), *rest = sorted(terms, key=lambda term: term[1] != 1)
+        total = total if scale == 1 else total * scale
+        for x, w in rest:
+            total = total + x if w == 1 else total - x if w == -1 else te.fma(x, w, total)
+        return total
 
     result = formula(matrix[-1])
     for number in reversed(range(len(matrix) - 1)):
@@ -53,14 +56,18 @@ def _nan_unless(condition: Any, dtype: str) -> Any:
     return te.if_then_else(condition, te.const(0, dtype), te.const(math.nan, dtype))
 
 
+def _squared(value: Any) -> Any:
+    return value * value
+
+
 def _filter_marks(taps: te.Tensor, largest: te.Tensor) -> te.Tensor:
     """For each filter, 0, or NaN if one weight dwarfs a whole tap. `taps` is in HWIO."""
 
     def mark(f: Any) -> Any:
         r, s = (te.reduce_axis((0, 3), name) for name in "rs")
         c = te.reduce_axis((0, taps.shape[2]), "c")
-        weakest = te.min(te.sum(te.abs(taps[r, s, c, f]), c), [r, s])
-        return _nan_unless(largest[f] <= weakest * _WEIGHT_RATIO, taps.dtype)
+        weakest = te.min(te.sum(_squared(taps[r, s, c, f] / largest[f]), c), [r, s])
+        return _nan_unless(te.any(largest[f] <= 0, weakest * _WEIGHT_RATIO**2 >= 1), taps.dtype)
 
     marks: te.Tensor = te.compute(largest.shape, mark, "filter_marks")
     return marks
@@ -81,27 +88,28 @@ def _patch_marks(
 
     gains = te.compute(padded.shape[3:], gain, "channel_gains")
     c = te.reduce_axis((0, padded.shape[3]), "c")
-    sizes = te.compute(
+    squares = te.compute(
         padded.shape[:3],
-        lambda n, y, x: te.sum(te.abs(padded[n, y, x, c]) * gains[c], c),
-        "pixel_sizes",
+        lambda n, y, x: te.sum(_squared(padded[n, y, x, c] * gains[c]), c),
+        "pixel_squares",
     )
 
     def mark(n: Any, y: Any, x: Any) -> Any:
         y, x = y * _TILE, x * _TILE
-        pixels = [[sizes[n, y + i, x + j] for j in range(_SPAN)] for i in range(_SPAN)]
+        pixels = [[squares[n, y + i, x + j] for j in range(_SPAN)] for i in range(_SPAN)]
         triples = [[row[q] + row[q + 1] + row[q + 2] for q in range(_TILE)] for row in pixels]
         windows = [
             te.if_then_else(
                 te.all(y + p < rows, x + q < columns),
                 triples[p][q] + triples[p + 1][q] + triples[p + 2][q],
-                te.const(math.inf, sizes.dtype),
+                te.const(math.inf, squares.dtype),
             )
             for p in range(_TILE)
             for q in range(_TILE)
         ]
+        # By a difference, which is NaN if the squares overflow on both sides.
         peak = te.max(*(pixel for row in pixels for pixel in row))
-        return _nan_unless(peak <= te.min(*windows) * _PIXEL_RATIO, sizes.dtype)
+        return _nan_unless(te.min(*windows) * _PIXEL_RATIO**2 - peak >= 0, squares.dtype)
 
     shape = padded.shape[0], *((size + _TILE - 1) // _TILE for size in (rows, columns))
     marks: te.Tensor = te.compute(shape, mark, "patch_marks")

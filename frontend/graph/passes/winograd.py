@@ -10,8 +10,8 @@ from te.frontend.graph.ir import Kind, Node, Shape, operator
 
 # Its filters are four times as large, and each must serve this many 4 x 4 patches.
 _FEWEST_PATCHES, _FEWEST_CHANNELS = 16, 32
-# topi sums a filter directly, and slowly, if a weight is more than this many times a whole tap.
-_WEIGHT_RATIO = 8
+# topi sums a filter directly, and slowly, if a weight is over this many times the norm of a tap.
+_WEIGHT_RATIO = 32
 
 
 def pays(node: Node) -> bool:
@@ -28,11 +28,9 @@ def pays(node: Node) -> bool:
 
 
 def _is_even(weights: Any) -> bool:
-    sizes = np.abs(weights)
-    weakest = sizes.sum(1, np.float64).min((1, 2))
-    return bool(
-        np.isfinite(sizes).all() and (sizes.max((1, 2, 3)) <= weakest * _WEIGHT_RATIO).all()
-    )
+    squares = np.square(weights, dtype=np.float64)
+    largest, weakest = squares.max((1, 2, 3)), squares.sum(1).min((1, 2))
+    return bool(np.isfinite(largest).all() and (largest <= weakest * _WEIGHT_RATIO**2).all())
 
 
 @operator(Kind.CONTRACTION)
