@@ -69,6 +69,7 @@ from te.functions import (
     var,
 )
 from te.reduction import comm_reducer, max, min, reduce_axis, sum
+from te.requirements import require
 from te.target import Target
 from te.tensor import ComputeOp, ExternOp, Operation, PlaceholderOp, ScanOp, Tensor
 
@@ -105,6 +106,7 @@ __all__ = [  # noqa: RUF022
     "Operation", "PlaceholderOp", "ScanOp", "Tensor", "build", "cpu", "cuda", "device",
     "get_global_func", "nd", "register_func", "Schedule", "Stage", "create_schedule", "lower",
     "runtime", "thread_axis", "wmma_intrinsics", "auto_schedule", "load_module",
+    "require",
     "compose", "explain", "compare", "autotune", "tune", "auto_build", "gradient", "set_gradient",
     "fma",
 ]  # fmt: skip

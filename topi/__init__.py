@@ -27,6 +27,7 @@ from topi._broadcasting import (
     power,
     right_shift,
     subtract,
+    trunc_divide,
     where,
 )
 from topi._cumulative import cumsum
@@ -92,5 +93,5 @@ __all__ = [  # noqa: RUF022
     "multiply", "negative", "not_equal", "power", "prod", "repeat", "reshape", "right_shift",
     "round", "rsqrt", "scatter", "sigmoid", "sign", "sin", "sinh", "sort", "split", "sqrt",
     "squeeze", "stack", "strided_slice", "subtract", "sum", "take", "tan", "tanh", "tensordot",
-    "tile", "topk", "transpose", "trunc", "where",
+    "tile", "topk", "transpose", "trunc", "trunc_divide", "where",
 ]  # fmt: skip

@@ -1,5 +1,6 @@
 """Operators of two operands, which broadcast as in NumPy. Either operand may be a scalar."""
 
+import numbers
 import operator
 from collections.abc import Callable, Sequence
 from typing import Any, Protocol
@@ -18,17 +19,52 @@ def _promoted(a: Scalar, b: Scalar) -> tuple[Scalar, Scalar]:
     """Expressions for both. Python's own operators must not get to work on two numbers."""
     if hasattr(a, "equal") and hasattr(b, "equal") and a.dtype == b.dtype:
         return a, b
-    dtype = te.max(a, b).dtype
+    dtype = _dtype_of(a, b)
     return te.tir.Cast(dtype, a), te.tir.Cast(dtype, b)
 
 
-def _binary(name: str, function: Callable[[Any, Any], Scalar], formula: str) -> _Binary:
+def _dtype_of(*values: Scalar) -> str:
+    return str(te.max(*(te.abs(x) for x in (*values, values[0]))).dtype)
+
+
+def _compared(a: Scalar, b: Scalar) -> tuple[Scalar, Scalar]:
+    """As in NumPy, integers meet a float in a dtype that holds them, and keep their signs."""
+    dtype, own = _dtype_of(a, b), [_dtype_of(x) for x in (a, b)]
+    if not _checks.is_float(dtype):
+        return te.tir.Cast(own[0], a) if isinstance(a, numbers.Number) else a, b
+    for value, other, name in zip((a, b), (b, a), own, strict=True):
+        is_integer = hasattr(value, "equal") and "int" in name
+        if is_integer and (isinstance(other, float) or not _checks.holds(dtype, name)):
+            return te.tir.Cast("float64", a), te.tir.Cast("float64", b)
+    return _promoted(a, b)
+
+
+def _as_given(a: Scalar, b: Scalar) -> tuple[Scalar, Scalar]:
+    """For te's functions, which see to a sign or an exponent that promotion would lose."""
+    return a, b
+
+
+def _binary(
+    name: str,
+    function: Callable[[Any, Any], Scalar],
+    formula: str,
+    operands: Callable[[Scalar, Scalar], tuple[Scalar, Scalar]] = _promoted,
+) -> _Binary:
     def binary(lhs: Any, rhs: Any) -> Any:
-        return _mapping.apply(name, lambda a, b: function(*_promoted(a, b)), lhs=lhs, rhs=rhs)
+        return _mapping.apply(name, lambda a, b: function(*operands(a, b)), lhs=lhs, rhs=rhs)
 
     binary.__name__ = binary.__qualname__ = name
     binary.__doc__ = f"{formula}, for each pair of elements. Either operand may be a scalar."
     return binary
+
+
+def _divide(a: Scalar, b: Scalar) -> Scalar:
+    if not _checks.is_float(a.dtype):
+        raise te.DefinitionError(
+            f"a quotient of {a.dtype} would lose its fraction. Use topi.cast to a float first, or "
+            "floor_divide or trunc_divide."
+        )
+    return a / b
 
 
 def _logical(function: Callable[[Any, Any], Scalar]) -> Callable[[Any, Any], Scalar]:
@@ -41,15 +77,21 @@ def _rounds_up(remainder: Scalar, b: Scalar) -> Scalar:
 
 
 def _floor_mod(a: Scalar, b: Scalar) -> Scalar:
-    if not _checks.is_float(a.dtype):
+    if not _checks.is_float(_dtype_of(a, b)):
         return te.floormod(a, b)
+    a, b = _promoted(a, b)
     remainder = te.fmod(a, b)
     return te.if_then_else(_rounds_up(remainder, b), remainder + b, remainder)
 
 
+def _trunc_divide(a: Scalar, b: Scalar) -> Scalar:
+    return te.trunc(te.div(a, b))
+
+
 def _floor_divide(a: Scalar, b: Scalar) -> Scalar:
-    if not _checks.is_float(a.dtype):
+    if not _checks.is_float(_dtype_of(a, b)):
         return te.floordiv(a, b)
+    a, b = _promoted(a, b)
     # floor(a / b) is one too large where the quotient rounds up to a whole number, as 1 / 0.1.
     x, y = (value.astype(_checks.accumulator(a.dtype)) for value in (a, b))
     remainder = te.fmod(x, y)
@@ -61,21 +103,24 @@ def _floor_divide(a: Scalar, b: Scalar) -> Scalar:
 add = _binary("add", operator.add, "lhs + rhs")
 subtract = _binary("subtract", operator.sub, "lhs - rhs")
 multiply = _binary("multiply", operator.mul, "lhs * rhs")
-divide = _binary("divide", te.div, "lhs / rhs, which truncates integers")
-floor_divide = _binary("floor_divide", _floor_divide, "lhs / rhs rounded down")
-mod = _binary("mod", te.fmod, "The remainder of lhs / rhs with the sign of lhs")
-floor_mod = _binary("floor_mod", _floor_mod, "The remainder of lhs / rhs with the sign of rhs")
-power = _binary("power", te.power, "lhs to the power rhs, of floats")
-maximum = _binary("maximum", te.max, "The larger of lhs and rhs, or NaN if either is")
-minimum = _binary("minimum", te.min, "The smaller of lhs and rhs, or NaN if either is")
+divide = _binary("divide", _divide, "lhs / rhs, of which one is a float")
+trunc_divide = _binary("trunc_divide", _trunc_divide, "lhs / rhs rounded toward zero", _as_given)
+floor_divide = _binary("floor_divide", _floor_divide, "lhs / rhs rounded down", _as_given)
+mod = _binary("mod", te.fmod, "The remainder of lhs / rhs with the sign of lhs", _as_given)
+floor_mod = _binary(
+    "floor_mod", _floor_mod, "The remainder of lhs / rhs with the sign of rhs", _as_given
+)
+power = _binary("power", te.power, "lhs to the power rhs, of floats", _as_given)
+maximum = _binary("maximum", te.max, "The larger of lhs and rhs, or NaN if either is", _as_given)
+minimum = _binary("minimum", te.min, "The smaller of lhs and rhs, or NaN if either is", _as_given)
 left_shift = _binary("left_shift", operator.lshift, "lhs << rhs")
 right_shift = _binary("right_shift", operator.rshift, "lhs >> rhs")
-greater = _binary("greater", operator.gt, "lhs > rhs")
-less = _binary("less", operator.lt, "lhs < rhs")
-equal = _binary("equal", operator.eq, "lhs == rhs")
-not_equal = _binary("not_equal", operator.ne, "lhs != rhs")
-greater_equal = _binary("greater_equal", operator.ge, "lhs >= rhs")
-less_equal = _binary("less_equal", operator.le, "lhs <= rhs")
+greater = _binary("greater", operator.gt, "lhs > rhs", _compared)
+less = _binary("less", operator.lt, "lhs < rhs", _compared)
+equal = _binary("equal", operator.eq, "lhs == rhs", _compared)
+not_equal = _binary("not_equal", operator.ne, "lhs != rhs", _compared)
+greater_equal = _binary("greater_equal", operator.ge, "lhs >= rhs", _compared)
+less_equal = _binary("less_equal", operator.le, "lhs <= rhs", _compared)
 logical_and = _binary("logical_and", _logical(operator.and_), "Whether both are nonzero")
 logical_or = _binary("logical_or", _logical(operator.or_), "Whether either is nonzero")
 logical_xor = _binary("logical_xor", _logical(operator.xor), "Whether just one is nonzero")

@@ -1,5 +1,6 @@
 """Checks of arguments. Each takes the names of the operator and of the argument, for its error."""
 
+import numbers
 from collections.abc import Iterable, Sequence
 from operator import index
 from typing import Any, TypeAlias
@@ -10,6 +11,9 @@ import te
 Scalar: TypeAlias = Any
 # A Python int, or an expression of symbolic sizes.
 Size: TypeAlias = Any
+
+# A float holds every whole number up to these.
+_EXACT = {"bfloat16": 2**8, "float16": 2**11, "float32": 2**24, "float64": 2**53}
 
 
 def error(operator: str, problem: str) -> te.DefinitionError:
@@ -43,6 +47,28 @@ def is_float(dtype: str) -> bool:
 def accumulator(dtype: str) -> str:
     """The dtype to add up values in. A 16-bit float would stall after a few thousand terms."""
     return "float32" if dtype in ("float16", "bfloat16") else dtype
+
+
+def whole_range(dtype: str) -> tuple[int, int]:
+    """The least and the greatest of the consecutive whole numbers that a dtype holds."""
+    if dtype in _EXACT:
+        return -_EXACT[dtype], _EXACT[dtype]
+    return int(te.min_value(dtype)), int(te.max_value(dtype))
+
+
+def holds(wide: str, narrow: str) -> bool:
+    """Whether every value of an integer dtype is one of another dtype."""
+    (low, high), (least, greatest) = whole_range(wide), whole_range(narrow)
+    return not is_float(narrow) and low <= least and greatest <= high
+
+
+def require_held(operator: str, result: te.Tensor, extreme: Size, what: str) -> te.Tensor:
+    """`result`, whose dtype must hold whole numbers as far as `extreme`, which may be symbolic."""
+    low, high = whole_range(result.dtype)
+    value = extreme if fixed(extreme) is None else fixed(extreme)
+    fits = te.all(value >= low, value <= (high if fixed(value) else min(high, 2**63 - 1)))
+    problem = f'{result.dtype} cannot hold {what} as far as {value}. Pass dtype="int64"'
+    return te.require(result, fits, str(error(operator, problem)))
 
 
 def dtype(operator: str, argument: str, value: object) -> str:
@@ -93,6 +119,17 @@ def scalar(operator: str, argument: str, value: object) -> Scalar:
     except te.DefinitionError:
         raise error(operator, f"{argument} must be a scalar, got {value!r}") from None
     return value() if isinstance(value, te.Tensor) else value
+
+
+def scalar_as(operator: str, argument: str, value: object, dtype: str) -> Scalar:
+    """A number or a scalar expression, in `dtype`. A number must not wrap into an integer type."""
+    found = scalar(operator, argument, value)
+    number = getattr(found, "value", found)
+    if "int" in dtype and isinstance(number, numbers.Real):
+        low, high = whole_range(dtype)
+        if not low - 1 < number < high + 1:  # type: ignore[operator]
+            raise error(operator, f"{argument} is {number}, which {dtype} cannot hold")
+    return te.tir.Cast(dtype, found)
 
 
 def one_of(operator: str, argument: str, value: object, choices: Sequence[object]) -> None:

@@ -1,24 +1,34 @@
-"""Running sums, in linear work."""
+"""Running sums, in linear work. Floats are added in float64, where they neither stall nor drift."""
 
 import math
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import te
-from topi import _checks, tag
+from topi import _checks
 from topi._checks import Scalar
-from topi._indices import compute, inserted, spliced
+from topi._indices import compute, spliced, unflattened
+from topi._reductions import total_dtype
 from topi._reshaping import flat_if_no_axis, flip
 
+# A task takes so many steps along an outer axis, for so many neighbouring columns.
+_STEPS, _COLUMNS = 32, 16
 
-def _along_rows(data: te.Tensor, dtype: str, exclusive: bool) -> te.Tensor:
-    """The sums along the last axis. A scan would step through all rows at once, across memory."""
-    length = data.shape[-1]
+
+def _working(dtype: str) -> str:
+    return "float64" if _checks.is_float(dtype) else dtype
+
+
+def _along_rows(data: te.Tensor, dtype: str, exclusive: bool, axis: int) -> te.Tensor:
+    """The sums along an axis whose elements are neighbours in memory."""
+    length = data.shape[axis]
 
     def body(ins: list[Any], outs: list[Any]) -> Any:
         builder = te.tir.ir_builder.create()
         out = builder.buffer_ptr(outs[0])
-        with builder.for_range(0, math.prod(data.shape[:-1]), "row", kind="parallel") as row:
-            total = builder.allocate(_checks.accumulator(dtype), (1,), "total", "local")
+        with builder.for_range(0, math.prod(data.shape[:axis]), "row", kind="parallel") as row:
+            total = builder.allocate(_working(dtype), (1,), "total", "local")
             total[0] = 0
             with builder.for_range(0, length, "i") as i:
                 before = builder.let("before", total[0])
@@ -30,24 +40,64 @@ def _along_rows(data: te.Tensor, dtype: str, exclusive: bool) -> te.Tensor:
     return result
 
 
-def _across_rows(data: te.Tensor, axis: int, dtype: str, exclusive: bool) -> te.Tensor:
-    """The sums along an outer axis, as a scan whose step n is the sum of the first n slices."""
-    others = spliced(data.shape, axis)
-    state = te.placeholder((data.shape[axis] + 1, *others), _checks.accumulator(dtype), "sums")
+def _block_totals(data: te.Tensor, dtype: str, axis: int) -> te.Tensor:
+    """The sum of each whole block of `_STEPS` steps."""
+    step = te.reduce_axis((0, _STEPS), "step")
 
-    def step(n: Scalar, *rest: Scalar) -> Scalar:
-        return state(n - 1, *rest) + data(*inserted(rest, axis, n - 1)).astype(state.dtype)
+    def element(*at: Scalar) -> Scalar:
+        return te.sum(data(*spliced(at, axis, at[axis] * _STEPS + step)).astype(dtype), step)
 
-    first = compute((1, *others), lambda *_: te.const(0, state.dtype), "T_cumsum_init")
-    sums = te.scan(
-        first, compute(state.shape, step, "T_cumsum_update"), state, name="T_cumsum_scan"
-    )
+    shape = spliced(data.shape, axis, data.shape[axis] // _STEPS)
+    return compute(shape, element, "T_cumsum_blocks")
 
-    def element(*indices: Scalar) -> Scalar:
-        return sums(indices[axis] + (0 if exclusive else 1), *spliced(indices, axis)).astype(dtype)
 
-    with te.tag_scope(tag.INJECTIVE):
-        return compute(data.shape, element, "T_cumsum")
+def _across_rows(
+    data: te.Tensor, dtype: str, exclusive: bool, axis: int, in_blocks: bool = True
+) -> te.Tensor:
+    """The sums along an outer axis. Each block starts from the total of those before it.
+
+    So blocks are independent, and few enough rows are read at a time for the cache to follow.
+    """
+    shape, working, inputs = _checks.shape_of(data), _working(dtype), [data]
+    outer, length, width = math.prod(shape[:axis]), shape[axis], math.prod(shape[axis + 1 :])
+    steps, blocks = length, 1
+    if in_blocks and (_checks.fixed(length) is None or length > _STEPS):
+        steps, blocks = _STEPS, (length + _STEPS - 1) // _STEPS
+        totals = _block_totals(data, working, axis)
+        inputs.append(_across_rows(totals, working, False, axis, in_blocks=False))
+    lanes = min(_checks.fixed(width) or _COLUMNS, _COLUMNS)
+    tasks = outer, blocks, (width + lanes - 1) // lanes
+
+    def body(ins: list[Any], outs: list[Any]) -> Any:
+        builder = te.tir.ir_builder.create()
+        out = builder.buffer_ptr(outs[0])
+        with builder.for_range(0, math.prod(tasks), "task", kind="parallel") as task:
+            plane, block, strip = map(
+                builder.let, ("plane", "block", "strip"), unflattened(task, tasks)
+            )
+            total = builder.allocate(working, (lanes,), "total", "local")
+
+            @contextmanager
+            def columns() -> Iterator[tuple[Scalar, Scalar]]:
+                loop = builder.for_range(0, lanes, "lane", kind="vectorize")
+                with loop as lane, builder.if_scope(strip * lanes + lane < width):
+                    yield lane, strip * lanes + lane
+
+            with builder.for_range(0, lanes, "lane", kind="vectorize") as lane:
+                total[lane] = 0
+            if len(ins) > 1:
+                with builder.if_scope(block > 0), columns() as (lane, column):
+                    total[lane] = ins[1][(plane * (length // steps) + block - 1) * width + column]
+            rows = builder.for_range(block * steps, te.min((block + 1) * steps, length), "i")
+            with rows as i, columns() as (lane, column):
+                place = (plane * length + i) * width + column
+                before = builder.let("before", total[lane])
+                total[lane] = before + ins[0][place].astype(working)
+                out[place] = before if exclusive else total[lane]
+        return builder.get()
+
+    result: te.Tensor = te.extern([shape], inputs, body, "T_cumsum", dtype)
+    return result
 
 
 @te.tag_scope("cumsum")
@@ -59,16 +109,15 @@ def cumsum(
     An axis of None flattens `data` first. `dtype` is that of the result, by default as in `sum`.
     """
     data, along = flat_if_no_axis("cumsum", _checks.tensor("cumsum", "data", data), axis)
-    default = "int32" if data.dtype == "bool" else data.dtype
-    name = _checks.dtype("cumsum", "dtype", default if dtype is None else dtype)
-    if along == data.ndim - 1:
-        result = _along_rows(data, name, bool(exclusive))
-    else:
-        result = _across_rows(data, along, name, bool(exclusive))
+    name = total_dtype("cumsum", data, dtype, data.shape[along])
+    is_innermost = all(_checks.fixed(size) == 1 for size in data.shape[along + 1 :])
+    result = (_along_rows if is_innermost else _across_rows)(data, name, bool(exclusive), along)
     back = along - data.ndim  # a head may have more dimensions in front
 
     def from_the_end(head: te.Tensor) -> te.Tensor:
         return flip(cumsum(flip(head, back), back, exclusive=exclusive), back)
 
     te.set_gradient(result, data, from_the_end)
+    if data.dtype == "bool" and dtype is None:
+        _checks.require_held("cumsum", result, data.shape[along], "counts")
     return result

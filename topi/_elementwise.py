@@ -1,6 +1,7 @@
 """Operators of one element at a time, and tensors that are filled by a formula."""
 
 import math
+import numbers
 from collections.abc import Callable, Sequence
 from typing import Any, Protocol
 
@@ -76,13 +77,21 @@ def cast(x: te.Tensor, dtype: Any) -> te.Tensor:
 
 
 def _bound(argument: str, value: Scalar, dtype: str) -> Scalar:
-    """A bound in `dtype`. A number beyond an integer type's range must not wrap into it."""
+    """A bound in `dtype`. One beyond an integer type's range must not wrap into it."""
     value = _checks.scalar("clip", argument, value)
-    bound = te.tir.Cast(dtype, value)
     if "int" not in dtype:
-        return bound
-    wide, lowest, highest = te.tir.Cast("float64", value), te.min_value(dtype), te.max_value(dtype)
-    return te.if_then_else(wide < lowest, lowest, te.if_then_else(wide > highest, highest, bound))
+        return te.tir.Cast(dtype, value)
+    low, high = _checks.whole_range(dtype)
+    number = getattr(value, "value", value)
+    if isinstance(number, numbers.Real):
+        number = number.item() if hasattr(number, "item") else number
+        if (held := min(max(number, low), high)) % 1 == 0:
+            return te.const(int(held), dtype)
+    elif not _checks.is_float(value.dtype):
+        least, greatest = _checks.whole_range(value.dtype)
+        value = te.max(value, te.const(max(low, least), value.dtype))
+        return te.min(value, te.const(min(high, greatest), value.dtype)).astype(dtype)
+    raise _checks.error("clip", f"{argument} is {value}, which {dtype} cannot hold. Use topi.cast")
 
 
 def clip(x: te.Tensor, a_min: Scalar, a_max: Scalar) -> te.Tensor:
@@ -114,7 +123,7 @@ def elemwise_sum(xs: Sequence[te.Tensor]) -> te.Tensor:
 
 @te.tag_scope(tag.ELEMWISE)
 def _filled(operator: str, shape: Sequence[Size], dtype: str, fill_value: Scalar) -> te.Tensor:
-    value = te.tir.Cast(dtype, _checks.scalar(operator, "fill_value", fill_value))
+    value = _checks.scalar_as(operator, "fill_value", fill_value, dtype)
     return compute(shape, lambda *_: value, f"T_{operator}")
 
 
@@ -140,14 +149,13 @@ def _finite(argument: str, value: Scalar) -> float:
 
 
 @te.tag_scope(tag.INJECTIVE)
-def arange(
-    start: Scalar, stop: Scalar = None, step: Scalar = 1, dtype: Any = "float32"
-) -> te.Tensor:
+def arange(start: Scalar, stop: Scalar = None, step: Scalar = 1, dtype: Any = None) -> te.Tensor:
     """out[i] = start + i * step, up to but without `stop`. A lone argument is the stop.
 
-    If all three are integers, `start` and `stop` may be symbolic.
+    If all three are integers, `start` and `stop` may be symbolic. `dtype` is float32 by default.
+    Whole numbers are rounded only to a float dtype that is named, and never wrap.
     """
-    name = _checks.dtype("arange", "dtype", dtype)
+    name = _checks.dtype("arange", "dtype", "float32" if dtype is None else dtype)
     start, stop = (0, start) if stop is None else (start, stop)
     if _finite("step", step) == 0:
         raise _checks.error("arange", "step must not be 0")
@@ -155,8 +163,14 @@ def arange(
     if all("int" in str(getattr(x, "dtype", type(x))) for x in given.values()):
         start, stop, step = (_checks.size("arange", *item) for item in given.items())
         count = range_size(start, stop, step)
+        ends = [te.if_then_else(count > 0, x, 0) for x in (start, start + (count - 1) * step)]
+        ends = ends if dtype is None or "int" in name else []
     else:
         start, stop, step = (_finite(*item) for item in given.items())
         count = max(math.ceil((stop - start) / step), 0)
+        ends = [int(start), int(start + (count - 1) * step)] if count and "int" in name else []
         start, step = te.const(start, "float64"), te.const(step, "float64")
-    return compute((count,), lambda i: (start + i * step).astype(name), "T_arange")
+    result = compute((count,), lambda i: (start + i * step).astype(name), "T_arange")
+    for end in ends:
+        _checks.require_held("arange", result, end, "whole numbers")
+    return result

@@ -8,11 +8,12 @@ import te
 from topi import _checks, tag
 from topi._checks import Scalar, Size
 from topi._elementwise import cast, identity
-from topi._indices import compute, from_the_front, inserted, spliced, unflattened, widened
+from topi._indices import checked, compute, from_the_front, inserted, spliced, unflattened, widened
 from topi._reductions import product
 from topi._reshaping import flat_if_no_axis
 
 _MODES: dict[str, Callable[[Scalar, Size], Scalar]] = {
+    "raise": from_the_front,
     "clip": lambda index, size: te.min(te.max(widened(index), 0), size - 1),
     "wrap": lambda index, size: (index if index.dtype == "uint64" else widened(index)) % size,
     "fast": lambda index, size: widened(index),
@@ -24,6 +25,7 @@ _REDUCTIONS: dict[str, Callable[[Scalar, Scalar], Scalar]] = {
     "max": te.max,
     "min": te.min,
 }
+_SHORT_SUM = 128  # so many updates of one element cannot drift in float32
 _FOLDS = {"add": te.sum, "mul": product, "max": te.max, "min": te.min}
 
 
@@ -33,12 +35,13 @@ def take(
     indices: te.Tensor,
     axis: int | None = None,
     batch_dims: int = 0,
-    mode: str = "clip",
+    mode: str = "raise",
 ) -> te.Tensor:
     """out[p..., i..., q...] = a[p..., indices[i...], q...]. An axis of None flattens `a` first.
 
-    The first `batch_dims` axes of `indices` are those of `a`. An index outside [0, size) goes to
-    the nearer end with the mode "clip", wraps around with "wrap", and is an error with "fast".
+    The first `batch_dims` axes of `indices` are those of `a`. A negative index counts from the
+    back, and one out of range raises `te.BoundsError`. The other modes treat every index outside
+    [0, size) alike: "clip" takes the nearer end, "wrap" wraps around, and "fast" raises.
     """
     a, along = flat_if_no_axis("take", _checks.tensor("take", "a", a), axis)
     _checks.indices("take", "indices", indices)
@@ -97,7 +100,7 @@ def scatter(
 
     The updates come in order of i, so the last one to an element wins. With the reduction "add",
     "mul", "max" or "min" they are combined with it. A negative index counts from the back, and
-    one out of range is skipped.
+    one out of range raises `te.BoundsError`.
     """
     axis = _checks.axis("scatter", "axis", axis, _checks.tensor("scatter", "data", data).ndim)
     _checks.one_of("scatter", "reduction", reduction, list(_REDUCTIONS))
@@ -106,6 +109,9 @@ def scatter(
     if updates.dtype != data.dtype:
         raise _checks.error("scatter", f"updates is {updates.dtype}, but data is {data.dtype}")
     dtype = _checks.accumulator(data.dtype) if reduction in ("add", "mul") else data.dtype
+    count = _checks.fixed(indices.shape[axis])
+    if reduction == "add" and dtype == "float32" and (count is None or count > _SHORT_SUM):
+        dtype = "float64"
     size, rows = data.shape[axis], spliced(_checks.shape_of(indices), axis)
 
     def body(ins: list[Any], outs: list[Any]) -> Any:
@@ -118,13 +124,15 @@ def scatter(
             others = unflattened(row, rows)
             with builder.for_range(0, indices.shape[axis], "i") as i:
                 origin = inserted(others, axis, i)
-                index = builder.let("index", from_the_front(places[origin], size))
+                index = builder.let("index", places[origin])
+                # A GPU reports a bad index only after it has run the later stages.
                 with builder.if_scope(te.all(index >= 0, index < size)):
                     place = inserted(others, axis, index)
                     out[place] = _REDUCTIONS[reduction](out[place], values[origin])
         return builder.get()
 
-    result: te.Tensor = te.extern([data.shape], [data, indices, updates], body, "T_scatter", dtype)
+    places = checked(indices, size, "topi.scatter", f"the indexed axis of {data.name}")
+    result: te.Tensor = te.extern([data.shape], [data, places, updates], body, "T_scatter", dtype)
 
     def rule(head: te.Tensor) -> list[te.Tensor]:
         own = [identity(data), identity(updates)]  # one may be made from the other

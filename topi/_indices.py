@@ -53,6 +53,20 @@ def from_the_front(index: Scalar, size: Size) -> Scalar:
     return te.if_then_else(index < 0, index + size, index)
 
 
+def checked(indices: te.Tensor, size: Size, name: str, of: str, wraps: bool = True) -> te.Tensor:
+    """The indices as int64 in [0, size), for an extern stage. Others raise `te.BoundsError`.
+
+    If it `wraps`, a negative one counts from the back. `name` and `of` are for the message.
+    """
+    # Only a compute's reads are checked, so each index is looked up in a table of itself.
+    table = compute((size,), lambda i: i.astype("int64"), of)
+
+    def element(*at: Scalar) -> Scalar:
+        return table(from_the_front(indices(*at), size) if wraps else widened(indices(*at)))
+
+    return compute(indices.shape, element, name)
+
+
 def widened(index: Scalar) -> Scalar:
     """A loaded index as int64. One that is too large for that stays out of range."""
     if index.dtype == "uint64":

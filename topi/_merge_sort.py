@@ -13,7 +13,7 @@ from typing import Any
 
 import te
 from topi._checks import Scalar, Size, fixed
-from topi._indices import inserted, spliced, unflattened, widened
+from topi._indices import inserted, spliced, unflattened
 
 _PIECE = 32
 # Where at most so many are wanted, insertion drops most elements at once, so pieces are longer.
@@ -78,7 +78,7 @@ class MergeSort:
     def _count(self, row: Scalar) -> Scalar:
         if self.counts is None:
             return self.length
-        return self.builder.let("count", te.max(te.min(widened(self.counts[row]), self.length), 0))
+        return self.builder.let("count", te.max(te.min(self.counts[row], self.length), 0))
 
     def _place(self, row: Scalar, index: Scalar) -> tuple[Scalar, ...]:
         return inserted(unflattened(row, self.others), self.axis, index)

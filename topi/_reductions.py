@@ -11,6 +11,9 @@ from topi._indices import compute, flattened
 
 Axes: TypeAlias = int | Sequence[int] | None
 
+# Nearly any sum of these would wrap.
+_WIDER = {"int8": "int64", "int16": "int64", "uint8": "uint64", "uint16": "uint64"}
+
 
 def _reduce(
     operator: str,
@@ -34,25 +37,60 @@ def _reduce(
         return compute(shape, element, f"{data.name}_red")
 
 
-def _widely(reducer: Callable[..., Scalar]) -> Callable[[Scalar, list[Any]], Scalar]:
-    def fold(value: Scalar, axes: list[Any]) -> Scalar:
-        dtype = "int32" if value.dtype == "bool" else value.dtype
-        return reducer(value.astype(_checks.accumulator(dtype)), axes).astype(dtype)
+def total_dtype(operator: str, data: te.Tensor, dtype: Any, count: Size) -> str:
+    """The dtype of a sum or a product of `count` elements, unless `dtype` names one."""
+    if dtype is not None:
+        return _checks.dtype(operator, "dtype", dtype)
+    if data.dtype == "bool":
+        return _counting_dtype(count)
+    return _WIDER.get(data.dtype, data.dtype)
 
-    return fold
+
+def _counting_dtype(largest: Size) -> str:
+    return "int32" if (_checks.fixed(largest) or 0) < 2**31 else "int64"
+
+
+def _count(operator: str, data: te.Tensor, axis: Axes) -> Size:
+    """How many elements go into each result."""
+    shape = _checks.shape_of(_checks.tensor(operator, "data", data))
+    return math.prod(shape[n] for n in sorted(_checks.axes(operator, "axis", axis, data.ndim)))
+
+
+def _total(
+    operator: str,
+    reducer: Callable[..., Scalar],
+    data: te.Tensor,
+    axis: Axes,
+    keepdims: bool,
+    dtype: Any,
+) -> te.Tensor:
+    count = _count(operator, data, axis)
+    name = total_dtype(operator, data, dtype, count)
+
+    def fold(value: Scalar, axes: list[Any]) -> Scalar:
+        return reducer(value.astype(_checks.accumulator(name)), axes).astype(name)
+
+    result = _reduce(operator, data, axis, keepdims, fold)
+    is_counting = data.dtype == "bool" and dtype is None and reducer is te.sum
+    return _checks.require_held(operator, result, count, "counts") if is_counting else result
 
 
 product = te.comm_reducer(lambda a, b: a * b, lambda dtype: te.const(1, dtype), "prod")
 
 
-def sum(data: te.Tensor, axis: Axes = None, keepdims: bool = False) -> te.Tensor:
-    """The sum over `axis`. 16-bit floats are added in float32, and bools are counted in int32."""
-    return _reduce("sum", data, axis, keepdims, _widely(te.sum))
+def sum(data: te.Tensor, axis: Axes = None, keepdims: bool = False, dtype: Any = None) -> te.Tensor:
+    """The sum over `axis`, in `dtype`. 16-bit floats are added in float32.
+
+    By default, 8-bit and 16-bit integers give 64 bits, bools int32, and others their own dtype.
+    """
+    return _total("sum", te.sum, data, axis, keepdims, dtype)
 
 
-def prod(data: te.Tensor, axis: Axes = None, keepdims: bool = False) -> te.Tensor:
+def prod(
+    data: te.Tensor, axis: Axes = None, keepdims: bool = False, dtype: Any = None
+) -> te.Tensor:
     """The product over `axis`, with the dtypes of `sum`."""
-    return _reduce("prod", data, axis, keepdims, _widely(product))
+    return _total("prod", product, data, axis, keepdims, dtype)
 
 
 def max(data: te.Tensor, axis: Axes = None, keepdims: bool = False) -> te.Tensor:
@@ -95,33 +133,48 @@ def _index_reducer(name: str, largest: bool, last: bool) -> Callable[..., Any]:
     return te.comm_reducer(combine, identity, name)
 
 
-def _locate(operator: str, data: te.Tensor, axis: Axes, keepdims: bool, last: bool) -> te.Tensor:
+def _locate(
+    operator: str, data: te.Tensor, axis: Axes, keepdims: bool, last: bool, dtype: Any
+) -> te.Tensor:
+    count = _count(operator, data, axis)
+    name = _counting_dtype(count) if dtype is None else _checks.dtype(operator, "dtype", dtype)
+    _checks.one_of(operator, "dtype", name, ["int32", "int64"])
+
     def fold(value: Scalar, axes: list[Any]) -> Scalar:
-        sizes = [item.dom.extent for item in axes]
-        count = _checks.fixed(math.prod(sizes))
-        if count == 0:
-            raise _checks.error(operator, f"data of shape {data.shape} is empty along axis")
-        index = te.tir.Cast("int32" if (count or 0) < 2**31 else "int64", flattened(axes, sizes))
+        index = te.tir.Cast(name, flattened(axes, [item.dom.extent for item in axes]))
         return _index_reducer(operator, operator == "argmax", last)((index, value), axes)[0]
 
-    return _reduce(operator, data, axis, keepdims, fold)
+    result = _reduce(operator, data, axis, keepdims, fold)
+    empty = _checks.error(operator, f"data of shape {data.shape} is empty along axis")
+    te.require(result, count > 0, str(empty))
+    return _checks.require_held(operator, result, count - 1, "indices")
 
 
 def argmax(
-    data: te.Tensor, axis: Axes = None, keepdims: bool = False, select_last_index: bool = False
+    data: te.Tensor,
+    axis: Axes = None,
+    keepdims: bool = False,
+    select_last_index: bool = False,
+    dtype: Any = None,
 ) -> te.Tensor:
-    """The int32 index of the first (or last) largest element over `axis`. A NaN beats any number.
+    """The index of the first (or last) largest element over `axis`. A NaN beats any number.
 
-    Several axes are counted through in row-major order.
+    Several axes are counted through in row-major order. `dtype` is int32 by default, or int64
+    from a fixed count of 2**31.
     """
-    return _locate("argmax", data, axis, keepdims, select_last_index)
+    return _locate("argmax", data, axis, keepdims, select_last_index, dtype)
 
 
 def argmin(
-    data: te.Tensor, axis: Axes = None, keepdims: bool = False, select_last_index: bool = False
+    data: te.Tensor,
+    axis: Axes = None,
+    keepdims: bool = False,
+    select_last_index: bool = False,
+    dtype: Any = None,
 ) -> te.Tensor:
-    """The int32 index of the first (or last) smallest element over `axis`. A NaN beats any number.
+    """The index of the first (or last) smallest element over `axis`. A NaN beats any number.
 
-    Several axes are counted through in row-major order.
+    Several axes are counted through in row-major order. `dtype` is int32 by default, or int64
+    from a fixed count of 2**31.
     """
-    return _locate("argmin", data, axis, keepdims, select_last_index)
+    return _locate("argmin", data, axis, keepdims, select_last_index, dtype)

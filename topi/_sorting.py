@@ -6,11 +6,8 @@ from typing import Any
 import te
 from topi import _checks
 from topi._checks import Size
-from topi._indices import compute, spliced
+from topi._indices import checked, compute, spliced
 from topi._merge_sort import MergeSort
-
-# A float holds every whole number up to these.
-_EXACT = {"bfloat16": 2**8, "float16": 2**11, "float32": 2**24, "float64": 2**53}
 
 
 def _sorted(
@@ -26,13 +23,13 @@ def _sorted(
     """The "values" and "indices" of the first `k` in order, as far as `results` names them."""
     shape = _checks.shape_of(_checks.tensor(operator, "data", data))
     axis = _checks.axis(operator, "axis", axis, data.ndim)
-    name, length = _checks.dtype(operator, "dtype", dtype), _checks.fixed(shape[axis])
-    if length is not None and length - 1 > (_EXACT.get(name) or int(te.max_value(name))):
-        raise _checks.error(operator, f"dtype {name} cannot hold the indices of {length} elements")
+    name, length = _checks.dtype(operator, "dtype", dtype), shape[axis]
     inputs = [data]
     if valid_count is not None:
         _checks.indices(operator, "valid_count", valid_count)
-        inputs.append(_checks.shaped(operator, "valid_count", valid_count, spliced(shape, axis)))
+        counts = _checks.shaped(operator, "valid_count", valid_count, spliced(shape, axis))
+        label = f"topi.{operator}'s valid_count"
+        inputs.append(checked(counts, length + 1, label, "the possible counts", wraps=False))
     shape = spliced(shape, axis, te.if_then_else(k < 1, shape[axis], te.min(k, shape[axis])))
 
     def body(ins: list[Any], outs: list[Any]) -> Any:
@@ -42,6 +39,8 @@ def _sorted(
     with te.tag_scope(operator):
         found = te.extern([shape] * len(results), inputs, body, f"T_{operator}", dtypes)
     found = found if isinstance(found, list) else [found]
+    if results[-1] == "indices":
+        _checks.require_held(operator, found[-1], te.max(length - 1, 0), "indices")
 
     def unsorted(*heads: te.Tensor) -> te.Tensor | None:
         if results[0] != "values":

@@ -88,6 +88,7 @@ def _additions() -> list[tuple[object, str, Any]]:
         (Buffer, "vstore", vectors.vstore),
         (IRBuilder, "for_range", _for_range_of_type),
         (topi, "util", importlib.import_module("tvm.topi.util")),
+        *((topi, x, getattr(importlib.import_module("tvm.topi"), x)) for x in ("divide", "clip")),
         (topi.nn, "util", importlib.import_module("tvm.topi.nn.util")),
         *((module, "__getattr__", _classic_names(module)) for module in _TOPI_PARTS),
     ]

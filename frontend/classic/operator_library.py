@@ -1,6 +1,7 @@
 """`tvm.topi`: our `topi`, with the further names under which scripts know its parts."""
 
 import functools
+import inspect
 import math
 from collections.abc import Callable, Mapping
 from types import ModuleType
@@ -18,6 +19,8 @@ from te.frontend.classic.targets import Target
 from topi.nn._convolve import convolve
 
 Contents = dict[str, Any]
+
+_divide, _clip = topi.divide, topi.clip  # which the layer replaces, for `import topi`
 
 
 def public(module: ModuleType) -> Contents:
@@ -127,13 +130,48 @@ def conv2d(*positional: Any, layout: str | None = None, **named: Any) -> te.Tens
     return topi.nn.conv2d(*positional, **named)
 
 
+def divide(lhs: Any, rhs: Any) -> Any:
+    """Integers truncate."""
+    are_whole = not any("float" in str(getattr(x, "dtype", type(x))) for x in (lhs, rhs))
+    return (topi.trunc_divide if are_whole else _divide)(lhs, rhs)
+
+
+def take(a: Any, indices: Any, axis: Any = None, batch_dims: int = 0, mode: str = "clip") -> Any:
+    return topi.take(a, indices, axis, batch_dims, mode)
+
+
+def clip(x: Any, a_min: Any, a_max: Any) -> Any:
+    """Integers take bounds that are floats, and truncate them."""
+    bounds = [a_min, a_max]
+    for side, bound in enumerate(bounds if "int" in getattr(x, "dtype", "") else ()):
+        if "float" in str(getattr(bound, "dtype", type(bound))):
+            bounds[side] = te.tir.Cast("int64", bound)
+    return _clip(x, *bounds)
+
+
+def _in_own_dtype(function: Callable[..., te.Tensor]) -> Callable[..., te.Tensor]:
+    """A sum of narrow integers stays narrow."""
+
+    @functools.wraps(function)
+    def total(*positional: Any, **named: Any) -> te.Tensor:
+        given = inspect.signature(function).bind(*positional, **named).arguments
+        if given.get("dtype") is None and "int" in getattr(given["data"], "dtype", ""):
+            given["dtype"] = given["data"].dtype
+        return function(**given)
+
+    return total
+
+
 def _top() -> Contents:
+    # Where ours give NumPy's answer or raise, and TVM's meaning differs.
+    own = public(topi) | {"divide": divide, "take": take, "clip": clip}
+    own |= {name: _in_own_dtype(own[name]) for name in ("sum", "prod", "cumsum")}
     old = {"add": "add", "sub": "subtract", "mul": "multiply", "div": "divide"}
-    spellings = {f"broadcast_{name}": getattr(topi, ours) for name, ours in old.items()}
+    spellings = {f"broadcast_{name}": own[ours] for name, ours in old.items()}
     floating = ("exp", "log", "log2", "log10", "sqrt", "rsqrt", "sigmoid", "tanh", "erf")
     spellings |= {name: _of_any_type(getattr(topi, name)) for name in floating}
     spellings |= {f"fast_{name}": spellings[name] for name in ("exp", "tanh", "erf")}
-    return public(topi) | spellings | {"get_const_tuple": topi.utils.get_const_tuple}
+    return own | spellings | {"get_const_tuple": topi.utils.get_const_tuple}
 
 
 def depthwise_conv2d_nhwc(

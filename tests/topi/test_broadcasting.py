@@ -26,7 +26,7 @@ def test_each_operator_broadcasts_both_operands(batch, dtype):
 
 
 def test_quotients_of_integers_truncate_and_those_of_floats_floor_exactly(batch):
-    batch.expect(topi.divide(batch.input(np.int32([-7, 7])), 2), np.int32([-3, 3]))
+    batch.expect(topi.trunc_divide(batch.input(np.int32([-7, 7])), 2), np.int32([-3, 3]))
     a = np.float32([1, -1, 1e-30, 5, -5, np.inf, 0.9, 7])
     b = np.float32([0.1, 0.1, -3, np.inf, np.inf, 2, 0.3, np.nan])
     for dtype in ("float32", "float16"):
@@ -48,7 +48,7 @@ def test_scalars_on_either_side(batch):
     batch.expect(topi.maximum(A, np.nan), np.full((2, 3), np.nan))
     batch.expect(topi.add(batch.input(signed(0, 1)), batch.input(signed(3))), signed(0, 3))
     batch.check()
-    assert topi.floor_mod(-7, 2).value == 1 and topi.divide(-7, 2).value == -3
+    assert topi.floor_mod(-7, 2).value == 1 and topi.trunc_divide(-7, 2).value == -3
 
 
 def test_where_and_broadcast_to(batch):

@@ -14,9 +14,9 @@ def test_take(batch):
         batch.expect(topi.take(A, Indices, axis, mode=mode), a.take(indices, axis, mode=mode))
     batch.expect(topi.take(A, batch.input(np.int8(4)), 1, mode="fast"), a[:, 4])
     rows = [x.take(chosen, 0, mode="clip") for x, chosen in zip(a, indices, strict=True)]
-    batch.expect(topi.take(A, Indices, 1, batch_dims=1), np.stack(rows))
+    batch.expect(topi.take(A, Indices, 1, 1, "clip"), np.stack(rows))
     Huge = batch.input(np.uint64([2**64 - 1]))
-    batch.expect(topi.take(A, Huge, 1), a[:, 4:])
+    batch.expect(topi.take(A, Huge, 1, mode="clip"), a[:, 4:])
     batch.expect(topi.take(A, Huge, 1, mode="wrap"), a[:, :1])
     batch.expect(topi.take(A, batch.input(np.int32([])), 1), a[:, :0])
     batch.check()
@@ -31,12 +31,29 @@ def test_gather(batch):
     batch.check()
 
 
-@pytest.mark.parametrize("index", [5, -6])
-def test_an_unclipped_index_out_of_range_is_an_error(target, index):
-    A, Indices = te.placeholder((5,)), te.placeholder((1,), "int32")
-    for out in (topi.gather(A, 0, Indices), topi.take(A, Indices, mode="fast")):
+def test_take_counts_a_negative_index_from_the_back(batch):
+    a, indices = signed(3, 5), np.int8([-1, -5, 4, 0])
+    A = batch.input(a, (3, te.var("n")))
+    for axis in None, 1:
+        batch.expect(topi.take(A, batch.input(indices), axis), a.take(indices, axis))
+    batch.check()
+
+
+@pytest.mark.parametrize(
+    "operator",
+    [
+        topi.take,
+        lambda a, indices: topi.take(a, indices, mode="fast"),
+        lambda a, indices: topi.gather(a, 0, indices),
+        lambda a, indices: topi.scatter(a, indices, topi.cast(indices, "float32")),
+    ],
+)
+def test_an_unclipped_index_out_of_range_is_an_error(target, operator):
+    out = operator(te.placeholder((5,)), te.placeholder((2,), "int64"))
+    kernel = te.auto_build(out, target=target)
+    for index in 5, -6, 2**32, 2**63 - 1, -(2**63):
         with pytest.raises(te.BoundsError):
-            run(out, target, {A: normal(5), Indices: np.int32([index])})
+            kernel(normal(5), np.int64([0, index]))
 
 
 COMBINE = {
@@ -51,14 +68,13 @@ COMBINE = {
 def scattered(data, indices, updates, axis, reduction):
     out = data.copy()
     for origin, index in np.ndenumerate(indices):
-        if -data.shape[axis] <= int(index) < data.shape[axis]:
-            place = (*origin[:axis], index, *origin[axis + 1 :])
-            out[place] = COMBINE[reduction](out[place], updates[origin])
+        place = (*origin[:axis], index, *origin[axis + 1 :])
+        out[place] = COMBINE[reduction](out[place], updates[origin])
     return out
 
 
-def test_scatter_with_repeated_negative_and_stray_indices(batch):
-    arrays = signed(4, 6, 7), signed(3, 6, 5, dtype="int8"), signed(3, 6, 5, seed=1)
+def test_scatter_with_repeated_and_negative_indices(batch):
+    arrays = signed(4, 6, 7), signed(3, 6, 5, dtype="int8") % 8 - 4, signed(3, 6, 5, seed=1)
     tensors = list(map(batch.input, arrays))
     for axis, reduction in zip([1, 0, 2, 1, 2], COMBINE, strict=True):
         batch.expect(topi.scatter(*tensors, axis, reduction), scattered(*arrays, axis, reduction))
@@ -69,12 +85,14 @@ def test_scatter_at_the_edges(batch):
     n, m = te.var("n"), te.var("m")
     Data = batch.input(np.float16([2048, 5]), (n,))
     Ones = batch.input(np.ones(4, "float16"), (m,))
-    for indices in (np.int64([0, 2**63 - 1, -(2**63), 0]), np.uint64([0, 2**64 - 1, 2**32, 0])):
+    for indices in (np.int64([0, 1, -1, -2]), np.uint64([0, 1, 1, 0])):
         out = topi.scatter(Data, batch.input(indices, (m,)), Ones, reduction="add")
-        batch.expect(out, np.float16([2050, 5]))
+        batch.expect(out, np.float16([2050, 7]))
     nothing = batch.input(np.int32([])), batch.input(np.float16([]))
     batch.expect(topi.scatter(Data, *nothing), np.float16([2048, 5]))
-    batch.expect(topi.scatter(nothing[1], batch.input(np.int32([0] * 4)), Ones), np.float16([]))
+    Big, Zeros = batch.input(np.float32([2**24])), batch.input(np.zeros(200, "int8"))
+    counted = topi.scatter(Big, Zeros, topi.full((200,), "float32", 1), reduction="add")
+    batch.expect(counted, np.float32([2**24 + 200]))
     batch.check()
 
 

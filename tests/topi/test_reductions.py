@@ -27,7 +27,9 @@ def test_dtypes_of_sums(batch):
         batch.expect(topi.sum(batch.input(np.ones(4096, dtype))), np.array(4096, dtype))
     batch.expect(topi.prod(batch.input(np.float16([2**10, 2**10, 2**-10]))), np.float16(2**10))
     batch.expect(topi.sum(batch.input([True, False, True])), np.int32(2))
-    batch.expect(topi.sum(batch.input(np.int8([100, 100]))), np.int8(-56))
+    batch.expect(topi.sum(batch.input(np.int8([100, 100]))), np.int64(200))
+    batch.expect(topi.prod(batch.input(np.uint8([100, 100]))), np.uint64(10000))
+    batch.expect(topi.sum(batch.input(np.int32([2**30] * 4)), dtype="int64"), np.int64(2**32))
     batch.check()
 
 
@@ -87,6 +89,30 @@ def test_cumsum(batch):
     for axis in (1, 2):
         batch.expect(topi.cumsum(Symbolic, axis, "int64", True), np.int64(a.cumsum(axis) - a))
     batch.check()
+
+
+def test_cumsum_neither_stalls_nor_drifts(batch):
+    """Each term is below half a unit in the last place of the total."""
+    for dtype, first in ("float32", 2**25), ("bfloat16", 2**25), ("float64", 2**25):
+        a = np.ones((2, 97, 19), dtype)
+        a[:, 0], a[:, :, 0] = first, first
+        if dtype == "bfloat16":
+            a[:, -1], a[:, :, -1] = -first, -first
+        A = batch.input(a, (2, te.var("n"), te.var("m")) if dtype == "float32" else None)
+        for axis in 1, 2:
+            batch.expect(topi.cumsum(A, axis), a.astype("float64").cumsum(axis).astype(dtype))
+    column = signed(64, 1, dtype="int8")
+    batch.expect(topi.cumsum(batch.input(column), 0), column.cumsum(0))
+    batch.check()
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("shape", [(40_000_000,), (20_000_000, 2)])
+def test_a_long_cumsum(shape):
+    a = np.random.default_rng(0).random(shape, "float32") + 1
+    out = topi.cumsum(te.placeholder([te.var("n") for _ in shape]), 0)
+    found = te.auto_build(out)(a)[::1001]
+    np.testing.assert_allclose(found, a.cumsum(0, "float64")[::1001], rtol=1e-7)
 
 
 def test_cumsum_of_halves_bools_and_nothing(batch):

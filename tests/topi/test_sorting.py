@@ -50,9 +50,9 @@ def test_topk(batch):
 
 
 def test_only_the_valid_elements_of_a_row_are_sorted(batch):
-    a, counts = with_ties(6, 80), np.int32([-1, 1, 33, 64, 80, 99])
+    a, counts = with_ties(6, 80), np.int32([0, 1, 33, 64, 79, 80])
     expected = np.tile(np.arange(80), (6, 1))
-    for row, count in enumerate(counts.clip(0, 80)):
+    for row, count in enumerate(counts):
         expected[row, :count] = ordered(a[row, :count], ascending=False)[1]
     batch.expect(topi.argsort(batch.input(a), batch.input(counts), -1, 0, "int64"), expected)
     batch.check()

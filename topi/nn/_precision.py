@@ -4,16 +4,12 @@ from typing import Any
 
 import te
 from topi import _checks as checks
+from topi._checks import scalar_as as scalar_as
 
 
 def widened(value: Any) -> Any:
     """`value`, in float32 if it is a 16-bit float."""
     return value.astype(checks.accumulator(value.dtype))
-
-
-def scalar_as(operator: str, argument: str, value: object, dtype: str) -> checks.Scalar:
-    """A number or a scalar expression, in `dtype`."""
-    return te.tir.Cast(dtype, checks.scalar(operator, argument, value))
 
 
 def product_dtype(operator: str, out_dtype: Any, a: te.Tensor, b: te.Tensor) -> str:

@@ -122,6 +122,9 @@ def _biased(operator: str, product: te.Tensor, bias: te.Tensor | None) -> te.Ten
     if bias is None:
         return product
     added = checks.shaped(operator, "bias", bias, product.shape[-1:])
+    if not checks.is_float(product.dtype) and not checks.holds(product.dtype, added.dtype):
+        problem = f"bias is {added.dtype}, which does not fit the product's {product.dtype}"
+        raise checks.error(operator, f"{problem}. Give an out_dtype that holds it")
     assert isinstance(product.op, te.ComputeOp)
     result: te.Tensor = te.compute(
         product.shape,
