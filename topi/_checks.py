@@ -65,8 +65,10 @@ def holds(wide: str, narrow: str) -> bool:
 def require_held(operator: str, result: te.Tensor, extreme: Size, what: str) -> te.Tensor:
     """`result`, whose dtype must hold whole numbers as far as `extreme`, which may be symbolic."""
     low, high = whole_range(result.dtype)
-    value = extreme if fixed(extreme) is None else fixed(extreme)
-    fits = te.all(value >= low, value <= (high if fixed(value) else min(high, 2**63 - 1)))
+    value = fixed(extreme)
+    if value is None:  # no size comes near the ends of 64 bits, where comparisons overflow
+        value, low, high = extreme, max(low, -(2**62)), min(high, 2**62)
+    fits = te.all(value >= low, value <= high)
     problem = f'{result.dtype} cannot hold {what} as far as {value}. Pass dtype="int64"'
     return te.require(result, fits, str(error(operator, problem)))
 

@@ -1,13 +1,11 @@
 """Running sums, in linear work. Floats are added in float64, where they neither stall nor drift."""
 
 import math
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any
 
 import te
 from topi import _checks
-from topi._checks import Scalar
+from topi._checks import Scalar, Size
 from topi._indices import compute, spliced, unflattened
 from topi._reductions import total_dtype
 from topi._reshaping import flat_if_no_axis, flip
@@ -65,35 +63,37 @@ def _across_rows(
         steps, blocks = _STEPS, (length + _STEPS - 1) // _STEPS
         totals = _block_totals(data, working, axis)
         inputs.append(_across_rows(totals, working, False, axis, in_blocks=False))
-    lanes = min(_checks.fixed(width) or _COLUMNS, _COLUMNS)
-    tasks = outer, blocks, (width + lanes - 1) // lanes
+    strips, rest = width // _COLUMNS, width % _COLUMNS
+    tasks = outer, blocks, (width + _COLUMNS - 1) // _COLUMNS
 
     def body(ins: list[Any], outs: list[Any]) -> Any:
         builder = te.tir.ir_builder.create()
         out = builder.buffer_ptr(outs[0])
-        with builder.for_range(0, math.prod(tasks), "task", kind="parallel") as task:
-            plane, block, strip = map(
-                builder.let, ("plane", "block", "strip"), unflattened(task, tasks)
-            )
-            total = builder.allocate(working, (lanes,), "total", "local")
 
-            @contextmanager
-            def columns() -> Iterator[tuple[Scalar, Scalar]]:
-                loop = builder.for_range(0, lanes, "lane", kind="vectorize")
-                with loop as lane, builder.if_scope(strip * lanes + lane < width):
-                    yield lane, strip * lanes + lane
-
-            with builder.for_range(0, lanes, "lane", kind="vectorize") as lane:
-                total[lane] = 0
+        def add_up(plane: Scalar, block: Scalar, first: Scalar, count: Size, kind: str) -> None:
+            total = builder.allocate(working, (_checks.fixed(count) or _COLUMNS,), "total", "local")
+            with builder.for_range(0, count, "j", kind=kind) as j:
+                total[j] = 0
             if len(ins) > 1:
-                with builder.if_scope(block > 0), columns() as (lane, column):
-                    total[lane] = ins[1][(plane * (length // steps) + block - 1) * width + column]
+                with builder.if_scope(block > 0), builder.for_range(0, count, "j", kind=kind) as j:
+                    total[j] = ins[1][(plane * (length // steps) + block - 1) * width + first + j]
             rows = builder.for_range(block * steps, te.min((block + 1) * steps, length), "i")
-            with rows as i, columns() as (lane, column):
-                place = (plane * length + i) * width + column
-                before = builder.let("before", total[lane])
-                total[lane] = before + ins[0][place].astype(working)
-                out[place] = before if exclusive else total[lane]
+            with rows as i, builder.for_range(0, count, "j", kind=kind) as j:
+                place = (plane * length + i) * width + first + j
+                before = builder.let("before", total[j])
+                total[j] = before + ins[0][place].astype(working)
+                out[place] = before if exclusive else total[j]
+
+        with builder.for_range(0, math.prod(tasks), "task", kind="parallel") as task:
+            names = "plane", "block", "strip"
+            plane, block, strip = map(builder.let, names, unflattened(task, tasks))
+            if _checks.fixed(strips) != 0:
+                with builder.if_scope(strip < strips):
+                    add_up(plane, block, strip * _COLUMNS, _COLUMNS, "vectorize")
+            if _checks.fixed(rest) != 0:  # a masked vector would be slower than scalars
+                with builder.if_scope(strip >= strips):
+                    kind = "serial" if _checks.fixed(rest) is None else "unroll"
+                    add_up(plane, block, strip * _COLUMNS, rest, kind)
         return builder.get()
 
     result: te.Tensor = te.extern([shape], inputs, body, "T_cumsum", dtype)

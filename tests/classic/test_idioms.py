@@ -41,3 +41,23 @@ def test_a_depthwise_convolution_with_channels_last(tvm):
     expected = tvm.topi.testing.depthwise_conv2d_python_nhwc(x, w, 1, "SAME") * scale + shift
     result = te.build(te.create_schedule(Y.op))(x, w, scale, shift)
     np.testing.assert_allclose(result, expected, rtol=1e-5)
+
+
+def test_operators_keep_their_classic_meaning_for_integers_and_stray_indices():
+    from tvm import topi as classic
+
+    A, Indices = te.placeholder((3,), "int8"), te.placeholder((2,), "int32")
+    outs = [classic.take(A, Indices), classic.sum(A), classic.cumsum(A, 0, None)]
+    outs += [module.divide(A, 3) for module in (classic, topi)] + [classic.clip(A, 0.5, 9.5)]
+    found = te.build(te.create_schedule([x.op for x in outs]))(
+        np.int8([100, 100, -7]), np.int32([-1, 3])
+    )
+    quotients = [33, 33, -2]
+    assert [x.tolist() for x in found] == [
+        [100, -7],
+        -63,
+        [100, -56, -63],
+        quotients,
+        quotients,
+        [9, 9, 0],
+    ]
