@@ -1,7 +1,6 @@
 """Operators of one element at a time, and tensors that are filled by a formula."""
 
 import math
-import numbers
 from collections.abc import Callable, Sequence
 from typing import Any, Protocol
 
@@ -83,8 +82,8 @@ def _bound(argument: str, value: Scalar, dtype: str) -> Scalar:
         return te.tir.Cast(dtype, value)
     low, high = _checks.whole_range(dtype)
     number = getattr(value, "value", value)
-    if isinstance(number, numbers.Real):
-        number = number.item() if hasattr(number, "item") else number
+    number = number.item() if hasattr(number, "item") else number  # NumPy's would compare inexactly
+    if isinstance(number, int | float):
         if (held := min(max(number, low), high)) % 1 == 0:
             return te.const(int(held), dtype)
     elif not _checks.is_float(value.dtype):
@@ -163,7 +162,9 @@ def arange(start: Scalar, stop: Scalar = None, step: Scalar = 1, dtype: Any = No
     if all("int" in str(getattr(x, "dtype", type(x))) for x in given.values()):
         start, stop, step = (_checks.size("arange", *item) for item in given.items())
         count = range_size(start, stop, step)
-        ends = [te.if_then_else(count > 0, x, 0) for x in (start, start + (count - 1) * step)]
+        ends: list[Scalar] = [
+            te.if_then_else(count > 0, x, 0) for x in (start, start + (count - 1) * step)
+        ]
         ends = ends if dtype is None or "int" in name else []
     else:
         start, stop, step = (_finite(*item) for item in given.items())

@@ -164,7 +164,7 @@ def _in_own_dtype(function: Callable[..., te.Tensor]) -> Callable[..., te.Tensor
 
 def _top() -> Contents:
     # Where ours give NumPy's answer or raise, and TVM's meaning differs.
-    own = public(topi) | {"divide": divide, "take": take, "clip": clip}
+    own: Contents = public(topi) | {"divide": divide, "take": take, "clip": clip}
     own |= {name: _in_own_dtype(own[name]) for name in ("sum", "prod", "cumsum")}
     old = {"add": "add", "sub": "subtract", "mul": "multiply", "div": "divide"}
     spellings = {f"broadcast_{name}": own[ours] for name, ours in old.items()}

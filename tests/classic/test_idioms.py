@@ -43,9 +43,8 @@ def test_a_depthwise_convolution_with_channels_last(tvm):
     np.testing.assert_allclose(result, expected, rtol=1e-5)
 
 
-def test_operators_keep_their_classic_meaning_for_integers_and_stray_indices():
-    from tvm import topi as classic
-
+def test_operators_keep_their_classic_meaning_for_integers_and_stray_indices(tvm):
+    classic = tvm.topi
     A, Indices = te.placeholder((3,), "int8"), te.placeholder((2,), "int32")
     outs = [classic.take(A, Indices), classic.sum(A), classic.cumsum(A, 0, None)]
     outs += [module.divide(A, 3) for module in (classic, topi)] + [classic.clip(A, 0.5, 9.5)]

@@ -249,12 +249,12 @@ def _rescale(
 ) -> te.Tensor:
     def element(*indices: Any) -> Any:
         row, own = rows.row_of(indices), [indices[axis] for axis in parameter_axes]
-        value = _deviation(data, mean, row, indices) * factor(*row)
+        value, scale = _deviation(data, mean, row, indices), factor(*row)
         if gamma is not None:
-            value = value * gamma(*own).astype(value.dtype)
-        if beta is not None:
-            value = value + beta(*own).astype(value.dtype)
-        return value.astype(data.dtype)
+            value, scale = value * scale, gamma(*own).astype(value.dtype)
+        if beta is None:
+            return (value * scale).astype(data.dtype)
+        return te.fma(value, scale, beta(*own).astype(value.dtype)).astype(data.dtype)
 
     result: te.Tensor = te.compute(data.shape, element, _stage_name(operator), tag="injective")
     return result

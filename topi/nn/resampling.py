@@ -183,7 +183,7 @@ def _interpolate(
     data: te.Tensor, axis: _Axis, method: str, mode: str, alpha: Any, dtype: str, name: str
 ) -> te.Tensor:
     def near(x: Any) -> Any:
-        return ((alpha + 2) * x - (alpha + 3)) * x * x + 1
+        return te.fma(te.fma(alpha + 2, x, -(alpha + 3)) * x, x, 1)
 
     def far(x: Any) -> Any:  # at a distance of 1 + x
         return alpha * x * (x - 1) * (x - 1)
@@ -194,11 +194,12 @@ def _interpolate(
         weights = {0: 1 - t, 1: t}
         if method == "cubic":
             weights = {-1: far(t), 0: near(t), 1: near(1 - t), 2: far(1 - t)}
-        terms = []
+        total = None
         for offset, weight in weights.items():
             place = axis.clamped(numerator // denominator + offset)
-            terms.append(widened(data(*replaced(indices, [axis.position], [place]))) * weight)
-        return sum(terms[1:], terms[0]).astype(dtype)
+            value = widened(data(*replaced(indices, [axis.position], [place])))
+            total = value * weight if total is None else te.fma(value, weight, total)
+        return te.tir.Cast(dtype, total)
 
     shape = replaced(data.shape, [axis.position], [axis.size])
     result: te.Tensor = te.compute(shape, element, name, tag="injective")
