@@ -81,7 +81,7 @@ def _bound(argument: str, value: Scalar, dtype: str) -> Scalar:
     if "int" not in dtype:
         return te.tir.Cast(dtype, value)
     low, high = _checks.whole_range(dtype)
-    number = getattr(value, "value", value)
+    number: Any = getattr(value, "value", value)
     number = number.item() if hasattr(number, "item") else number  # NumPy's would compare inexactly
     if isinstance(number, int | float):
         if (held := min(max(number, low), high)) % 1 == 0:
