@@ -45,9 +45,9 @@ def _conv(op: Operation) -> Value:
 
 @operator(Kind.CONTRACTION)
 def conv_transpose(
-    x: te.Tensor, weight: te.Tensor, strides: Shape, pads: Shape, extra: Shape
+    x: te.Tensor, weight: te.Tensor, strides: Shape, pads: Shape, dilations: Shape, groups: int
 ) -> te.Tensor:
-    return topi.nn.conv2d_transpose_nchw(x, weight, strides, pads, None, extra)
+    return topi.nn.conv_transpose(x, weight, strides, pads, 0, dilations, groups)
 
 
 def _transposed_window(op: Operation, x: Value, weight: Value, extra: Shape) -> Window:
@@ -74,24 +74,13 @@ def _transposed_window(op: Operation, x: Value, weight: Value, extra: Shape) -> 
 def _conv_transpose(op: Operation) -> Value:
     x, weight, groups, rank = op.input(0), op.input(1), op["group"], op.input().ndim - 2
     extra = op["output_padding"] or (0,) * rank
-    sizes, strides, dilations, pads = window = _transposed_window(op, x, weight, extra)
-    channels, filters = weight.shape[:2]
+    _, strides, dilations, pads = _transposed_window(op, x, weight, extra)
+    channels = weight.shape[0]
     op.require(groups > 0 and channels == x.shape[1] and channels % groups == 0, "wrong channels")
-    is_plain = min(pads) >= 0 and all(0 <= n < m for n, m in zip(extra, strides, strict=True))
-    if is_plain and groups == 1 and dilations == (1, 1):
-        found = op.call(conv_transpose, x, weight, strides=strides, pads=pads, extra=extra)
-        return _biased(op, found, op.optional(2))
-
-    # Each pixel's patch, and then their sum. Zeros between the pixels would meet infinite weights.
-    batch, _, *positions = x.shape
-    parts = zip(positions, strides, window.spans, extra, pads, pads[rank:], strict=False)
-    lengths = [(n - 1) * step + span + more - a - b for n, step, span, more, a, b in parts]
-    op.require(min(lengths) > 0, f"the pads {list(pads)} crop the whole result")
-    weight = op.reshape(weight, (groups, channels // groups, filters * math.prod(sizes)))
-    pixels = op.reshape(x, (batch, groups, channels // groups, math.prod(positions)))
-    patches = op.matmul(op.transpose(weight, (0, 2, 1)), pixels)
-    patches = op.reshape(patches, (batch, groups * filters, *sizes, *positions))
-    found = op.call(fold_patches, patches, lengths=lengths, geometry=window)
+    pads = (*pads[:rank], *(end - more for end, more in zip(pads[rank:], extra, strict=True)))
+    found = op.call(
+        conv_transpose, x, weight, strides=strides, pads=pads, dilations=dilations, groups=groups
+    )
     return _biased(op, found, op.optional(2))
 
 
