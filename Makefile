@@ -5,13 +5,18 @@ GPU_PYTHON ?= 3.12
 WHEELS ?= gpu-wheels
 REPORT ?= gpu-report.txt
 
-.PHONY: demo test test-gpu check benchmarks gpu-wheels gpu-report
+.PHONY: demo test test-long test-gpu check benchmarks gpu-wheels gpu-report
 
 demo: .venv/installed
 	$(BIN)/python -m te demo
 
 test: .venv/installed-dev
 	$(BIN)/python -m pytest -q -n auto --maxprocesses=8 --dist=loadfile $(PYTEST_OPTIONS)
+
+# The sweeps: about an hour on two cores.
+test-long: .venv/installed-dev
+	$(BIN)/python -m pytest -q --long -n auto --maxprocesses=4 $(PYTEST_OPTIONS)
+	$(BIN)/python -m tests.fuzz $(FUZZ_OPTIONS)
 
 # Needs an NVIDIA GPU, and nvcc on the PATH, which pip builds pycuda with.
 test-gpu: .venv/installed-cuda

@@ -104,6 +104,10 @@ class Trials:
             _domain(var.type, nodes) if value is None else np.array([value], _storage(var.type))
             for var, value in zip(combiner.values, fixed, strict=True)
         ]
+        # An index tells equal values apart. Without one, a choice between 0 and -0 would show.
+        self.has_signs = is_finite and all(dtypes.is_float(x.type) for x in combiner.values)
+        if self.has_signs:
+            domains = [np.append(x, [0.0, -0.0]) if len(x) > 1 else x for x in domains]
         sizes = [len(domain) for domain in domains]
         self.is_complete = is_finite and math.prod(sizes) ** 3 <= _MOST_ORDERINGS
         random = np.random.default_rng(0)
@@ -176,7 +180,9 @@ class Trials:
             same = np.isclose(a, b, 1e-9, 1e-9) if is_rounded else a == b
             differs |= ~(same | ((a != a) & (b != b)))
         if not differs.any():
-            return Outcome(True, None)
+            pairs = zip(wanted, found, strict=True) if self.has_signs else ()
+            flips = ((a == 0) & (np.signbit(a) != np.signbit(b)) for a, b in pairs)
+            return Outcome(not any(map(np.any, flips)), None)
         # The example is one with the fewest extreme values.
         sizes = [np.abs(x.astype(np.float64)) for term in terms for x in term]
         extremes = sum((np.minimum(size, 1e3) for size in sizes), np.zeros(len(differs)))

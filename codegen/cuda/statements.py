@@ -143,6 +143,7 @@ class StatementWriter:
             self.scope.scalars.add(buffer)
             self.write(f"{type_} {name};")
         else:
+            type_ = "volatile " * buffer.is_cold + type_  # which nvcc leaves in local memory
             self.write(f"{self.alignment(buffer)}{type_} {name}[{buffer.size}];")
 
     def alignment(self, buffer: ir.Buffer) -> str:

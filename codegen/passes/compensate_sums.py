@@ -9,7 +9,7 @@ compensated addition. One in memory takes each of its terms by that addition.
                                       for k in range(block, min(block + 128, n)): tile += A[k]
                                   tile = total + (tile - error)
 
-The new statements are guarded by the length of the sum, so a short one runs as it was.
+Where the length is symbolic, a test of it picks between the old statements and the new.
 """
 
 import math
@@ -62,30 +62,25 @@ class _Additions:
     period: int = 0  # iterations in a block
     nest: Sequence[_Loop] = ()  # the reduction loops, down to this one
     is_long: Expr = FALSE
-    is_cut: Expr = TRUE  # or else it runs as one block
-
-    def around(self, loop: ir.For) -> ir.Body:
-        return *self.before, self.in_blocks(loop) if self.emptying else loop, *self.after
 
     def in_blocks(self, loop: ir.For) -> ir.For:
-        def when(condition: Expr) -> ir.Body:
-            return ir.guarded(make.all_of([self.is_long, condition]), tuple(self.emptying))
-
         position = make.floormod(_iteration(self.nest), self.period)
         # Attached stages make a test cheap, and may be pipelined across the iterations.
-        has_stages = any(isinstance(stmt, ir.Produce) for stmt in ir.statements(loop.body))
-        if has_stages or loop.kind is LoopKind.UNROLLED:
-            return replace(loop, body=(*when(make.eq(position, 0)), *loop.body))
+        if _has_stages(loop) or loop.kind is LoopKind.UNROLLED:
+            is_due = make.all_of([self.is_long, make.eq(position, 0)])
+            return replace(loop, body=(*ir.guarded(is_due, tuple(self.emptying)), *loop.body))
         block, extent = Var(f"{loop.var.name}.block"), make.sub(loop.end, loop.begin)
         start = make.add(loop.begin, make.mul(block, self.period))
+        end = make.minimum(loop.end, make.add(start, self.period))
         # A short loop takes several runs to fill a block.
-        is_due = make.lt(walk.substitute(position, {loop.var: loop.begin}), extent)
-        is_due = make.any_of([make.lt(0, block), is_due if self.nest[1:] else FALSE])
-        count = make.select(self.is_cut, make.ceildiv(extent, self.period), 1)
-        length = make.select(self.is_cut, self.period, _UNKNOWN)
-        end = make.minimum(loop.end, make.add(start, length))
-        body = *when(is_due), replace(loop, begin=start, end=end)
-        return ir.For(block, ZERO, count, LoopKind.SERIAL, body)
+        is_full = make.lt(walk.substitute(position, {loop.var: loop.begin}), extent)
+        is_due = make.any_of([make.lt(0, block), is_full if self.nest[1:] else FALSE])
+        body = ir.If(is_due, tuple(self.emptying)), replace(loop, begin=start, end=end)
+        return ir.For(block, ZERO, make.ceildiv(extent, self.period), LoopKind.SERIAL, body)
+
+
+def _has_stages(loop: ir.For) -> bool:
+    return any(isinstance(stmt, ir.Produce) for stmt in ir.statements(loop.body))
 
 
 def compensate_sums(body: ir.Body, facts: Facts) -> ir.Body:
@@ -244,8 +239,9 @@ class _Stage:
 
     def in_blocks(self, found: _Sum, is_long: Expr) -> None:
         tile, own = found.store.target, found.own
+        is_cold = self.is_product  # whose tile fills the registers
         total, error = (
-            ir.Buffer(f"{tile.buffer.name}.{word}", "float32", tile.buffer.shape, tile.buffer.scope)
+            replace(tile.buffer, name=f"{tile.buffer.name}.{word}", is_cold=is_cold)
             for word in ("total", "error")
         )
 
@@ -268,8 +264,10 @@ class _Stage:
 
         (part, whole, lost), nest = under(own[0])
         outermost = self.additions[own[0].stmt.var]
+        outermost.is_long = is_long
         outermost.before += ir.Allocate(total), ir.Allocate(error)
-        outermost.before += wrapped(nest, ir.Store(whole, _ZERO), ir.Store(lost, _ZERO))
+        clearing = wrapped(nest, ir.Store(whole, _ZERO), ir.Store(lost, _ZERO))
+        outermost.before += ir.guarded(is_long, clearing)
         finish = ir.Store(part, make.add(whole, make.sub(part, lost)))
         outermost.after += ir.guarded(is_long, wrapped(nest, finish))
 
@@ -280,7 +278,6 @@ class _Stage:
         cut.emptying += wrapped(nest, *_kahan(whole, lost, part), ir.Store(part, _ZERO))
         cut.period = 1 << int(BLOCK // self.limit(own[place + 1 :])).bit_length() - 1
         cut.nest, cut.is_long = own[: place + 1], is_long
-        cut.is_cut = is_long if self.is_product else TRUE
 
     def rewritten(self, body: ir.Body) -> ir.Body:
         result: list[ir.Stmt] = []
@@ -292,13 +289,20 @@ class _Stage:
                 result += (
                     [ir.If(condition, compensated, (stmt,))] if condition.args else compensated
                 )
+            elif isinstance(stmt, ir.For) and stmt.var in self.additions:
+                result += self.with_additions(stmt, self.additions[stmt.var])
             else:
-                stmt = ir.map_bodies(stmt, self.rewritten)
-                if isinstance(stmt, ir.For) and stmt.var in self.additions:
-                    result += self.additions[stmt.var].around(stmt)
-                else:
-                    result.append(stmt)
+                result.append(ir.map_bodies(stmt, self.rewritten))
         return tuple(result)
+
+    def with_additions(self, loop: ir.For, added: _Additions) -> ir.Body:
+        changed = replace(loop, body=self.rewritten(loop.body))
+        changed = added.in_blocks(changed) if added.emptying else changed
+        body = *added.before, changed, *added.after
+        # A short sum gets the loop as it was, unless that would double the code of other stages.
+        if added.before and added.is_long is not TRUE and not _has_stages(loop):
+            return (ir.If(added.is_long, body, (loop,)),)
+        return body
 
     def stores_when_long(self, stmt: ir.Stmt) -> Expr | None:
         """For straight-line code that stores accumulators in memory, when their sum is long."""

@@ -84,5 +84,5 @@ def _cost(stage: te.Stage) -> int:
     if not isinstance(stage.op, te.ComputeOp):
         return 0
     nodes = walk.postorder(stage.op._formula.operands)
-    functions = sum(x.op in semantics.MATH and x.op not in semantics.EXACT_MATH for x in nodes)
+    functions = sum(x.op in semantics.INEXACT_MATH for x in nodes)
     return arithmetic_of(stage) + _COST_OF_A_FUNCTION * functions

@@ -12,7 +12,6 @@ from te.ir import semantics
 from te.ir.expr import FALSE, ONE, TRUE, ZERO, Const, Expr, const, integer, node
 
 COMPARISONS = ("lt", "le", "eq", "ne")
-_INEXACT = frozenset(semantics.MATH) - semantics.EXACT_MATH
 
 
 def apply(op: str, *args: Expr, dtype: str | None = None) -> Expr:
@@ -24,7 +23,7 @@ def apply(op: str, *args: Expr, dtype: str | None = None) -> Expr:
             return args[1]
     type_ = "bool" if op in COMPARISONS else args[-1].type
     constants = [arg.payload for arg in args if isinstance(arg, Const)]
-    if len(constants) == len(args) and op not in _INEXACT:
+    if len(constants) == len(args) and op not in semantics.INEXACT_MATH:
         return const(semantics.evaluate(op, type_, constants), type_, dtype)
     if constants and op in ("and", "or"):
         a, b = args if isinstance(args[0], Const) else args[::-1]

@@ -30,6 +30,7 @@ MATH: dict[str, Callable[..., Any]] = {
 }  # fmt: skip
 # The rest are not folded, so that a constant gives the very bits that data would.
 EXACT_MATH = frozenset(["sqrt", "floor", "ceil", "trunc", "round", "abs", "fmod", "copysign"])
+INEXACT_MATH = frozenset(MATH) - EXACT_MATH
 
 _CONDITIONS: dict[str, Callable[..., Any]] = {
     "lt": operator.lt, "le": operator.le, "eq": operator.eq, "ne": operator.ne,

@@ -45,6 +45,7 @@ class Buffer:
     scope: str = "global"
     # (dimension, factor, offset): pad until that dimension's stride % factor == offset.
     alignments: tuple[tuple[int, int, int], ...] = ()
+    is_cold: bool = False  # rarely used, so it should take none of a GPU thread's registers
 
     @cached_property
     def _strides(self) -> list[Expr]:

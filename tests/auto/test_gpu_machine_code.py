@@ -4,6 +4,8 @@ import re
 
 import pytest
 
+import te
+import topi
 from te.runtime.gpu import nvcc
 from tests.auto import gpu_operators as operators
 from tests.auto.gpu_checks import build
@@ -50,3 +52,10 @@ def test_a_softmax_moves_16_bytes_at_a_time(tmp_path):
     code = compiled(operators.softmax(placeholder(4096, 4096)), tmp_path)
     accesses = re.findall(r"\b(?:LDG|STG)\S*", code)
     assert accesses and all(".128" in access for access in accesses)
+
+
+def test_the_totals_of_a_long_product_take_no_registers():
+    n, m, k = map(te.var, "nmk")
+    C = topi.matmul(te.placeholder((n, k)), te.placeholder((k, m)))
+    (resources,) = te.auto_build(C, "cuda -arch=sm_90").resources
+    assert resources.registers <= 160 and resources.spill_bytes == 0

@@ -19,15 +19,15 @@ from tests.fuzz.floats import FloatProgram
 from tests.fuzz.programs import Program
 from tests.fuzz.trial import run_trial
 
-# In each hundred seeds: the values, and how they are scheduled. A GPU case takes ten times as long.
+# In each hundred seeds: the values, and how they are scheduled. A GPU case is the slowest.
 CASES = [
-    *[(FloatProgram, "by hand")] * 58,
-    *[(FloatProgram, "automatically")] * 15,
-    *[(FloatProgram, "as the tuner may")] * 10,
+    *[(FloatProgram, "by hand")] * 60,
+    *[(FloatProgram, "automatically")] * 20,
+    *[(FloatProgram, "as the tuner may")] * 4,
     *[(FloatProgram, "for a GPU")] * 2,
     *[(Program, "by hand")] * 10,
     *[(Program, "automatically")] * 2,
-    *[(Program, "as the tuner may")] * 2,
+    *[(Program, "as the tuner may")] * 1,
     *[(Program, "for a GPU")] * 1,
 ]
 

@@ -179,7 +179,7 @@ def _evaluate(o, node, leaves):
 
 
 class FloatProgram(Program):
-    reductions = "sum", "sum", "max", "min"
+    reductions, symbolic_share = ("sum", "sum", "max", "min"), 0.2
 
     def __init__(self, rng, automatic=False):
         self.dtype = rng.choice(DTYPES)

@@ -174,12 +174,12 @@ def without(items, axis):
 class Program:
     """Of integers. With `automatic`, it is for a schedule that must also be right for any NaN."""
 
-    dtype, concrete = "int32", Concrete()
+    dtype, concrete, symbolic_share = "int32", Concrete(), 0.35
     reductions = "sum", "sum", "sum", "max", "min", "argmax"
 
     def __init__(self, rng, automatic=False):
         self.rng, self.automatic = rng, automatic
-        self.symbolic = rng.random() < 0.35
+        self.symbolic = rng.random() < self.symbolic_share
         self.items, self.inputs, self.sources = [], [], []
         self.source([self.size() for _ in range(rng.choice([1, 2, 2, 2, 3]))])
         wanted = rng.randint(1, 5)

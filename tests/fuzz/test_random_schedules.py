@@ -109,7 +109,12 @@ def let_llvm_fuse_multiplies(patch):
 
 
 def skip_the_rounding_of_16_bit_floats(patch):
-    patch.setattr(arithmetic.Arithmetic, "rounded", lambda self, value, dtype: value)
+    exact = arithmetic.Arithmetic._float
+
+    def in_float32(self, op, dtype, args):
+        return exact(self, op, "float32" if "16" in dtype else dtype, args)
+
+    patch.setattr(arithmetic.Arithmetic, "_float", in_float32)
 
 
 def drop_nan_from_a_maximum(patch):

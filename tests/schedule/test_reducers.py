@@ -33,6 +33,10 @@ def softmax_from(lowest):
     return with_constant(te.comm_reducer(online, lambda *_: (lowest, 0)), 1)
 
 
+def larger(a, b):
+    return te.if_then_else(b > a, b, a)
+
+
 def resets(a, b):
     return te.if_then_else(b == 12345, 0, te.max(a, b))
 
@@ -56,6 +60,7 @@ def resets(a, b):
         (single(te.max, 0), "float32", "anything", "anything"),
         (lambda x, k: single(te.max, 0)(x, k, init=-5), "float32", "nothing", "nothing"),
         (single(lambda a, b: te.max(a, te.abs(b)), 0), "float32", "anything", "anything"),
+        (single(larger, -np.inf), "float32", "anything", "in order"),  # 0 ties with -0
         (single(lambda a, b: te.min(a + b, 1e30), 0), "float32", "nothing", "nothing"),
         (single(lambda a, b: (a + b) % 1000003, 0), "int32", "nothing", "nothing"),
         (single(resets, 0), "int32", "nothing", "nothing"),

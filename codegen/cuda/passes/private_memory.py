@@ -3,6 +3,8 @@
 A thread's own arrays must have constant sizes, and the hardware limits their total.
 """
 
+from dataclasses import replace
+
 from te import dtypes
 from te.arith.facts import Facts
 from te.arith.form import form_of
@@ -40,7 +42,7 @@ def place_private(
 
 
 def _in_thread(buffer: ir.Buffer, size: int) -> Move:
-    flat = ir.Buffer(buffer.name, buffer.dtype, (make.index(max(size, 1)),), "local")
+    flat = replace(buffer, shape=(make.index(max(size, 1)),), scope="local", alignments=())
     return flat, lambda indices: [buffer.offset(indices)]
 
 

@@ -44,7 +44,7 @@ class _Expansion:
 
     def move(self, buffer: ir.Buffer) -> Move:
         shape = (buffer.size,) if buffer.alignments else buffer.shape
-        copies = ir.Buffer(buffer.name, buffer.dtype, (self.loop.end, *shape), buffer.scope)
+        copies = replace(buffer, shape=(self.loop.end, *shape), alignments=())
 
         def place(indices: tuple[Expr, ...]) -> list[Expr]:
             if len(indices) == len(shape):
