@@ -168,7 +168,9 @@ def margin(condition: Expr) -> Form | None:
     """For an inequality of indices, the form that is at least 0 just when it holds."""
     if condition.op not in ("lt", "le") or condition.args[0].type != INDEX:
         return None
-    return form_of(condition.args[1]) - form_of(condition.args[0]) - (condition.op == "lt")
+    form = form_of(condition.args[1]) - form_of(condition.args[0]) - (condition.op == "lt")
+    # With a limit near that of int64, moving terms across the comparison would overflow.
+    return form if abs(form.constant) < 1 << 62 else None
 
 
 def at_least_zero(form: Form) -> Expr:

@@ -128,6 +128,8 @@ def _simplify_comparison(expr: Expr, facts: Facts) -> Expr:
         if facts.nonnegative(form):
             return TRUE
         return FALSE if facts.nonnegative(-form - 1) else at_least_zero(tightened(form))
+    if expr.op in ("lt", "le"):
+        return expr
     difference = form_of(expr.args[0]) - form_of(expr.args[1])
     if facts.nonnegative(difference) and facts.nonnegative(-difference):
         return TRUE if expr.op == "eq" else FALSE

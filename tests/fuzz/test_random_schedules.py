@@ -132,13 +132,13 @@ def regroup_any_reducer(patch):
     patch.setattr(reassociation, "objection", lambda *_: None)
 
 
-# Each with the first of a few seeds that show it, which saves the search.
+# Each with the first seed that shows it, where the search starts.
 FLOAT_FAULTS = {
-    let_llvm_fuse_multiplies: 0,
-    skip_the_rounding_of_16_bit_floats: 0,
-    drop_nan_from_a_maximum: 0,
-    forget_a_block_of_a_sum: 0,
-    regroup_any_reducer: 0,
+    let_llvm_fuse_multiplies: 79,
+    skip_the_rounding_of_16_bit_floats: 20,
+    drop_nan_from_a_maximum: 152,
+    forget_a_block_of_a_sum: 14,
+    regroup_any_reducer: 213,
 }
 
 

@@ -111,3 +111,10 @@ def test_an_integer_exponent_keeps_its_parity(dtype, target):
     Y = te.compute((6,), lambda i: (te.power(X[i], N[i]), te.power(X[0], 2**60 + 1)))
     found = run(Y, target, np.array([-1] * 5 + [-2], dtype), n)
     check(found, [[-1, -1, 1, -1, -1, -8], [-1] * 6])
+
+
+def test_an_index_compares_with_the_limits_of_int64(target):
+    n = te.var("n")
+    A = te.placeholder((n,), "int8")
+    inside = te.compute((n,), lambda i: te.all(i - n >= -(2**63), n - i <= 2**63 - 1, A[i] == 0))
+    assert run(inside, target, np.zeros(5, "int8")).all()
