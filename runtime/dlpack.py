@@ -19,7 +19,7 @@ _HOST_MEMORY = (1, 3, 11)  # plain, and pinned by CUDA or ROCm
 _CPU, _CUDA = 1, 2
 _CUDA_MEMORY = (_CUDA, 13)  # plain, and managed
 _FLAGS_OFFSET, _VERSIONED_HEADER_BYTES = 24, 32
-_IS_COPIED = 2
+_READ_ONLY, _IS_COPIED = 1, 2
 
 
 class _Tensor(ctypes.Structure):
@@ -63,6 +63,14 @@ def _tensor_in(capsule: object) -> _Tensor:
     raise BufferError("it is neither a DLPack object nor an unused DLPack capsule")
 
 
+def _has_flag(capsule: object, flag: int) -> bool:
+    """An unversioned capsule has no flags."""
+    if not _is_capsule(capsule, b"dltensor_versioned"):
+        return False
+    flags = _capsule_pointer(capsule, b"dltensor_versioned") + _FLAGS_OFFSET
+    return bool(ctypes.c_uint64.from_address(flags).value & flag)
+
+
 def _require_host(device_type: int, device_id: int) -> None:
     if device_type not in _HOST_MEMORY:
         raise BufferError(f"it is on {Device(int(device_type), device_id)}, expected the CPU")
@@ -71,10 +79,8 @@ def _require_host(device_type: int, device_id: int) -> None:
 def _capsule_of(source: Any, shared: bool, **options: Any) -> object:
     """If it must be `shared`, the capsule has the producer's own memory, and no copy of it."""
     capsule = _ask(source, shared, options) if hasattr(source, "__dlpack__") else source
-    if shared and _is_capsule(capsule, b"dltensor_versioned"):
-        flags = _capsule_pointer(capsule, b"dltensor_versioned") + _FLAGS_OFFSET
-        if ctypes.c_uint64.from_address(flags).value & _IS_COPIED:
-            raise BufferError("its DLPack export is a copy, so writes would not reach it")
+    if shared and _has_flag(capsule, _IS_COPIED):
+        raise BufferError("its DLPack export is a copy, so writes would not reach it")
     return capsule
 
 
@@ -105,12 +111,12 @@ def consume(source: Any, shared: bool) -> tuple[Array, str]:
         is_bfloat16 = (tensor.code, tensor.bits) == (_BFLOAT, 16)
         if is_bfloat16:
             tensor.code = _UNSIGNED
-        is_unversioned = _is_capsule(capsule, b"dltensor")
+        is_readonly = _has_flag(capsule, _READ_ONLY)
         array = np.from_dlpack(Exported(capsule))  # type: ignore[arg-type]
     except (RuntimeError, TypeError, ValueError) as error:
         raise BufferError(f"its DLPack export failed: {error}") from error
-    if is_unversioned:
-        # These capsules have no read-only flag. NumPy assumes it set, and their producers do not.
+    if not (is_readonly or array.flags.writeable):
+        # NumPy takes an unversioned capsule to be read-only, and before 2.2.5 every capsule.
         array = view_at(address_of(array), array.shape, array.dtype, array.strides, array)
     return array, "bfloat16" if is_bfloat16 else array.dtype.name
 
@@ -145,7 +151,7 @@ def consume_on_cuda(source: Any, stream: int, shared: bool) -> OnCuda:
     device_type, device_id, code = tensor.device_type, tensor.device_id, tensor.code
     if device_type not in _CUDA_MEMORY:
         raise BufferError(f"its capsule is on {Device(device_type, device_id)}, expected a GPU")
-    is_versioned = _is_capsule(capsule, b"dltensor_versioned")
+    is_readonly = _has_flag(capsule, _READ_ONLY)
     is_bfloat16 = (code, tensor.bits) == (_BFLOAT, 16)
     # NumPy takes only host memory, but does not read it. The producer gets its fields back.
     tensor.device_type, tensor.code = _CPU, _UNSIGNED if is_bfloat16 else code
@@ -156,7 +162,6 @@ def consume_on_cuda(source: Any, stream: int, shared: bool) -> OnCuda:
     finally:
         tensor.device_type, tensor.code = device_type, code
     dtype = "bfloat16" if is_bfloat16 else array.dtype.name
-    is_readonly = is_versioned and not array.flags.writeable
     # The array's base calls the deleter. Unlike the array, it is safe to print.
     return OnCuda(
         device_id, address_of(array), array.shape, array.strides, dtype, is_readonly, array.base
