@@ -23,9 +23,11 @@ def look_for_pytorch() -> None:
     process = ctypes.CDLL(None)  # PyTorch loads its runtime into the global scope
     if _may_be_forked() or not all(hasattr(process, name) for name in _FUNCTIONS):
         return
-    if hasattr(process, "omp_pause_resource_all") and not hasattr(process, "__kmpc_fork_call"):
+    if not hasattr(process, "__kmpc_fork_call"):
         # A child hangs in libgomp if its parent had threads there. Those that te starts must not
         # do that to a program that used to work. The other runtimes see to it themselves.
+        if not hasattr(process, "omp_pause_resource_all"):  # before GCC 9, they cannot be ended
+            return
         os.register_at_fork(before=lambda: process.omp_pause_resource_all(_SOFT_PAUSE))
     os.register_at_fork(after_in_child=lambda: table.__setitem__(0, None))
     for place, name in reversed(list(enumerate(_FUNCTIONS))):  # the first says that all are there

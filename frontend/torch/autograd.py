@@ -75,7 +75,7 @@ class Recorded(torch.autograd.Function):  # type: ignore[misc]
 
 
 def record(own: Pass, run: Callable[[], Sequence[Any]], operands: Sequence[Any]) -> Any:
-    if not torch._C._any_requires_grad(*operands):
+    if not any(x.requires_grad for x in operands):
         return run()
     if torch._C._are_functorch_transforms_active():
         raise Error(

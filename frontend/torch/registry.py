@@ -183,7 +183,7 @@ class _Registration:
                 results = self.forward_op.redispatch(keys & _BELOW_AUTOGRAD, *arguments)
             return results if isinstance(results, tuple | list) else [results]
 
-        is_tracked = torch.is_grad_enabled() and torch._C._any_requires_grad(*tensors)
+        is_tracked = torch.is_grad_enabled() and any(x.requires_grad for x in tensors)
         if is_tracked and own.forward.float_outputs:
             return _returned(record(Pass(own.forward, values, own.dispatch), run, tensors))
         return _returned(run())

@@ -3,6 +3,7 @@
 import sys
 
 import pytest
+import torch
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="elsewhere the pools stay apart")
 
@@ -20,6 +21,16 @@ PRELUDE = """
 THREADS = {"TE_NUM_THREADS": "2", "OMP_NUM_THREADS": "2", "MKL_DYNAMIC": "false"}
 
 
+def test_a_loop_of_tes_does_not_make_pytorch_hang_in_a_child(run_python):
+    script = """
+        import torch
+        from tests.runtime import kernels
+        print(doubles(kernels.parallel_double()), in_child(pytorch_works))
+    """
+    assert run_python(PRELUDE + script, **THREADS) == ["True", "0"]
+
+
+@pytest.mark.skipif(torch.__version__ < (2, 7), reason="its OpenMP cannot end its threads")
 def test_the_threads_are_shared_and_a_child_can_use_both_libraries(run_python, tmp_path):
     script = f"""
         import te

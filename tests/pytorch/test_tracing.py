@@ -82,6 +82,7 @@ def test_export(dense, strict):
     assert_same_with_gradients(torch.export.load(file).module(), Model(), variable(5, 3), w)
 
 
+@torch._dynamo.config.patch(capture_dynamic_output_shape_ops=True)
 def test_a_size_that_depends_on_data(dense):
     def some_rows(x, w):
         return dense(x[x[:, 0] > 0], w)
