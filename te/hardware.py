@@ -68,8 +68,8 @@ def binding() -> Any:
     import llvmlite
     import llvmlite.binding as llvm
 
-    if llvm.llvm_version_info[0] < 22:
-        raise DefinitionError(f"te needs llvmlite 0.50 or later, found {llvmlite.__version__}.")
+    if llvm.llvm_version_info[0] < 20:
+        raise DefinitionError(f"te needs llvmlite 0.45 or later, found {llvmlite.__version__}.")
     await_at_fork(llvm.ffi.lib._lock._lock)
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
@@ -80,7 +80,7 @@ def run_passes(builder: Any, module: Any) -> None:
     """Runs a pass builder's default pipeline."""
     manager = builder.getModulePassManager()
     manager.run(module, builder)
-    # In llvmlite 0.50 a base class hides the method that would free this, and 80 KB would leak.
+    # In llvmlite a base class hides the method that would free this, and 80 KB would leak.
     binding().ffi.lib.LLVMPY_DisposeNewModulePassManger(manager)
     manager.detach()
 
@@ -156,9 +156,12 @@ def _probe(triple: str, cpu: str, flags: str, known: list[str]) -> frozenset[str
     text.append(f"define void @caller() {{ {calls} ret void }}")
     with llvm.create_context() as context, llvm.parse_assembly("\n".join(text), context) as module:
         builder = llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(2))
-        run_passes(builder, module)
+        with _captured_errors() as complaints:
+            run_passes(builder, module)
         inlined = re.findall(r"@mark\(i32 (\d+)\)", str(module.get_function("caller")))
-    features = frozenset(known[int(number)] for number in inlined)
+    # A feature that this release of LLVM has no name for is ignored, and so it seems to be there.
+    unnamed = re.findall(r"'\+(\S+)' is not a recognized", "".join(complaints))
+    features = frozenset(known[int(number)] for number in inlined).difference(unnamed)
     if known is _X86_FEATURES and "sse2" not in features:
         raise DefinitionError(f"te needs a 64-bit CPU with SSE2, which {cpu} {flags} is not.")
     return features

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from te.codegen.llvm.builder import VOID, Function, Type, Value, constant, sequence
+from te.codegen.llvm.builder import I32, VOID, Function, Type, Value, constant, sequence
 
 # Up to this stride, one wide load and a shuffle beat a gather.
 _WIDEST_STRIDE = 4
@@ -60,10 +60,11 @@ class Memory:
                 return f.shuffle(self.load(wide, self._spread(mask, *used, wide.type.lanes)), picks)
             if mask is None:
                 return f.shuffle(f.load(Type(type_.element, picks[-1] + 1), pointer, align), picks)
+        # LLVM 20 takes the alignment as an operand. LLVM 22 makes an attribute of it as it parses.
         name, pointer = ("load", pointer) if stride == 1 else ("gather", self.pointers(place))
         mask = mask or constant(type_.of("i1"), 1)
         intrinsic = f"llvm.masked.{name}.{type_.suffix}.{pointer.type.suffix}"
-        return f.call(type_, intrinsic, self._aligned(pointer, align), mask, constant(type_, 0))
+        return f.call(type_, intrinsic, pointer, constant(I32, align), mask, constant(type_, 0))
 
     def store(self, place: Place, value: Value, mask: Value | None) -> None:
         f, (pointer, type_, stride, align) = self.function, place
@@ -75,17 +76,13 @@ class Memory:
             name, pointer = ("store", pointer) if stride == 1 else ("scatter", self.pointers(place))
             mask = mask or constant(type_.of("i1"), 1)
             intrinsic = f"llvm.masked.{name}.{type_.suffix}.{pointer.type.suffix}"
-            f.call(VOID, intrinsic, value, self._aligned(pointer, align), mask)
+            f.call(VOID, intrinsic, value, pointer, constant(I32, align), mask)
 
     def _spare(self) -> Value:
         definition = "@te.spare = private constant i64 0, align 8"
         if definition not in self.function.module.globals:
             self.function.module.globals.append(definition)
         return Value(Type("ptr"), "@te.spare")
-
-    @staticmethod
-    def _aligned(pointer: Value, align: int) -> Value:
-        return Value(pointer.type, f"align {align} {pointer.text}")
 
     def _reversed(self, vector: Value) -> Value:
         return self.function.shuffle(vector, range(vector.type.lanes - 1, -1, -1))

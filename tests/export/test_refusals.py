@@ -80,10 +80,11 @@ def test_another_architecture(tmp_path, monkeypatch):
 
 
 def test_the_library_finds_the_same_features_missing_as_llvm(tmp_path):
-    wanted = ",".join(f"+{name}" for name in hardware._X86_FEATURES)
+    known = set(hardware._X86_FEATURES) & set(hardware.binding().get_host_cpu_features())
+    wanted = ",".join(f"+{name}" for name in sorted(known))
     kernels.add(1, f"llvm -mcpu=x86-64 -mattr={wanted}").export_library(tmp_path / "x.so")
     named = refusal(tmp_path / "x.so").partition("lacks: ")[2].partition(". ")[0].split(", ")
-    assert set(named) == set(hardware._X86_FEATURES) - te.Target("llvm")._processor.features
+    assert set(named) == known - te.Target("llvm")._processor.features
     assert features.check("aarch64", hardware._ARM_FEATURES).count("@has_feature") == len(
         hardware._ARM_FEATURES
     )
