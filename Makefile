@@ -67,3 +67,20 @@ $(BIN)/python:
 .venv/installed-benchmarks: .venv/installed-dev
 	$(BIN)/python -m pip install -q -e ".[benchmarks]"
 	touch $@
+
+# The tests that exercise te's dependencies, with the lowest versions that setup.cfg declares.
+OLDEST_TESTS ?= tests/autodiff/test_rules.py tests/autotune/test_search.py \
+	tests/classic/test_tuning.py tests/codegen tests/compose tests/export tests/gpu_runtime \
+	tests/notebook tests/onnx tests/pytorch tests/refusals/test_targets.py tests/runtime tests/te \
+	tests/test_project.py::test_the_wheel_holds_every_source_file_and_runs_the_demo
+
+.PHONY: test-oldest
+test-oldest: .venv/oldest/installed
+	TE_PYCUDA_VERSION=$$(.venv/oldest/bin/python tools/oldest_versions.py pycuda) \
+		.venv/oldest/bin/python -m pytest -q $(OLDEST_TESTS) $(PYTEST_OPTIONS)
+
+.venv/oldest/installed: setup.cfg pyproject.toml tools/oldest_versions.py
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/python tools/oldest_versions.py > $(@D)/requirements.txt
+	$(@D)/bin/python -m pip install -q -e . -r $(@D)/requirements.txt
+	touch $@

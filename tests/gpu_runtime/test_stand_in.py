@@ -47,6 +47,7 @@ def test_the_tests_for_a_gpu_pass_on_the_stand_in(run):
     ]
     # pycuda only warns when it has to leak something.
     options = ["--gpu", "-qx", "--tb=short", "-W", "error::UserWarning", "-p", "no:cacheprovider"]
+    options.append("--disable-plugin-autoload")  # pycuda's folder has packages that bring some
     arguments = [*options, *(f"tests/gpu_runtime/{name}" for name in files)]
     assert " passed" in run(f"import pytest; sys.exit(pytest.main({arguments}))")
 

@@ -9,7 +9,7 @@ from collections import Counter
 
 import numpy as np
 import onnx
-from onnx.backend.test.loader import load_model_tests
+from onnx.backend.test.case.node import collect_testcases
 from onnx.backend.test.runner import Runner
 
 from te.frontend.onnx import backend
@@ -21,7 +21,7 @@ def node_tests():
     """By name. ONNX computes them when they are first loaded, partly from random numbers."""
     with warnings.catch_warnings(), np.errstate(all="ignore"):
         warnings.simplefilter("ignore")
-        return {case.name: case for case in load_model_tests(kind="node")}
+        return {case.name: case for case in collect_testcases(None)}
 
 
 def _arrays(items):

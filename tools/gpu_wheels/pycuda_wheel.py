@@ -10,7 +10,7 @@ from typing import Any
 
 from te.runtime.gpu import nvcc
 
-VERSION = "2026.1"
+VERSION = os.environ.get("TE_PYCUDA_VERSION", "2026.1")
 
 
 def run(*command: object, **options: Any) -> str:
