@@ -38,6 +38,9 @@ def _inherit(new: Stage, old: Stage, element: Mapping[Var, Expr]) -> None:
     assert isinstance(old.op, ComputeOp)
     new._source, new._source_slot = old._source, old._source_slot
     coordinates = old.op.axis if old._coordinates is None else old._coordinates
+    placed = set[Var]().union(*(expr.variables for expr in (*coordinates, *old._guards)))
+    ranges = (make.within(x, 0, x.bounds.extent) for x in old.op.axis if x not in placed)
+    new._guards = tuple(walk.substitute(expr, element) for expr in (*old._guards, *ranges))
     new._coordinates = tuple(walk.substitute(expr, element) for expr in coordinates)
 
 

@@ -46,6 +46,8 @@ class Stage:
         self._source = op
         self._source_slot: int | None = None  # which output, if it copies just one
         self._coordinates: tuple[Expr, ...] | None = None
+        # What else an element must meet to exist: the range of an axis that `rfactor` added.
+        self._guards: tuple[Expr, ...] = ()
         self._attachment: tuple[Stage, IterVar] | None = None
         self._inlined = False
         self._rolling = False

@@ -199,6 +199,7 @@ class _Expander:
             for expr, bounds in [*own, *limits]:
                 inside = make.within(expr, bounds.min, make.add(*bounds))
                 node.conditions.append(walk.substitute(inside, element))
+            node.conditions += [walk.substitute(guard, element) for guard in stage._guards]
         node.formula = formula.map(lambda expr: walk.rewrite(expr, self.expand, memo=self.memo))
         producers = dict.fromkeys(self.graph.owners[tensor][0] for tensor in node.loads)
         if scan := self.demand.cells.get(stage._source):

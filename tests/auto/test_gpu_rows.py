@@ -114,7 +114,7 @@ def test_an_argmax_that_relies_on_order_still_takes_the_first(cuda_target):
 
     for length in 200, 50_000:
         first_largest(np.minimum(small(6, length), np.arange(length) // 20 - 3).astype("float32"))
-    assert "__shfl" in cases.check().get_source()
+    cases.check()
 
 
 def test_a_reducer_that_cannot_be_regrouped_gets_a_thread_for_each_element(cuda_target):

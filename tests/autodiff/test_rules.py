@@ -30,7 +30,12 @@ def partials(function, a, b):
 
 
 def test_every_function_has_a_rule_and_a_test():
-    assert {*semantics.MATH, "cast"} <= RULES.keys() <= {*FORMULAS, *PIECEWISE, "cast"}
+    assert {*semantics.MATH, "cast"} <= RULES.keys() <= {*FORMULAS, *PIECEWISE, "cast", "fma"}
+
+
+def test_a_fused_multiply_add():
+    by_a, by_b = partials(lambda a, b: te.fma(a, b, a), [2, -3], [5, 7])
+    assert (by_a.tolist(), by_b.tolist()) == ([6, 8], [2, -3])
 
 
 @pytest.mark.parametrize("name", FORMULAS)

@@ -207,7 +207,7 @@ def test_a_hook_may_compile_the_cuda_source(tvm, monkeypatch):
 
     module = tvm.build(*increment(), "cuda -arch=sm_90")
     ptx = module.imported_modules[0].get_source("ptx")
-    assert ".target sm_90" in ptx and "add.ftz.f32" in ptx
+    assert ".target sm_90" in ptx and "add.rn.ftz.f32" in ptx
 
 
 @pytest.mark.parametrize("target", ["llvm", "cuda"])

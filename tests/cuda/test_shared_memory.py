@@ -149,7 +149,12 @@ def test_double_buffering_at_any_number_of_steps(k, symbolic):
 def test_double_buffering_loads_before_the_work_and_stores_after_it():
     kernel = kernels.double_buffered(32, 32, 64).check()
     loop = kernel.get_source().partition("for (int k_outer")[2]
-    steps = [r"A_shared_next = A\[", r"__syncthreads", r"\+= A_shared\[", r"\] = A_shared_next"]
+    steps = [
+        r"A_shared_next = A\[",
+        r"__syncthreads",
+        r"fmaf_rn\(A_shared\[",
+        r"\] = A_shared_next",
+    ]
     places = [re.search(step, loop).start() for step in steps]
     assert places == sorted(places)
     assert barriers(kernel) == 1
@@ -212,5 +217,5 @@ def test_a_cache_that_is_left_at_the_root_warns():
 
 def test_a_thread_computes_all_of_a_partial_tile_from_zeros():
     source = kernels.sgemm(130, 133, 16).check().get_source()
-    arithmetic = source[source.index("// A_shared_local") : source.index("] += ")]
+    arithmetic = source[source.index("// A_shared_local") : source.index("fmaf_rn(")]
     assert "if (" not in arithmetic and ": 0.0f" in source

@@ -2,6 +2,7 @@
 
 import gc
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -85,7 +86,7 @@ def test_a_source_is_compiled_once_for_each_mode(monkeypatch):
 def test_a_collected_module_is_unloaded():
     def mapped():
         gc.collect()
-        return Path("/proc/self/maps").read_text().count("te-emulator-")
+        return len(re.findall(r"/te-\w+/\w{16}\.so", Path("/proc/self/maps").read_text()))
 
     kept = Kernels(STORE.format(41))
     before = mapped()

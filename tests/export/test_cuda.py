@@ -40,7 +40,7 @@ def test_the_classic_flow(cuda_target, tmp_path):
     assert_array_equal(host(TABLE, ROWS, 0.5), LOOKED_UP)
     assert te.load_module(tmp_path / "x.ptx").get_source() == kernel.get_source("ptx")
 
-    (tmp_path / "x.ptx").write_text(kernel.get_source("ptx").replace("mul.f32", "add.f32"))
+    (tmp_path / "x.ptx").write_text(kernel.get_source("ptx").replace("mul.rn.f32", "add.rn.f32"))
     with pytest.raises(te.Error, match=r"x\.ptx is not the device code"):
         host.import_module(te.load_module(tmp_path / "x.ptx"))
     with pytest.raises(te.ArgumentError, match="import_module takes device code"):

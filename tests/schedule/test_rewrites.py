@@ -224,3 +224,17 @@ def test_sound_custom_reducer_may_be_factored():
     s, _, B, k = row_sum(5, 13, either)
     s.rfactor(B, s[B].split(k, 4)[1])
     check(s, [integers(5, 13)], np.bitwise_xor.reduce(integers(5, 13), 1))
+
+
+@pytest.mark.parametrize("target", ["interpret", "llvm"])
+def test_the_cache_of_a_factored_stage_ends_where_its_new_axis_does(target):
+    X, k = te.placeholder((3, 17), name="X"), te.reduce_axis((0, 17), name="k")
+    Doubled = te.compute(X.shape, lambda i, j: X[i, j] * 2, name="Doubled")
+    Y = te.compute((3,), lambda i: te.max(Doubled[i, k], axis=k), name="Y")
+    s, factor = te.create_schedule(Y.op), te.var("factor")
+    parts = s.rfactor(Y, k, factor_axis=-1)
+    s[parts].split(s[parts].op.axis[1], 8)
+    s.cache_write(parts, "local")
+    s[parts].split(s[parts].op.axis[1], factor)  # whose reads of the cache have no known bound
+    x = np.arange(51, dtype="float32").reshape(3, 17)
+    assert te.build(s, [X, factor, Y], target)(x, 5).tolist() == [32, 66, 100]
