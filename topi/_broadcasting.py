@@ -44,6 +44,15 @@ def _as_given(a: Scalar, b: Scalar) -> tuple[Scalar, Scalar]:
     return a, b
 
 
+def _signed(name: str, *operands: Any) -> Sequence[Any]:
+    """The operands, widened if they are tensors of which one would lose its sign."""
+    if not all(isinstance(x, te.Tensor) for x in operands):
+        return operands
+    dtype = _mapping.signed_dtype(name, operands)
+    is_wider = dtype != _mapping.common_dtype(operands)
+    return [x.astype(dtype) for x in operands] if is_wider else operands
+
+
 def _binary(
     name: str,
     function: Callable[[Any, Any], Scalar],
@@ -51,6 +60,8 @@ def _binary(
     operands: Callable[[Scalar, Scalar], tuple[Scalar, Scalar]] = _promoted,
 ) -> _Binary:
     def binary(lhs: Any, rhs: Any) -> Any:
+        if operands is _as_given:
+            lhs, rhs = _signed(name, lhs, rhs)
         return _mapping.apply(name, lambda a, b: function(*operands(a, b)), lhs=lhs, rhs=rhs)
 
     binary.__name__ = binary.__qualname__ = name
@@ -135,6 +146,7 @@ def where(condition: Any, x: Any, y: Any) -> Any:
     def choose(test: Scalar, a: Scalar, b: Scalar) -> Scalar:
         return te.if_then_else(te.tir.Cast("bool", test), a, b)
 
+    x, y = _signed("where", x, y)
     return _mapping.apply("where", choose, condition=condition, x=x, y=y)
 
 

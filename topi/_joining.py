@@ -23,7 +23,7 @@ def concatenate(a_tuple: Sequence[te.Tensor], axis: int = 0) -> te.Tensor:
     """The tensors one after another along `axis`. Their other sizes must agree."""
     parts = _checks.tensors("concatenate", "a_tuple", a_tuple)
     axis = _checks.axis("concatenate", "axis", axis, parts[0].ndim)
-    shape, dtype = _checks.shape_of(parts[0]), _mapping.common_dtype(parts)
+    shape, dtype = _checks.shape_of(parts[0]), _mapping.signed_dtype("concatenate", parts)
     wanted = spliced(shape, axis, None)
     parts = [_checks.shaped("concatenate", f"a_tuple[{n}]", x, wanted) for n, x in enumerate(parts)]
     *starts, total = itertools.accumulate((x.shape[axis] for x in parts), initial=0)
@@ -43,7 +43,7 @@ def stack(a: Sequence[te.Tensor], axis: int) -> te.Tensor:
     """out[..., n, ...] = a[n][..., ...], for tensors of one shape. `axis` is the new axis."""
     parts = _checks.tensors("stack", "a", a)
     axis = _checks.axis("stack", "axis", axis, parts[0].ndim + 1)
-    shape, dtype = _checks.shape_of(parts[0]), _mapping.common_dtype(parts)
+    shape, dtype = _checks.shape_of(parts[0]), _mapping.signed_dtype("stack", parts)
     parts = [_checks.shaped("stack", f"a[{n}]", x, shape) for n, x in enumerate(parts)]
 
     def element(*indices: Scalar) -> Scalar:

@@ -13,6 +13,17 @@ def common_dtype(tensors: Sequence[te.Tensor]) -> str:
     return str(reduce(te.max, (te.const(0, x.dtype) for x in tensors)).dtype)
 
 
+def signed_dtype(operator: str, tensors: Sequence[te.Tensor]) -> str:
+    """As `common_dtype`, but NumPy's where a negative element would wrap into an unsigned type."""
+    dtype = common_dtype(tensors)
+    if not dtype.startswith("uint") or not any(x.dtype.startswith("int") for x in tensors):
+        return dtype
+    for wider in "int16", "int32", "int64":
+        if _checks.holds(wider, dtype):
+            return wider
+    raise _checks.error(operator, "no dtype holds both uint64 and signed integers. Use topi.cast")
+
+
 def common_size(sizes: Sequence[Size]) -> Size | None:
     """The size that these broadcast to, a fixed one if possible. None if there is none."""
     stretched = [size for size in sizes if _checks.fixed(size) != 1]

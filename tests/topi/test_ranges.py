@@ -22,6 +22,7 @@ REFUSED = [
     (lambda: topi.argmax(te.placeholder((2**31 + 1,)), dtype="int32"), "cannot hold indices"),
     (lambda: topi.nn.dense(BYTES, BYTES, te.placeholder((1,)), "int32"), "bias is float32"),
     (lambda: topi.nn.dense(BYTES, BYTES, te.placeholder((1,), "int32")), "bias is int32"),
+    (lambda: topi.maximum(WHOLE, te.placeholder((3,), "uint64")), "no dtype holds both"),
     (lambda: te.require(WHOLE, WHOLE[0] > 0, ""), "a condition on sizes"),
 ]
 
@@ -80,4 +81,20 @@ def test_wide_values_keep_their_digits(batch):
     batch.expect(topi.nn.pad(Fine, [1], pad_value=0.1), np.pad(fine, 1, constant_values=0.1))
     normed = (fine - fine.mean()) / np.sqrt(fine.var() + 0.1)
     batch.expect(topi.nn.layer_norm(Fine, None, None, 0, 0.1), normed, 1e-14)
+    batch.check()
+
+
+def test_signed_tensors_keep_their_signs_beside_unsigned_ones(batch):
+    for a, b in (
+        (np.int8([-128, -1, 127]), np.uint8([3, 255, 200])),
+        (np.int16([-7, 0, 9]), np.uint32([2, 2**32 - 1, 5])),
+    ):
+        A, B = batch.input(a), batch.input(b)
+        batch.expect(topi.maximum(A, B), np.maximum(a, b))
+        batch.expect(topi.minimum(B, A), np.minimum(b, a))
+        batch.expect(topi.floor_divide(A, B), a // b)
+        batch.expect(topi.mod(A, B), np.fmod(a, b))
+        batch.expect(topi.where(topi.less(A, 0), A, B), np.where(a < 0, a, b))
+        batch.expect(topi.concatenate([B, A]), np.concatenate([b, a]))
+        batch.expect(topi.stack([A, B], 0), np.stack([a, b]))
     batch.check()
