@@ -152,7 +152,7 @@ def test_double_buffering_loads_before_the_work_and_stores_after_it():
     steps = [
         r"A_shared_next = A\[",
         r"__syncthreads",
-        r"fmaf_rn\(A_shared\[",
+        r"fmaf\(A_shared\[",
         r"\] = A_shared_next",
     ]
     places = [re.search(step, loop).start() for step in steps]
@@ -217,5 +217,5 @@ def test_a_cache_that_is_left_at_the_root_warns():
 
 def test_a_thread_computes_all_of_a_partial_tile_from_zeros():
     source = kernels.sgemm(130, 133, 16).check().get_source()
-    arithmetic = source[source.index("// A_shared_local") : source.index("fmaf_rn(")]
+    arithmetic = source[source.index("// A_shared_local") : source.index("fmaf(")]
     assert "if (" not in arithmetic and ": 0.0f" in source
