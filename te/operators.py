@@ -170,14 +170,33 @@ def _compare_signs(op: str, a: Expr, b: Expr) -> Expr:
     return make.select(_is_negative(signed), if_negative, unsigned)
 
 
-def _refuse_wrapping(op: str, values: Sequence[Any], dtype: str) -> None:
-    """A sum or a product wraps to the same bits whatever the signs. Nothing else does."""
-    for expr in map(as_expr, values) if dtype in dtypes.UNSIGNED else ():
-        if isinstance(expr, Const) and expr.value < 0:
+def _keeping_signs(op: str, values: Sequence[Any], args: list[Expr], dtype: str) -> list[Expr]:
+    """`args`, or the values in NumPy's signed type if a negative one would wrap in `dtype`.
+
+    A sum or a product wraps to the same bits whatever the signs. Nothing else does.
+    """
+    exprs = list(map(as_expr, values)) if dtype in dtypes.UNSIGNED else []
+    for expr in exprs:
+        is_data = (
+            expr.type in dtypes.SIGNED and not isinstance(expr, Const) and op != "if_then_else"
+        )
+        if is_data and op == "max":  # whose result is never negative
+            args = [make.cast(make.maximum(x, const(0, x.type)), dtype) for x in exprs]
+        elif is_data and dtype != "uint64":
+            return [make.cast(x, f"int{2 * dtypes.BITS[dtype]}") for x in exprs]
+        elif is_data or (isinstance(expr, Const) and expr.value < 0):
             raise DefinitionError(
                 f"{expr} does not fit in {dtype}, the type of this {op}. "
-                "Convert the other operand to a signed type with .astype."
+                "Convert one operand with .astype."
             )
+    return args
+
+
+def _is_rounded(value: Any, dtype: str) -> bool:
+    """Whether `value` is integer data that loses digits in the float type `dtype`."""
+    expr = as_expr(value)
+    is_data = expr.type in (*dtypes.SIGNED, *dtypes.UNSIGNED) and not isinstance(expr, Const)
+    return is_data and dtypes.BITS[expr.type] >= dtypes.BITS[dtype]
 
 
 @keeps_digits
@@ -195,8 +214,14 @@ def apply(op: str, *values: Any) -> Expr:
         a, b = map(as_expr, values)
         if any(dtypes.is_signed(x.type) and _is_negative(x) is not FALSE for x in (a, b)):
             return _compare_signs(op, a, b)
+    if (
+        op in make.COMPARISONS
+        and dtypes.is_float(dtype)
+        and any(_is_rounded(x, dtype) for x in values)
+    ):
+        args = [_convert(value, "float64") for value in values]  # as in NumPy
     if op in ("min", "max") or op.endswith(("div", "mod")):
-        _refuse_wrapping(op, values, dtype)
+        args = _keeping_signs(op, values, args, dtype)
     if op == "div" and not dtypes.is_float(dtype):
         op = "truncdiv"
     if op in _INTEGER_ONLY and dtypes.is_float(dtype):
@@ -221,5 +246,5 @@ def _shown(dtype: str, args: Sequence[Expr], op: str) -> str | None:
 def select(condition: Any, when_true: Any, when_false: Any) -> Expr:
     test = as_condition(condition, "The condition of if_then_else")
     arms, dtype = unify([when_true, when_false])
-    _refuse_wrapping("if_then_else", [when_true, when_false], dtype)
+    arms = _keeping_signs("if_then_else", [when_true, when_false], arms, dtype)
     return make.apply("select", test, *arms, dtype=_shown(dtype, arms, "select"))

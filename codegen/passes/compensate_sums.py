@@ -205,7 +205,9 @@ class _Stage:
             return FALSE
         if not self.is_product:
             return self.exceeds(found.own, BLOCK)
-        condition = self.exceeds([loop for loop in found.loops if loop.reduces], LONG_PRODUCT)
+        # Each term of an outer sum is a block of the inner one's, so the deepest counts them all.
+        nests = ([loop for loop in each.loops if loop.reduces] for each in self.sums)
+        condition = self.exceeds(max(nests, key=len), LONG_PRODUCT)
         return FALSE if condition.args and self.limit(found.own) <= _CACHE_BLOCK else condition
 
     def run(self) -> ir.Produce:

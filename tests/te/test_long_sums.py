@@ -93,3 +93,11 @@ def test_the_parts_of_a_16_bit_sum_are_not_rounded(dtype, target):
     s.rfactor(Sum, s[Sum].split(k, 300)[0])
     x = np.array([49152] * 3 + [1] * 297 + [-49152] * 3 + [0] * 296 + [-41], dtype)
     assert run(s, target, x) == 256
+
+
+def test_the_blocks_of_a_long_product_are_compensated_too():
+    X = te.placeholder((10**6, 16))
+    x = np.full((10**6, 16), 0.37, "float32")
+    k = te.reduce_axis((0, 10**6))
+    gram = te.auto_build(te.compute((16, 16), lambda i, j: te.sum(X[k, i] * X[k, j], axis=k)))(x)
+    np.testing.assert_allclose(gram, 10**6 * float(x[0, 0]) ** 2, rtol=1e-5)

@@ -118,3 +118,11 @@ def test_an_index_compares_with_the_limits_of_int64(target):
     A = te.placeholder((n,), "int8")
     inside = te.compute((n,), lambda i: te.all(i - n >= -(2**63), n - i <= 2**63 - 1, A[i] == 0))
     assert run(inside, target, np.zeros(5, "int8")).all()
+
+
+def test_signed_data_keeps_its_sign_beside_unsigned_and_its_digits_beside_floats():
+    a, b, x = np.int32([-6, 2**24 + 1]), np.uint32([3, 2**32 - 1]), np.float32([-6, 2**24])
+    A, B, X = (te.placeholder((2,), each.dtype.name) for each in (a, b, x))
+    results = te.compute((2,), lambda i: (te.max(A[i], B[i]), A[i] // B[i], A[i] > X[i]))
+    found = te.build(te.create_schedule(results[0].op), [A, B, X, *results])(a, b, x)
+    assert [each.tolist() for each in found] == [[3, 2**32 - 1], [-2, 0], [False, True]]
