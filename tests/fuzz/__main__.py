@@ -13,6 +13,10 @@ import tempfile
 import traceback
 from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures.process import BrokenProcessPool
+from pathlib import Path
+
+from tqdm import tqdm
 
 from tests.fuzz.automatic import run_automatic
 from tests.fuzz.floats import FloatProgram
@@ -44,6 +48,8 @@ def run_case(seed, show=False):
 
 def outcome_of(seed):
     faulthandler.enable()
+    note = Path(os.environ["TE_CACHE_DIR"], f"seed-{os.getpid()}")  # what a crash leaves
+    note.write_text(str(seed))
     try:
         return run_case(seed) or "right"
     except Exception as error:
@@ -65,9 +71,13 @@ def main():
         return 0
     seeds, outcomes = range(options.first, options.first + options.count), Counter()
     with ProcessPoolExecutor(options.jobs, multiprocessing.get_context("fork")) as pool:
-        for seed, outcome in zip(seeds, pool.map(outcome_of, seeds, chunksize=25), strict=True):
-            print(f"\rseed {seed}", end="", file=sys.stderr, flush=True)  # what a crash leaves
-            outcomes[outcome] += 1
+        try:
+            for outcome in tqdm(pool.map(outcome_of, seeds, chunksize=25), total=len(seeds)):
+                outcomes[outcome] += 1
+        except BrokenProcessPool:
+            notes = Path(os.environ["TE_CACHE_DIR"]).glob("seed-*")
+            print("One of these seeds crashed:", *(note.read_text() for note in notes))
+            outcomes["FAILED"] += 1
     print("", *(f"{count:7}  {outcome}" for outcome, count in outcomes.most_common()), sep="\n")
     return "FAILED" in outcomes
 
