@@ -60,11 +60,27 @@ class Memory:
                 return f.shuffle(self.load(wide, self._spread(mask, *used, wide.type.lanes)), picks)
             if mask is None:
                 return f.shuffle(f.load(Type(type_.element, picks[-1] + 1), pointer, align), picks)
+        whole, mask = self._whole_registers(place, mask)
+        name = "load" if stride == 1 else "gather"
+        intrinsic = f"llvm.masked.{name}.{whole.type.suffix}.{whole.pointer.type.suffix}"
         # LLVM 20 takes the alignment as an operand. LLVM 22 makes an attribute of it as it parses.
-        name, pointer = ("load", pointer) if stride == 1 else ("gather", self.pointers(place))
-        mask = mask or constant(type_.of("i1"), 1)
-        intrinsic = f"llvm.masked.{name}.{type_.suffix}.{pointer.type.suffix}"
-        return f.call(type_, intrinsic, pointer, constant(I32, align), mask, constant(type_, 0))
+        operands = whole.pointer, constant(I32, align), mask, constant(whole.type, 0)
+        return self._resized(f.call(whole.type, intrinsic, *operands), type_.lanes)
+
+    def _whole_registers(self, place: Place, mask: Value | None) -> tuple[Place, Value]:
+        """The operands of a masked access, with lanes that are off up to a power of two.
+
+        LLVM would add those itself, but may leave their mask undefined and so touch their memory.
+        """
+        lanes, span = place.type.lanes, 1 << (place.type.lanes - 1).bit_length()
+        pointer = place.pointer if place.stride == 1 else self._resized(self.pointers(place), span)
+        whole = place._replace(pointer=pointer, type=Type(place.type.element, span))
+        return whole, mask if mask and span == lanes else self._spread(mask, lanes, 1, span)
+
+    def _resized(self, vector: Value, lanes: int) -> Value:
+        last = vector.type.lanes - 1
+        picks = [min(lane, last) for lane in range(lanes)]
+        return vector if lanes == last + 1 else self.function.shuffle(vector, picks)
 
     def store(self, place: Place, value: Value, mask: Value | None) -> None:
         f, (pointer, type_, stride, align) = self.function, place
@@ -73,10 +89,13 @@ class Memory:
         elif stride == -1:
             self.store(self._forward(place), self._reversed(value), mask and self._reversed(mask))
         else:
-            name, pointer = ("store", pointer) if stride == 1 else ("scatter", self.pointers(place))
-            mask = mask or constant(type_.of("i1"), 1)
-            intrinsic = f"llvm.masked.{name}.{type_.suffix}.{pointer.type.suffix}"
-            f.call(VOID, intrinsic, value, pointer, constant(I32, align), mask)
+            whole, mask = self._whole_registers(place, mask)
+            name, value = (
+                "store" if stride == 1 else "scatter",
+                self._resized(value, whole.type.lanes),
+            )
+            intrinsic = f"llvm.masked.{name}.{whole.type.suffix}.{whole.pointer.type.suffix}"
+            f.call(VOID, intrinsic, value, whole.pointer, constant(I32, align), mask)
 
     def _spare(self) -> Value:
         definition = "@te.spare = private constant i64 0, align 8"

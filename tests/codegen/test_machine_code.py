@@ -327,3 +327,18 @@ def test_schedule_and_target_are_part_of_the_key(entries):
     s[B].vectorize(B.op.axis[0])
     te.build(s, target=CPUS["avx2"].target)
     assert len(entries()) == before + 2
+
+
+@pytest.mark.parametrize("lanes", [3, 4, 6, 12])
+def test_masked_accesses_fill_whole_registers(lanes):
+    """LLVM widens any other itself, and can then read past the end of the array."""
+    A = te.placeholder((te.var("n"), 3), name="A")
+    B = te.compute((A.shape[0], 2), lambda i, j: A[i, j] + A[i * i % A.shape[0], 2], name="B")
+    s = te.create_schedule(B.op)
+    outer, lane = s[B].split(B.op.axis[0], lanes)
+    s[B].reorder(outer, B.op.axis[1], lane)
+    s[B].vectorize(lane)
+    kernel, a = te.build(s, [A, B]), np.arange(39, dtype="float32").reshape(13, 3)
+    counts = re.findall(r"llvm\.masked\.\w+\.v(\d+)", kernel.get_source())
+    assert counts and all(int(count).bit_count() == 1 for count in counts)
+    assert np.array_equal(kernel(a), a[:, :2] + a[np.arange(13) ** 2 % 13, 2:])
