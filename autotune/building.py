@@ -3,6 +3,7 @@
 import functools
 import os
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 from te.autotune import steps, structure
@@ -10,7 +11,9 @@ from te.autotune.measuring import hardware
 from te.autotune.records import Log
 from te.autotune.standings import Standings
 from te.autotune.tasks import Outputs
-from te.codegen import driver
+from te.codegen import backend, driver
+from te.codegen.variants import FunctionVariants
+from te.ir import stmt as ir
 from te.runtime.kernel import Kernel
 from te.schedule import Schedule, create_schedule
 from te.schedule.auto import auto_schedule
@@ -47,22 +50,36 @@ def auto_build(
         computed = [x.op for x in args if isinstance(x, Tensor) and x.op.input_tensors]
         return auto_schedule([*plain.outputs, *computed], chosen)
 
-    if chosen._kind != "llvm":
+    compiler = backend.named(chosen._kind)
+    if not isinstance(compiler, backend.Compiler) or not compiler.has_recipes:
         return driver.build(schedule(), args, chosen, name=name)
+    from te.codegen.llvm.backend import refuse_threads
     from te.codegen.recipes import Recipe
 
-    processor = chosen._processor
-    machine = [hardware.pinned(chosen), processor.cpu, processor.flags, processor.cache_bytes]
-    machine += [Target("llvm")._processor.flags]  # which packs the weights
+    processor, pinned = chosen._processor, hardware.pinned(chosen)
+    machine = [pinned, processor.cpu, processor.flags, processor.cache_bytes]
+    machine += [compiler.constant_folder._processor.flags]  # which packs the weights
     key = structure.digest([structure.exact_key(plain.outputs, args), str(name), machine, tuned])
     weights = [stage.op.value for stage in plain.stages if isinstance(stage.op, ConstantOp)]
+
+    def lowered() -> ir.Function:
+        return lower_for_build(schedule(), args, str(name), None)
+
     with driver.collector_paused():
         if (recipe := Recipe.load(key, processor)) is None:
-            function = lower_for_build(schedule(), args, str(name), None)
-            driver.refuse_threads(function.body, chosen)
+            function = lowered()
+            refuse_threads(function.body, chosen)
             recipe = Recipe.of(function, weights, processor)
             recipe.store(key)
-        return recipe.kernel(weights, args)
+        program = recipe.program(weights)
+
+    def lowered_again() -> tuple[ir.Function, list[Any]]:
+        # The number of threads may have changed, and with it the packing of the weights.
+        function = lowered()
+        return function, driver.constants_of(function, compiler.constant_folder)
+
+    variants = FunctionVariants(lowered_again, compiler.compiler(chosen))
+    return compiler.kernel(replace(program, variants=variants), args)
 
 
 def _tuned_steps(plain: Schedule, target: Target, log: Any) -> list[Any] | None:

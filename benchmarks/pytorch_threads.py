@@ -13,7 +13,7 @@ from collections.abc import Callable
 import torch
 
 import te
-from te.runtime import openmp
+from te.runtime.pool import openmp
 
 SIZES = {"short": 1 << 16, "medium": 1 << 19, "long": 1 << 23}
 SETTLING_SECONDS = 0.02  # longer than either library's threads spin

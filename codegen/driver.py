@@ -12,7 +12,8 @@ from typing import Any
 import numpy as np
 
 from te import dtypes
-from te.errors import ArgumentError, ScheduleError
+from te.codegen import backend
+from te.errors import ArgumentError
 from te.ir import stmt as ir
 from te.runtime.kernel import Kernel
 from te.schedule import Schedule
@@ -77,39 +78,20 @@ os.register_at_fork(after_in_child=_resume_collector)
 
 
 def _build(function: ir.Function, target: Target) -> Kernel:
+    chosen = backend.named(target._kind)
+    return chosen.build(function, constants_of(function, chosen.constant_folder), target)
+
+
+def constants_of(function: ir.Function, target: Target) -> list[Any]:
+    """The arrays of its constant parameters. A kernel for `target` computes the prelude's."""
     values = dict(function.constants)
     if function.prelude is not None:
         results = [p.target for p in function.prelude.parameters if p.role == "output"]
         for buffer in results:
             assert isinstance(buffer, ir.Buffer)
             values[buffer] = aligned_zeros(stored_shape(buffer), buffer.dtype)
-        here = target if target._kind == "interpret" else Target("llvm")
-        _build(_in_turn(function.prelude), here)(*(values[buffer] for buffer in results))  # type: ignore[index]
-    constants = [values[p.target] for p in function.parameters if p.role == "constant"]  # type: ignore[index]
-    if target._kind == "interpret":
-        from te.codegen.interpreter import build_interpreted
-
-        return build_interpreted(function, constants)
-    if target._kind == "cuda":
-        from te.codegen.cuda.backend import build_cuda
-
-        return build_cuda(function, constants, target)
-    from te.codegen.llvm.backend import emit_native
-
-    refuse_threads(function.body, target)
-    return emit_native(function, target._processor).kernel(constants, function.args)
-
-
-def refuse_threads(body: ir.Body, target: Target) -> None:
-    stage = ""
-    for stmt in ir.statements(body):
-        stage = stmt.name if isinstance(stmt, ir.Produce) else stage
-        if isinstance(stmt, ir.For) and stmt.kind in ir.BOUND:
-            raise ScheduleError(
-                f"The loop {stmt.var.name} of {stage} is bound to {stmt.kind.value}, and the "
-                f'target {target} has no GPU threads. Build for "cuda", or for "cuda -emulate" '
-                "to run it on the CPU."
-            )
+        _build(_in_turn(function.prelude), target)(*(values[buffer] for buffer in results))  # type: ignore[index]
+    return [values[p.target] for p in function.parameters if p.role == "constant"]  # type: ignore[index]
 
 
 def _in_turn(function: ir.Function) -> ir.Function:

@@ -3,18 +3,19 @@
 import functools
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import te
 from te.codegen.driver import aligned_zeros, stored_shape
-from te.codegen.llvm.backend import Native, emit_native
-from te.codegen.llvm.compiler import Source
+from te.codegen.llvm.program import cpu_kernel
 from te.hardware import Processor
 from te.ir import stmt as ir
 from te.runtime import cache
+from te.runtime.cpu_kernel import kernel_of
 from te.runtime.export import metadata
-from te.runtime.kernel import Kernel
+from te.runtime.native.compiler import Source
+from te.runtime.program import Program
 from te.target import Target
 
 
@@ -22,7 +23,7 @@ from te.target import Target
 class Recipe:
     """Arrays are numbered: first the weights, and then those that are computed from them."""
 
-    parts: Sequence[Native]  # the kernel, and then its prelude if it has one
+    parts: Sequence[Program]  # the kernel, and then its prelude if it has one
     constants: Sequence[Sequence[int]]  # the arrays that each part holds
     computed: Sequence[tuple[Sequence[int], str]]  # the shapes and dtypes of the prelude's results
 
@@ -44,23 +45,23 @@ class Recipe:
             [numbers[x.target] for x in each.parameters if x.role == "constant"]
             for each, _ in functions
         ]
-        return Recipe([emit_native(*pair) for pair in functions], constants, computed)
+        return Recipe([cpu_kernel(each, (), own) for each, own in functions], constants, computed)
 
-    def kernel(self, weights: Sequence[Any], args: Sequence[object]) -> Kernel:
+    def program(self, weights: Sequence[Any]) -> Program:
         results = [aligned_zeros(shape, dtype) for shape, dtype in self.computed]
         arrays = [*weights, *results]
         held = [[arrays[number] for number in numbers] for numbers in self.constants]
         if len(self.parts) > 1:
-            self.parts[1].kernel(held[1], ())(*results)
-        return self.parts[0].kernel(held[0], args)
+            kernel_of(replace(self.parts[1], constants=held[1]), ())(*results)
+        return replace(self.parts[0], constants=held[0])
 
     def store(self, key: str) -> None:
         parts = [
-            [metadata.Writer().kernel(signature, ()), source.symbol, source.has_user_calls]
-            for signature, source in self.parts
+            [metadata.Writer().kernel(x.signature, ()), x.host.symbol, x.host.has_user_calls]
+            for x in self.parts
         ]
         described = {"parts": parts, "constants": self.constants, "computed": self.computed}
-        texts = "\0".join(part.source.text for part in self.parts)
+        texts = "\0".join(part.host.text for part in self.parts)
         cache.store(_versioned(key), described, texts.encode())
 
     @staticmethod
@@ -71,7 +72,7 @@ class Recipe:
         described, texts = entry[0], entry[1].decode().split("\0")
         processors = processor, Target("llvm")._processor
         parts = [
-            Native(
+            Program(
                 metadata.Reader(signature, memoryview(b"")).signature(),
                 Source(text, symbol, own, (), calls),
             )

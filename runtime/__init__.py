@@ -6,7 +6,7 @@ from te.runtime.callbacks import get_global_func, register_func
 from te.runtime.composition import Composition
 from te.runtime.devices import Device, cpu, cuda, device
 from te.runtime.kernel import Kernel
-from te.runtime.threads import num_threads, set_num_threads
+from te.runtime.pool.threads import num_threads, set_num_threads
 
 __all__ = [
     "Composition",

@@ -1,24 +1,22 @@
 """Built kernels, as the user sees them."""
 
+import functools
 import os
 import weakref
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, ClassVar, Self, TypeAlias
+from typing import Any, ClassVar, Self
 
 from te.displayed import ShownAsHtml
 from te.errors import ArgumentError, Error
-from te.runtime import devices, formulas, timing
-from te.runtime.binding import Call
+from te.runtime import devices, timing
+from te.runtime import signature as abi
+from te.runtime.calls.runner import Arguments, Runner
 from te.runtime.devices import Device
-from te.runtime.memory import Array
-from te.runtime.runner import HostRunner, PythonRunner, Runner
-from te.runtime.signature import ObjectCode, Parameter, Signature
+from te.runtime.export import header, writing
+from te.runtime.program import Program
 from te.runtime.timing import Measure, Stopwatch, Timing
 
 _SHOWN_PARAMETERS = 8
-
-# Compiles a kernel, under a given symbol, into other LLVM IR: (IR, symbol, "o" or "ll" or "s").
-Standalone: TypeAlias = Callable[[str, str, str], bytes]
 
 
 class Kernel(ShownAsHtml):
@@ -33,16 +31,23 @@ class Kernel(ShownAsHtml):
     __call__: Callable[..., Any]
     # The names of the formats that `save` takes, and what `_emit` calls each.
     _FORMS: ClassVar = {"o": "o", "obj": "o", "ll": "ll", "s": "s", "asm": "s"}
+    # For the rest of te. It follows the kernel's name in a message.
+    why_no_program = 'is interpreted, so it has no code. Build it for "llvm" or "cuda"'
 
-    def __init__(
-        self, runner: Runner, args: Sequence[object], source: Callable[[str], str]
-    ) -> None:
-        self.__call__ = runner.call
-        self._runner = runner
-        self._signature = runner.binder.signature
+    def __init__(self, runner: Runner, args: Sequence[object], program: Program | None) -> None:
+        self.runner, self.signature, self.program = runner, runner.binder.signature, program
+        self.neighbours: Mapping[str, Kernel] = {}  # by name, if its library has several
         self._args = tuple(args)
-        self._source = source
-        self._neighbours: Mapping[str, Kernel] = {}  # by name, if its library has several
+        reference = weakref.ref(self)
+
+        # The entry point may have to be compiled, and a kernel that is never called needs none.
+        def first_call(*positional: object, **keywords: object) -> Any:
+            entry_point = runner.entry_point()
+            if (kernel := reference()) is not None:
+                kernel.__call__ = entry_point
+            return entry_point(*positional, **keywords)
+
+        self.__call__ = first_call
 
     @property
     def args(self) -> tuple[Any, ...]:
@@ -51,20 +56,25 @@ class Kernel(ShownAsHtml):
 
     @property
     def entry_name(self) -> str:
-        return self._signature.name
+        return self.signature.name
 
     def get_source(self, fmt: str = "") -> str:
-        """The generated code: "ll" (LLVM IR) or "asm" for the CPU, "cuda" or "ptx" for a GPU."""
-        return self._source(fmt)
+        """The generated code: "ll" (LLVM IR) or "asm" for the CPU, "cuda" or "ptx" for a GPU.
+
+        "host" is the program that calls a composition's steps or launches a GPU's functions.
+        """
+        if self.program is None:
+            raise self._no_program()
+        return self.program.host.show(fmt)
 
     def get_function(self, name: str) -> "Kernel":
         """The kernel itself, or another of the library that it was loaded from."""
         if name == self.entry_name:
             return self
-        if not isinstance(name, str) or name not in self._neighbours:
-            known = ", ".join(map(repr, self._neighbours or [self.entry_name]))
+        if not isinstance(name, str) or name not in self.neighbours:
+            known = ", ".join(map(repr, self.neighbours or [self.entry_name]))
             raise ArgumentError(f"There is no function {name!r} here, only {known}.")
-        return self._neighbours[name]
+        return self.neighbours[name]
 
     __getitem__ = get_function
     __iter__ = None  # or else `in` and `for` would ask `__getitem__` for the function 0
@@ -75,37 +85,28 @@ class Kernel(ShownAsHtml):
         fcompile: Callable[..., object] | None = None,
         **options: Any,
     ) -> None:
-        """Writes a shared library for `te.load_module`, and for a CPU kernel a C header beside it.
+        """Writes a shared library for `te.load_module`, and a C header beside it.
 
         The system's C compiler links it: `cc=` names another, and `options=` lists more flags.
         Or else `fcompile(output, objects, **options)` does. A `.tar` holds the unlinked object.
         """
-        from te.runtime.export import writing
-
         writing.export_library(path, self._exported_code(), self._header(), fcompile, options)
 
     def save(self, path: str | os.PathLike[str], fmt: str = "") -> None:
         """Writes what `export_library` links, as "o", "ll" or "s": by default, the suffix."""
-        from te.runtime.export import writing
-
         writing.save(path, fmt, self._FORMS, self._emit)
 
     def _emit(self, form: str) -> bytes:
-        raise self._no_code("stored")
+        raise self._no_program()
 
     def _exported_code(self) -> bytes:
         return self._emit("o")
 
-    def _header(self) -> str | None:
-        from te.runtime.export import header
+    def _header(self) -> str:
+        return header.for_cpu(self.signature)
 
-        return header.text(self._signature)
-
-    def _no_code(self, what: str) -> Error:
-        return Error(
-            f"{self.entry_name} is interpreted, so it has no code that could be {what}. "
-            'Build it for "llvm" or "cuda".'
-        )
+    def _no_program(self) -> Error:
+        return Error(f"{self.entry_name} {self.why_no_program}.")
 
     def time_evaluator(
         self,
@@ -120,7 +121,7 @@ class Kernel(ShownAsHtml):
         `number` grows until a run lasts `min_repeat_ms`.
         """
         kernel = self.get_function(func_name)
-        device = kernel._timed_device(dev)
+        gpu = kernel._timed_gpu(dev)
         for name, value in ("number", number), ("repeat", repeat):
             if not hasattr(value, "__index__") or value < 1:
                 raise ArgumentError(f"time_evaluator: {name} is {value!r}, expected 1 or more.")
@@ -128,54 +129,40 @@ class Kernel(ShownAsHtml):
         def measure(stopwatch: Stopwatch) -> tuple[float, ...]:
             return timing.repeat_runs(stopwatch, number, repeat, min_repeat_ms / 1000)
 
-        return lambda *positional, **keywords: kernel._time(measure, positional, keywords, device)
+        return lambda *given, **keywords: kernel.measure(measure, given, keywords, gpu)
 
     def benchmark(self, /, *positional: object, **keywords: object) -> Timing:
         """Times calls on these arguments for a quarter of a second, and five calls at least."""
-        return self._time(lambda stopwatch: timing.run_for(stopwatch, 0.25), positional, keywords)
+        measure = functools.partial(timing.run_for, seconds=timing.BENCHMARK_SECONDS)
+        return self.measure(measure, positional, keywords)
 
-    def _prepare(self) -> None:
-        """Compiles now whatever the first call would."""
+    def prepare(self) -> None:
+        """For the rest of te: compiles now whatever the first call would."""
 
-    def _timed_device(self, dev: object) -> Device:
-        return devices.require(dev)
+    def _timed_gpu(self, dev: object) -> int | None:
+        """Checks the device of a `time_evaluator`, and returns its number if that matters."""
+        devices.require(dev)
+        return None
 
-    def _time(
+    def measure(
         self,
         measure: Measure,
         positional: Sequence[object],
         keywords: Mapping[str, object],
-        device: Device | None = None,
+        gpu: int | None = None,
     ) -> Timing:
-        # Arguments are converted, copied and allocated once, outside the measurement.
-        # The first run is not measured either, and warms up.
-        assert isinstance(self._runner, HostRunner)
-        call = self._runner.binder.bind(positional, keywords)
-        return self._timing(call, measure(timing.on_host(self._runner.run(call))))
-
-    def _timing(self, call: Call, samples: tuple[float, ...], emulated: bool = False) -> Timing:
-        arrays = [*call.values, *self._runner.constants]
+        """For the rest of te: the timing of the samples that `measure` takes."""
+        call, samples = self.runner.time(measure, Arguments(positional, keywords), gpu)
+        arrays = [*call.values, *self.runner.constants]
         return Timing(
             samples,
-            flops=formulas.evaluate(self._signature.flops, call.sizes),
+            flops=abi.evaluate(self.signature.flops, self.runner.all_sizes(call.sizes)),
             bytes=sum(getattr(array, "nbytes", 0) for array in arrays),
-            emulated=emulated,
+            emulated=self.runner.is_emulated,
         )
 
-    def _call_through(self, make_entry_point: Callable[[], Callable[..., Any]]) -> None:
-        reference = weakref.ref(self)
-
-        # The entry point may have to be compiled, and a kernel that is never called needs none.
-        def first_call(*positional: object, **keywords: object) -> Any:
-            entry_point = make_entry_point()
-            if (kernel := reference()) is not None:
-                kernel.__call__ = entry_point
-            return entry_point(*positional, **keywords)
-
-        self.__call__ = first_call
-
     def __reduce__(self) -> tuple[Any, ...]:
-        raise self._no_code("pickled")
+        raise self._no_program()
 
     def __copy__(self) -> Self:
         return self
@@ -184,62 +171,14 @@ class Kernel(ShownAsHtml):
         return self  # it never changes, and machine code cannot be copied
 
     def __repr__(self) -> str:
-        shown = [_describe(each) for each in self._runner.binder.parameters]
+        shown = [_describe(each) for each in self.runner.binder.parameters]
         if len(shown) > _SHOWN_PARAMETERS:
             shown[_SHOWN_PARAMETERS - 2 : -1] = [f"... {len(shown) - _SHOWN_PARAMETERS + 1} more"]
         return f"<Kernel {self.entry_name}({', '.join(shown)})>"
 
 
-def _describe(parameter: Parameter) -> str:
+def _describe(parameter: abi.Parameter) -> str:
     if parameter.role == "scalar":
         return f"{parameter.name}: {parameter.dtype}"
     sizes = ", ".join(parameter.shape_text or map(str, parameter.shape))
     return f"{parameter.name}: {'out ' * (parameter.role == 'output')}{parameter.dtype}[{sizes}]"
-
-
-class NativeKernel(Kernel):
-    """A kernel in machine code for a CPU."""
-
-    def __init__(
-        self,
-        signature: Signature,
-        code: ObjectCode,
-        constants: Sequence[Array],
-        args: Sequence[object],
-        source: Callable[[str], str],
-        standalone: Standalone | None = None,
-    ) -> None:
-        from te.runtime.native import NativeRunner  # imports llvmlite
-
-        runner = NativeRunner(signature, constants, code)
-        super().__init__(runner, args, source)
-        self._code = code
-        self._standalone = standalone
-        self._call_through(runner.entry_point)
-
-    def _emit(self, form: str) -> bytes:
-        from te.runtime.export import standalone
-
-        if self._standalone is None:
-            raise Error(f"{self.entry_name} was made of object code, which cannot be stored.")
-        constants = self._runner.constants
-        return standalone.emit(self._signature, constants, self._code, self._standalone, form)
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        from te.runtime.export import pickles
-
-        return pickles.reduce_native(self)
-
-
-class PythonKernel(Kernel):
-    """A kernel that calls `run` with a list of dense arrays and numbers, the constants last."""
-
-    def __init__(
-        self,
-        signature: Signature,
-        run: Callable[[list[Any]], object],
-        constants: Sequence[Array],
-        args: Sequence[object],
-        source: Callable[[str], str],
-    ) -> None:
-        super().__init__(PythonRunner(signature, constants, run), args, source)

@@ -7,9 +7,10 @@ import numpy as np
 
 from te import dtypes
 from te.errors import ArgumentError
-from te.runtime import devices, dlpack, pytorch
+from te.runtime import devices
+from te.runtime.arrays import dlpack, pytorch
+from te.runtime.arrays.memory import Array, aligned_empty
 from te.runtime.devices import Device
-from te.runtime.memory import Array, aligned_empty
 from te.target import emulation_everywhere
 
 __all__ = ["NDArray", "array", "empty", "from_dlpack"]

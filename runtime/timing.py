@@ -3,14 +3,15 @@
 import itertools
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 # A benchmark's sample lasts at least this long, so that reading the clock is no part of it.
 _SAMPLE_SECONDS = 1e-3
-_FEWEST_SAMPLES = 5
+_FEWEST_SAMPLES, _MOST_PROFILE_RUNS = 5, 1000
+BENCHMARK_SECONDS = 0.25
 
 # The seconds that a given number of calls take.
 Stopwatch = Callable[[int], float]
@@ -116,3 +117,12 @@ def run_for(stopwatch: Stopwatch, seconds: float) -> tuple[float, ...]:
     while len(results) < _FEWEST_SAMPLES or time.perf_counter() < deadline:
         results.append(_sample(stopwatch, number, 0)[0])
     return tuple(results)
+
+
+def sample_steps(run: Callable[[], Sequence[float]]) -> list[Sequence[float]]:
+    """What `run` returns in each of the runs of a profile."""
+    deadline = time.perf_counter() + BENCHMARK_SECONDS
+    runs = [run() for _ in range(_FEWEST_SAMPLES)]
+    while len(runs) < _MOST_PROFILE_RUNS and time.perf_counter() < deadline:
+        runs.append(run())
+    return runs

@@ -81,11 +81,11 @@ if _typing.TYPE_CHECKING:
     from te.codegen.composition import compose
     from te.codegen.driver import build
     from te.external import decl_tensor_intrin, extern
+    from te.frontend.loading import load_module
     from te.frontend.notebook.comparison import compare
     from te.frontend.notebook.explanation import explain
     from te.recurrence import scan
     from te.runtime import cpu, cuda, device, get_global_func, nd, register_func
-    from te.runtime.export.loading import load_module
     from te.schedule import Schedule, Stage, create_schedule
     from te.schedule.auto import auto_schedule
     from te.schedule.lowering import lower
@@ -123,7 +123,7 @@ _LAZY = {
     "te.codegen.composition": ("compose",),
     "te.codegen.driver": ("build",),
     "te.runtime": ("cpu", "cuda", "device", "get_global_func", "nd", "register_func"),
-    "te.runtime.export.loading": ("load_module",),
+    "te.frontend.loading": ("load_module",),
     "te.schedule": ("Schedule", "Stage", "create_schedule"),
     "te.schedule.auto": ("auto_schedule",),
     "te.schedule.lowering": ("lower",),

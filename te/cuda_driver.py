@@ -75,9 +75,13 @@ def _describe(library: ctypes.CDLL, status: int) -> str:
     return f"error {status}: {text.value.decode()}" if text.value else f"error {status}"
 
 
+def error(status: int, action: str) -> DeviceError:
+    return DeviceError(f"The CUDA driver cannot {action}: {_describe(initialize(), status)}.")
+
+
 def check(status: int, action: str) -> None:
     if status:
-        raise DeviceError(f"The CUDA driver cannot {action}: {_describe(initialize(), status)}.")
+        raise error(status, action)
 
 
 @functools.cache

@@ -18,6 +18,7 @@ class Error(EndsAtUserLine):
     """Base of te's exceptions. Raised as is for a mistake in a definition or a target."""
 
     __module__ = "te"
+    step: int | None = None  # of a composition, if one of that step's checks failed
 
 
 class ScheduleError(Error, ValueError):

@@ -76,6 +76,14 @@ def binding() -> Any:
     return llvm
 
 
+@functools.cache
+def baseline() -> Processor:
+    """The least CPU of this machine's architecture, for code that gains nothing from more."""
+    triple = re.sub("^arm64", "aarch64", binding().get_process_triple())
+    cpu = "x86-64" if triple.startswith("x86_64") else "generic"
+    return Processor(triple, cpu, "", frozenset(), False)
+
+
 def run_passes(builder: Any, module: Any) -> None:
     """Runs a pass builder's default pipeline."""
     manager = builder.getModulePassManager()

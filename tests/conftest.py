@@ -1,5 +1,7 @@
 import pytest
 
+from te.ir import verify
+
 
 @pytest.fixture(autouse=True, scope="session")
 def private_cache(tmp_path_factory):
@@ -59,3 +61,6 @@ def cuda_target(request, monkeypatch):
     else:
         monkeypatch.setenv("TE_CUDA_EMULATE", "1")
     return "cuda"
+
+
+verify.is_enabled = True

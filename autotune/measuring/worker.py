@@ -68,7 +68,7 @@ class Worker:
                 self.announce("its build")
                 schedule, args, _ = transport.unpack(packed)
                 kernels.append(build(schedule, args, target))
-                kernels[-1]._prepare()  # nvcc must not run while all other workers wait
+                kernels[-1].prepare()  # nvcc must not run while all other workers wait
             self.announce(None)
         with quiet.machine(alone=True):
             for kernel in kernels:
@@ -110,7 +110,7 @@ class Worker:
             return first, *timing.repeat_runs(stopwatch, number, more, 0)
 
         assert self.reference is not None
-        found = kernel._time(measure, self.reference.sample.arguments, {})
+        found = kernel.measure(measure, self.reference.sample.arguments, {})
         if found.emulated:
             raise DeviceError("The emulator's times say nothing about a GPU.")
         return statistics.median(found.results)

@@ -1,48 +1,94 @@
-"""From a lowered function to a CUDA kernel."""
+"""The back end for NVIDIA GPUs."""
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Any
 
-from te import dtypes, gpus
+from te import gpus
 from te.arith.simplify_body import function_facts
+from te.codegen.backend import Compiler
 from te.codegen.cuda.host import Host
+from te.codegen.cuda.linking import link_device_code
 from te.codegen.cuda.passes.root_scopes import globalize_roots
 from te.codegen.cuda.support import preamble
+from te.codegen.llvm.program import host_program
 from te.codegen.passes.compensate_sums import compensate_sums
-from te.codegen.signatures import describe
 from te.errors import ScheduleError
 from te.ir import stmt as ir
-from te.runtime import signature as abi
-from te.runtime.gpu import program
-from te.runtime.gpu.kernel import CudaKernel
+from te.ir.expr import Failure
+from te.ir.verify import verify
+from te.runtime.arrays.memory import Array
+from te.runtime.gpu import kernel as runtime
+from te.runtime.gpu.code import Code
 from te.runtime.kernel import Kernel
-from te.target import Target
+from te.runtime.program import Program
+from te.target import Emulation, Target
 
 # The first compute capability whose tensor cores take each dtype.
 _TENSOR_CORES = {"float16": 70, "int8": 72, "uint8": 72, "bfloat16": 80}
 
 
-def build_cuda(function: ir.Function, constants: Sequence[Any], target: Target) -> Kernel:
-    # With no architecture named, the limit is that of the GPU at hand, which the call finds.
-    capability = target._capability or (gpus.DEFAULT_ARCH if target._emulation else None)
+class CudaBackend(Compiler):
+    title = "CUDA"
+
+    def compiler(self, target: Target) -> Callable[[ir.Function, Sequence[Array]], Program]:
+        return functools.partial(_compile, target=target, emulation=target._emulation)
+
+    def kernel(self, program: Program, args: Sequence[object]) -> Kernel:
+        return runtime.kernel_of(program, args)
+
+    def describe(self, program: Program) -> str:
+        code = program.device_code
+        return (code.target._arch or "any GPU") + f", emulated ({code.emulation})" * bool(
+            code.emulation
+        )
+
+    def callbacks(self, program: Program) -> int:
+        return len(program.device_code.functions)
+
+    def link(
+        self,
+        function: ir.Function,
+        constants: Sequence[Array],
+        failures: Sequence[Failure],
+        called: Sequence[Program],
+    ) -> Program:
+        program = host_program(function, failures, [each.host for each in called], None)
+        return replace(program, constants=constants, device=link_device_code(function.name, called))
+
+
+BACKEND = CudaBackend()
+
+
+def split(function: ir.Function, shared_limit: int) -> tuple[ir.Function, Host]:
+    """The host program, and what has collected its kernels."""
     function = globalize_roots(function)
-    host = Host(function, gpus.most_shared_bytes(capability))
-    facts = function_facts(function)
-    steps = host.steps(compensate_sums(function.body, facts), facts)
-    failures = tuple(abi.Failure(failure.kind, failure.message) for failure in host.failures)
-    code = "\n".join([*_imported(function.body), *host.texts])
-    plan = program.Program(
-        preamble(code) + code,
+    host, facts = Host(function, shared_limit), function_facts(function)
+    body = verify("compensate_sums", function, compensate_sums(function.body, facts))
+    return replace(function, body=host.program(body, facts), prelude=None), host
+
+
+def _compile(
+    function: ir.Function, constants: Sequence[Array], target: Target, emulation: Emulation | None
+) -> Program:
+    # With no architecture named, the limit is that of the GPU at hand, which the call finds.
+    capability = target._capability or (gpus.DEFAULT_ARCH if emulation else None)
+    launching, host = split(function, gpus.most_shared_bytes(capability))
+    text = "\n".join([*_imported(function.body), *host.texts])
+    code = Code(
+        function.name,
+        preamble(text) + text,
         tuple(host.functions),
-        steps,
-        tuple(program.Temporary(x.name, x.dtype, host.formula(x.size)) for x in host.temporaries),
-        tuple(_alignment(parameter, host) for parameter in function.parameters),
-        host.counters,
-        _least_arch(host, target),
+        target,
+        emulation,
+        least_arch=_least_arch(host, target),
     )
-    signature = replace(describe(function), failures=failures)
-    return CudaKernel(signature, plan, constants, function.args, target)
+    program = host_program(launching, list(host.failures), (), None)
+    parameters = tuple(
+        replace(described, alignment=_alignment(each, host))
+        for described, each in zip(program.signature.parameters, launching.parameters, strict=True)
+    )
+    return Program(replace(program.signature, parameters=parameters), program.host, constants, code)
 
 
 def _imported(body: ir.Body) -> list[str]:
@@ -55,8 +101,7 @@ def _alignment(parameter: ir.Parameter, host: Host) -> int:
     target = parameter.target
     if not isinstance(target, ir.Buffer):
         return 1
-    needs = (kernel.alignments.get(target, 1) for kernel in host.kernels)
-    return max(dtypes.itemsize(target.dtype), *needs, 1)
+    return max((kernel.alignments.get(target, 1) for kernel in host.kernels), default=1)
 
 
 def _least_arch(host: Host, target: Target) -> int:

@@ -14,47 +14,45 @@ from te.codegen.cuda.statements import LINE_LENGTH, StatementWriter
 from te.codegen.cuda.support import C_TYPES
 from te.ir import stmt as ir
 from te.ir import walk
-from te.ir.expr import Address, Call, Expr, Failure, Var
+from te.ir.expr import Address, Call, Failure, Var, integer
 from te.ir.rebind import free_variables
-from te.runtime.gpu import program
-from te.runtime.signature import Formula
-
-# Where the host has a buffer or a variable: the kind and the source of its argument.
-Source = Callable[[ir.Buffer | Var], tuple[str, Formula]]
+from te.runtime.gpu.functions import Argument, Function, SharedBuffer
 
 
 def write_function(
     kernel: Kernel,
     symbol: str,
     failures: dict[Failure, int],
-    source_of: Source,
-    formula: Callable[[Expr], Formula],
-) -> tuple[str, program.Function]:
+    rank: Callable[[ir.Buffer | Var], tuple[int, int]],
+) -> tuple[str, Function, list[ir.Buffer | Var]]:
+    """Its text, its description, and what a launch passes to it, sorted by `rank`."""
     nodes = list(walk.memory_nodes(ir.all_expressions(kernel.body)))
     scope = Scope(Names(x.callee.name for x in nodes if isinstance(x, Call)), failures)
     arguments, parameters = [], []
     written = _written(kernel, {x.buffer for x in nodes if isinstance(x, Address)})
-    for thing in sorted(_inputs(kernel), key=lambda x: _order(x, source_of)):
-        name, (kind, source) = scope.names.declare(thing, thing.name), source_of(thing)
+    inputs = sorted(_inputs(kernel), key=rank)
+    for thing in inputs:
+        name = scope.names.declare(thing, thing.name)
         if isinstance(thing, Var):
             is_index = thing.type == dtypes.INDEX
             dtype = scope.types[thing] = index_type(kernel.facts, thing) if is_index else thing.type
             parameters.append(f"{C_TYPES[dtype]} {name}")
+            arguments.append(Argument(thing.name, "value", dtype))
         else:
             dtype, changes = thing.dtype, thing in written
             # nvcc keeps what it has read through a __restrict__ pointer across a barrier.
             restrict = "" if changes and kernel.talks_through_memory else "__restrict__ "
             parameters.append(f"{'' if changes else 'const '}{C_TYPES[dtype]}* {restrict}{name}")
-        arguments.append(program.Argument(thing.name, kind, dtype, source, thing in written))  # type: ignore[arg-type]
+            arguments.append(Argument(thing.name, "pointer", dtype, written=changes))
 
     writer = StatementWriter(kernel, scope)
-    shared = _declare_shared(kernel, writer, formula)
+    shared = _declare_shared(kernel, writer)
     writer.body(kernel.body, kernel.facts)
     if scope.fails:
         parameters.append("unsigned long long* te_status")
-        arguments.append(program.Argument("status", "status", "uint64", 0, True))
+        arguments.append(Argument("status", "status", "uint64", written=True))
 
-    gpus.check_parameters(kernel.stage, [_bytes_of(argument) for argument in arguments])
+    gpus.check_parameters(kernel.stage, [argument.bytes for argument in arguments])
 
     most = (kernel.facts.limits(form_of(kernel.geometry.extents[kind]))[1] for kind in BLOCK)
     threads = int(min(math.prod(most), gpus.MOST_THREADS))
@@ -63,11 +61,8 @@ def write_function(
     if len(symbol) + len(listed) > LINE_LENGTH:
         listed = f",\n{' ' * (len(symbol) + 1)}".join(parameters)
     text = "\n".join([_launch_note(kernel), f"{head}{listed}) {{", *writer.lines, "}\n"])
-    return text, program.Function(symbol, kernel.stage, tuple(arguments), shared)
-
-
-def _bytes_of(argument: program.Argument) -> int:
-    return dtypes.itemsize(argument.dtype if argument.kind in ("scalar", "size") else "uint64")
+    dynamic = integer(kernel.shared.total) if kernel.shared.offsets else 0
+    return text, Function(symbol, kernel.stage, tuple(arguments), shared, dynamic or 0), inputs
 
 
 def _launch_note(kernel: Kernel) -> str:
@@ -86,15 +81,10 @@ def _inputs(kernel: Kernel) -> list[ir.Buffer | Var]:
     # Offsets are still to be computed from the indices, and a range check needs the whole size.
     variables = free_variables(kernel.body).union(
         *(x.variables for buffer in ir.used_buffers(kernel.body) for x in buffer.shape),
+        *(buffer.view_strides for buffer in buffers),
         *(offset.variables for offset in kernel.shared.offsets.values()),
     )
     return [*buffers, *sorted(variables, key=lambda var: var.serial)]
-
-
-def _order(thing: ir.Buffer | Var, source_of: Source) -> tuple[int, int]:
-    kind, source = source_of(thing)
-    rank = ("array", "temporary", "scalar", "size").index(kind)
-    return rank, source if isinstance(source, int) and kind != "size" else 0
 
 
 def _written(kernel: Kernel, addressed: set[ir.Buffer]) -> set[ir.Buffer]:
@@ -104,9 +94,7 @@ def _written(kernel: Kernel, addressed: set[ir.Buffer]) -> set[ir.Buffer]:
     )
 
 
-def _declare_shared(
-    kernel: Kernel, writer: StatementWriter, formula: Callable[[Expr], Formula]
-) -> tuple[program.SharedBuffer, ...]:
+def _declare_shared(kernel: Kernel, writer: StatementWriter) -> tuple[SharedBuffer, ...]:
     plan, described = kernel.shared, []
     if plan.offsets:
         writer.write("extern __shared__ __align__(32) unsigned char te_shared[];")
@@ -121,8 +109,6 @@ def _declare_shared(
             writer.write(
                 f"{type_}* {name} = reinterpret_cast<{type_}*>(te_shared + {start.within(13)});"
             )
-        place = None if offset is None else formula(offset)
-        described.append(
-            program.SharedBuffer(buffer.name, name, buffer.dtype, formula(size), place)
-        )
+        static_bytes = int(size) if offset is None else None
+        described.append(SharedBuffer(buffer.name, name, buffer.dtype, static_bytes))
     return tuple(described)

@@ -1,14 +1,13 @@
-"""Splits a function into kernels, and the steps by which the host launches them."""
+"""Splits a function into GPU kernels, and the host program that launches them."""
 
 import math
 from dataclasses import replace
 
-from te import gpus
+from te import dtypes, gpus
 from te.arith.facts import Facts
 from te.arith.form import form_of
 from te.arith.simplify import simplify
 from te.arith.simplify_body import inside
-from te.codegen import signatures
 from te.codegen.cuda.externs import split_extern
 from te.codegen.cuda.function import write_function
 from te.codegen.cuda.geometry import BLOCK, GRID
@@ -16,80 +15,77 @@ from te.codegen.cuda.kernel import Kernel, prepare_kernel
 from te.codegen.cuda.names import Names
 from te.codegen.cuda.passes.fuse_steps import fuse_steps
 from te.codegen.cuda.passes.map_stage import map_stage
+from te.dtypes import INDEX
 from te.errors import DefinitionError, ScheduleError
 from te.ir import make
 from te.ir import stmt as ir
 from te.ir.divergence import holds
-from te.ir.expr import TRUE, Expr, Failure, Var, integer
+from te.ir.expr import TRUE, ZERO, Expr, Failure, Var, address, integer
 from te.ir.stmt import LoopKind
-from te.runtime.gpu import program
-from te.runtime.signature import Formula
+from te.runtime.gpu.functions import Function
 
 
 class Host:
     def __init__(self, function: ir.Function, shared_limit: int) -> None:
         self.function, self.shared_limit = function, shared_limit
-        self.known = signatures.size_formulas(function)
-        self.positions = {each.target: number for number, each in enumerate(function.parameters)}
-        self.temporaries: dict[ir.Buffer, int] = {}
-        self.counters = 0
+        # What the host has, in the order in which a kernel lists its parameters.
+        self.ranks: dict[ir.Buffer | Var, int] = {
+            each.target: number for number, each in enumerate(function.parameters)
+        }
+        self.known = {x for x in self.ranks if isinstance(x, Var) and not dtypes.is_float(x.type)}
+        self.known.update(let.var for let in function.sizes)
+        for each in function.parameters:
+            self.known.update(each.extents, getattr(each.target, "view_strides", ()))
         self.failures: dict[Failure, int] = {}
         # Checks of the sizes that only the device can evaluate. Later kernels depend on them.
         self.requirements: list[Expr] = []
         self.symbols = Names()
         self.kernels: list[Kernel] = []
-        self.functions: list[program.Function] = []
+        self.functions: list[Function] = []
         self.texts: list[str] = []
 
     def is_known(self, expr: Expr) -> bool:
-        return signatures.is_formula(expr, self.known)
+        return not expr.reads_memory and expr.variables <= self.known
 
-    def formula(self, expr: Expr) -> Formula:
+    def computable(self, expr: Expr) -> Expr:
         if not self.is_known(expr):
             raise DefinitionError(
                 f"On a GPU, the host must compute {expr} before a launch. It may use sizes and "
                 "integer scalars, but no float scalar and no tensor."
             )
-        return signatures.formula(expr, self.known, any_operator=True)
+        return expr
 
-    def source_of(self, thing: ir.Buffer | Var) -> tuple[str, Formula]:
-        if isinstance(thing, Var):
-            is_scalar = thing in self.positions and thing.type != "index"
-            return ("scalar", self.positions[thing]) if is_scalar else ("size", self.formula(thing))
-        if thing in self.positions:
-            return "array", self.positions[thing]
-        return "temporary", self.temporaries[thing]
+    def rank(self, thing: ir.Buffer | Var) -> tuple[int, int]:
+        if isinstance(thing, ir.Buffer):
+            return 0, self.ranks[thing]
+        return (1, self.ranks[thing]) if thing in self.ranks and thing.type != INDEX else (2, 0)
 
-    def steps(self, body: ir.Body, facts: Facts) -> tuple[program.Step, ...]:
-        return tuple(step for stmt in body for step in self.step(stmt, facts))
+    def program(self, body: ir.Body, facts: Facts) -> ir.Body:
+        """`body` with a launch in place of each stage."""
+        return tuple(new for stmt in body for new in self.statement(stmt, facts))
 
-    def step(self, stmt: ir.Stmt, facts: Facts) -> tuple[program.Step, ...]:
+    def statement(self, stmt: ir.Stmt, facts: Facts) -> ir.Body:
         match stmt:
             case ir.Allocate():
-                self.allocate(stmt.buffer)
-                return ()
+                return (self.allocate(stmt.buffer),)
             case ir.Prefetch():
                 return ()
             case ir.Abort():
-                number = self.failures.setdefault(stmt.failure, len(self.failures))
-                return (program.Refuse(number, tuple(map(self.formula, stmt.values))),)
+                return (ir.map_expressions(stmt, self.computable),)
             case ir.If(body=(ir.Abort(),)) if not self.is_known(stmt.condition):
                 check = self.launch(ir.Produce("check", (stmt,)), facts)
                 self.requirements.append(make.negate(stmt.condition))
                 return check
             case ir.If():
-                test = self.formula(stmt.condition)
-                branches = (
-                    program.When(test, self.steps(stmt.body, inside(facts, stmt))),
-                    program.When(("not", test), self.steps(stmt.otherwise, facts)),
-                )
-                return tuple(branch for branch in branches if branch.steps)
+                test = self.computable(stmt.condition)
+                body = self.program(stmt.body, inside(facts, stmt))
+                return (ir.If(test, body, self.program(stmt.otherwise, facts)),)
             case ir.For():
-                return self.repeat(stmt, facts)
+                return self.loop(stmt, facts)
             case ir.Produce() if stmt.role.mapping == "host":
-                return self.steps(stmt.body, facts)
+                return self.program(stmt.body, facts)
             case ir.Produce() if stmt.role.mapping == "extern":
-                return self.steps(ir.transform(split_extern(stmt), _as_kernel), facts)
+                return self.program(ir.transform(split_extern(stmt), _as_kernel), facts)
             case ir.Produce():
                 return self.launch(self.mapped(stmt, facts), facts)
         raise ScheduleError(
@@ -97,21 +93,21 @@ class Host:
             "next. Leave out rolling_buffer."
         )
 
-    def allocate(self, buffer: ir.Buffer) -> None:
-        self.temporaries.setdefault(buffer, len(self.temporaries))
+    def allocate(self, buffer: ir.Buffer) -> ir.Allocate:
+        self.computable(buffer.size)
+        self.ranks.setdefault(buffer, len(self.ranks))
+        return ir.Allocate(buffer)
 
-    def repeat(self, loop: ir.For, facts: Facts) -> tuple[program.Step, ...]:
-        begin, end = self.formula(loop.begin), self.formula(loop.end)
-        counter = len(self.function.parameters) + self.counters
-        self.counters += 1
-        self.known = {**self.known, loop.var.serial: ("scalar", counter)}
+    def loop(self, loop: ir.For, facts: Facts) -> ir.Body:
+        begin, end = self.computable(loop.begin), self.computable(loop.end)
+        self.known.add(loop.var)
         within, (first, *rest) = inside(facts, loop), loop.body
         if not rest and isinstance(first, ir.Produce) and first.role.mapping in ("free", "bound"):
             fused = fuse_steps(replace(loop, kind=LoopKind.SERIAL), self.mapped(first, within))
             if fused is not None:
-                runs = simplify(make.lt(loop.begin, loop.end), facts)
+                runs = simplify(make.lt(begin, end), facts)
                 return self.launch(replace(fused, body=ir.guarded(runs, fused.body)), facts)
-        return (program.Repeat(counter, begin, end, self.steps(loop.body, within)),)
+        return (ir.For(loop.var, begin, end, LoopKind.SERIAL, self.program(loop.body, within)),)
 
     def mapped(self, stage: ir.Produce, facts: Facts) -> ir.Produce:
         """`stage` with its loops on threads."""
@@ -126,35 +122,44 @@ class Host:
 
         return replace(stage, body=map_stage(stage.body, facts, is_free))
 
-    def launch(self, stage: ir.Produce, facts: Facts) -> tuple[program.Step, ...]:
+    def launch(self, stage: ir.Produce, facts: Facts) -> ir.Body:
         if holds(stage.body, lambda stmt: isinstance(stmt, ir.CallPython)):
             raise DefinitionError(f"{stage.name} calls a Python function, which a GPU cannot do.")
         body = stage.body
         if len(body) == 1 and isinstance(body[0], ir.If) and self.is_known(body[0].condition):
             bodies = ir.map_bodies(body[0], lambda inner: inner and (_settled(stage, inner),))
-            return self.step(bodies, facts)
+            return self.statement(bodies, facts)
         runs = simplify(make.all_of(_outer_loops_run(body)), facts)
         if runs is not TRUE and self.is_known(runs):
             facts = inside(facts, ir.If(runs, ()))
         stage = replace(stage, body=ir.guarded(make.all_of(self.requirements), body))
-        kernel = prepare_kernel(stage, facts, self.is_known)
+        kernel = prepare_kernel(self.function, stage, facts, self.is_known)
         self.check_limits(kernel)
-        for buffer in kernel.scratch:
-            self.allocate(buffer)
+        scratch = tuple(map(self.allocate, kernel.scratch))
         named = self.function.name not in ("default_function", "main")
         symbol = self.symbols.declare(
             object(), f"{self.function.name if named else stage.name}_kernel"
         )
-        text, function = write_function(kernel, symbol, self.failures, self.source_of, self.formula)
+        text, function, inputs = write_function(kernel, symbol, self.failures, self.rank)
+        shared = kernel.shared
+        parts = (x for buffer, at in shared.offsets.items() for x in (at, shared.sizes[buffer]))
+        launch = ir.Launch(
+            symbol,
+            len(self.functions),
+            tuple(self.computable(kernel.geometry.extents[kind]) for kind in GRID + BLOCK),
+            self.computable(shared.total) if shared.offsets else ZERO,
+            tuple(map(self.operand, inputs)),
+            tuple(parts),
+        )
         self.kernels.append(kernel)
         self.functions.append(function)
         self.texts.append(text)
-        x, y, z, *block = (self.formula(kernel.geometry.extents[kind]) for kind in GRID + BLOCK)
-        dynamic = self.formula(kernel.shared.total) if kernel.shared.offsets else 0
-        launch = program.Launch(function, (x, y, z), (block[0], block[1], block[2]), dynamic)
-        if runs is TRUE or not self.is_known(runs):
-            return (launch,)
-        return (program.When(self.formula(runs), (launch,)),)
+        return *scratch, *ir.guarded(runs if self.is_known(runs) else TRUE, (launch,))
+
+    def operand(self, thing: ir.Buffer | Var) -> Expr:
+        if isinstance(thing, ir.Buffer):
+            return address(thing, [ZERO])
+        return thing if thing in self.ranks else self.computable(thing)
 
     def check_limits(self, kernel: Kernel) -> None:
         """Refuses what no sizes can make fit. The runtime checks the rest before each launch."""

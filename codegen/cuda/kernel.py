@@ -20,8 +20,9 @@ from te.codegen.cuda.passes.virtual_threads import expand_virtual_threads
 from te.codegen.cuda.passes.wide_accesses import widen_accesses
 from te.ir import stmt as ir
 from te.ir import walk
-from te.ir.expr import Address, Call, Expr
+from te.ir.expr import Address, Call, Expr, Var
 from te.ir.rebind import free_variables
+from te.ir.verify import verify
 
 
 @dataclass(frozen=True)
@@ -42,32 +43,42 @@ class Kernel:
 
 
 def prepare_kernel(
-    stage: ir.Produce, host_facts: Facts, is_known: Callable[[Expr], bool]
+    function: ir.Function, stage: ir.Produce, host_facts: Facts, is_known: Callable[[Expr], bool]
 ) -> Kernel:
-    """The host can evaluate what `is_known` accepts."""
+    """`stage` is of `function`. The host can evaluate what `is_known` accepts."""
     geometry = find_geometry(stage, host_facts, is_known)
     # No launch gets past the hardware's limits, so many indices are known to be small.
     facts = host_facts.adding(
         -form_of(extent) + gpus.LARGEST_EXTENTS[kind.value]
         for kind, extent in geometry.extents.items()
     )
+    used = ir.used_buffers(stage.body)
+    strides = [stride for buffer in used for stride in buffer.view_strides]
+    given: list[Var | ir.Buffer] = [*free_variables(stage.body), *strides, *used]
+    given += geometry.indices.values()
+    given += [var for buffer in used for size in buffer.shape for var in size.variables]
+
+    def checked(name: str, body: ir.Body) -> ir.Body:
+        return verify(name, function, body, given)
+
     # First, while each stage is in one piece and it is plain which threads it is meant for.
-    body = guard_threads(stage, geometry, facts)
-    body = expand_virtual_threads(body)
-    body = lower_all_reduces(body, geometry)
-    body = double_buffer(body)
+    body = checked("guard_threads", guard_threads(stage, geometry, facts))
+    body = checked("virtual_threads", expand_virtual_threads(body))
+    body = checked("all_reduce", lower_all_reduces(body, geometry))
+    body = checked("double_buffer", double_buffer(body))
     # After the passes that add arrays, or repeat them.
     body, scratch = place_private(body, geometry, facts)
-    body = simplify_body(body, facts)
+    given += scratch
+    body = checked("private_memory", simplify_body(body, facts))
     # These three read alignment off the simplified indices.
-    body = align_tiles(body, geometry, facts)
+    body = checked("align_tiles", align_tiles(body, geometry, facts))
     body, fragment_types = fragments.make_fragments(body, facts)
-    body = widen_accesses(body, facts, frozenset(free_variables(body)))
-    body = simplify_body(body, facts)
+    uniform = frozenset(free_variables(checked("fragments", body))).union(strides)
+    body = checked("wide_accesses", simplify_body(widen_accesses(body, facts, uniform), facts))
     alignments = _alignments(body)
     shared = plan_shared(body, facts, alignments)
     # Last, so that nothing moves across a barrier and every overlap is known.
-    body = place_barriers(body, shared, stage.name)
+    body = checked("barriers", place_barriers(body, shared, stage.name))
     return Kernel(
         stage.name,
         body,

@@ -12,9 +12,9 @@ import numpy as np
 from te import dtypes
 from te.arith.form import form_of
 from te.codegen.interpreter.memory import Memory
-from te.errors import ArgumentError, BoundsError, Error
+from te.errors import Error
 from te.ir import semantics, walk
-from te.ir.expr import Address, Call, Const, Expr, Fail, Failure, Load, Var
+from te.ir.expr import Address, Call, Const, Expr, Fail, Load, Var
 from te.ir.stmt import Buffer
 
 Thunk = Callable[[], Any]
@@ -27,11 +27,6 @@ class _Needs(Exception):
 
     def __init__(self, serial: int, thunk: Thunk) -> None:
         self.serial, self.thunk = serial, thunk
-
-
-def report(failure: Failure, values: list[int]) -> Error:
-    kind = BoundsError if failure.kind == "bounds" else ArgumentError
-    return kind(failure.message.format(*values))
 
 
 @functools.cache
@@ -105,7 +100,7 @@ class Evaluator:
         if isinstance(expr, Fail):
 
             def fail() -> None:
-                raise report(expr.failure, [arg() for arg in args])
+                raise expr.failure.error(*[arg() for arg in args])
 
             return fail
         if isinstance(expr, Call):

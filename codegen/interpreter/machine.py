@@ -5,17 +5,21 @@ from collections.abc import Sequence
 from typing import Any
 
 from te import dtypes
-from te.codegen.interpreter.evaluator import Evaluator, Thunk, report
+from te.codegen.backend import Backend
+from te.codegen.interpreter.evaluator import Evaluator, Thunk
 from te.codegen.interpreter.memory import Concurrent, Memory, Run, fresh
 from te.codegen.signatures import describe
 from te.ir import semantics
 from te.ir import stmt as ir
 from te.ir.expr import Address, Expr, Var
 from te.runtime import callbacks
-from te.runtime.kernel import Kernel, PythonKernel
+from te.runtime.calls.binding import Binder
+from te.runtime.calls.runner import PythonRunner
+from te.runtime.kernel import Kernel
+from te.target import Target
 
 
-class InterpretedKernel(PythonKernel):
+class InterpretedKernel(Kernel):
     """After a call, `loads` and `stores` count the accesses to each buffer, by name."""
 
     def __init__(self, function: ir.Function, constants: Sequence[Any]) -> None:
@@ -27,13 +31,23 @@ class InterpretedKernel(PythonKernel):
             self.loads, self.stores = machine.run.loads, machine.run.stores
             machine.call(function, values)
 
+        self._function = function
         super().__init__(
-            describe(function), run, constants, function.args, lambda _: repr(function)
+            PythonRunner(Binder(describe(function)), constants, run), function.args, None
         )
 
+    def get_source(self, fmt: str = "") -> str:
+        return repr(self._function)
 
-def build_interpreted(function: ir.Function, constants: Sequence[Any]) -> Kernel:
-    return InterpretedKernel(function, constants)
+
+class Interpreter(Backend):
+    constant_folder = Target("interpret")
+
+    def build(self, function: ir.Function, constants: Sequence[Any], target: Target) -> Kernel:
+        return InterpretedKernel(function, constants)
+
+
+BACKEND = Interpreter()
 
 
 class _Machine:
@@ -91,9 +105,13 @@ class _Machine:
                 case ir.Evaluate():
                     value(stmt.value)
                 case ir.Abort():
-                    raise report(stmt.failure, [value(x) for x in stmt.values])
+                    raise stmt.failure.error(*map(value, stmt.values))
                 case ir.CallPython():
                     callbacks.call(stmt.name, [self.packed(x) for x in stmt.values])
+                case ir.Prefetch() | ir.AllReduce() | ir.Barrier():
+                    pass  # a hint, or what threads need and loops that run in turn do not
+                case _:
+                    raise ir.unexpected(stmt)
 
     def packed(self, expr: Expr) -> Any:
         if expr.type != dtypes.HANDLE:

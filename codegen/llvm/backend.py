@@ -1,60 +1,102 @@
-"""From a lowered function to a native kernel."""
+"""The back end for CPUs."""
 
-import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple
 
-from te.arith.simplify_body import function_facts
-from te.codegen.llvm.compiler import Source
-from te.codegen.llvm.kernel import emit_kernel
-from te.codegen.passes import cpu_passes
-from te.codegen.passes.plan_memory import Plan, plan_memory
-from te.codegen.signatures import describe, formula, size_formulas
-from te.hardware import Processor
+import numpy as np
+
+from te.codegen.backend import Compiler
+from te.codegen.llvm.program import cpu_kernel, host_program
+from te.errors import ScheduleError
+from te.ir import make
 from te.ir import stmt as ir
-from te.ir import walk
-from te.ir.expr import Call
-from te.runtime import signature as abi
-from te.runtime.kernel import Kernel, NativeKernel
+from te.ir.expr import Call, Callee, Failure, Var, address, const, node
+from te.runtime import cpu_kernel as runtime
+from te.runtime.arrays.memory import Array
+from te.runtime.kernel import Kernel
+from te.runtime.program import Program
+from te.target import Target
+
+_LINUX_CLOCK, _APPLE_CLOCK = 1, 6  # CLOCK_MONOTONIC
 
 
-class Native(NamedTuple):
-    """A kernel but for the values of its constants."""
+class CpuBackend(Compiler):
+    title = "the CPU"
+    has_recipes = True
 
-    signature: abi.Signature
-    source: Source
+    def compiler(self, target: Target) -> Callable[[ir.Function, Sequence[Array]], Program]:
+        def compile_(function: ir.Function, constants: Sequence[Array]) -> Program:
+            refuse_threads(function.body, target)
+            return cpu_kernel(function, constants, target._processor)
 
-    def kernel(self, constants: Sequence[Any], args: Sequence[object]) -> Kernel:
-        source, code = self.source, self.source.object_code()
-        return NativeKernel(self.signature, code, constants, args, source.show, source.link_into)
+        return compile_
+
+    def kernel(self, program: Program, args: Sequence[object]) -> Kernel:
+        return runtime.kernel_of(program, args)
+
+    def describe(self, program: Program) -> str:
+        assert program.host.processor is not None
+        processor = program.host.processor
+        cpu = "the host CPU" if processor.is_host else processor.cpu
+        return f"{cpu} ({processor.triple}: {' '.join(sorted(processor.features))})"
+
+    def callbacks(self, program: Program) -> int:
+        return len(program.signature.callbacks)
+
+    def link(
+        self,
+        function: ir.Function,
+        constants: Sequence[Array],
+        failures: Sequence[Failure],
+        called: Sequence[Program],
+    ) -> Program:
+        processor = called[0].host.processor
+        assert processor is not None
+        timed = _with_clock(function, _APPLE_CLOCK if "apple" in processor.triple else _LINUX_CLOCK)
+        program = host_program(timed, failures, [each.host for each in called], processor)
+        signature = replace(
+            program.signature,
+            callbacks=tuple(x for each in called for x in each.signature.callbacks),
+            parallel=any(each.signature.parallel for each in called),
+            clock=len(function.parameters),
+        )
+        host = replace(program.host, listing=repr(function))
+        return Program(signature, host, [*constants, np.empty((0, 2), np.int64)])
 
 
-def emit_native(function: ir.Function, processor: Processor) -> Native:
-    facts, body = function_facts(function), function.body
-    loops = (stmt for stmt in ir.statements(body) if isinstance(stmt, ir.For))
-    libraries = {text: None for loop in loops for key, text in loop.pragmas if key == "import_llvm"}
-    has_calls = any(isinstance(x, Call) for x in walk.memory_nodes(ir.all_expressions(body)))
-    for run in cpu_passes(facts, processor.vector_bytes).values():
-        body = run(body)
-    symbol = "te_" + re.sub(r"\W", "_", function.name, flags=re.ASCII)
-    plan = plan_memory(body, facts)
-    text, unit = emit_kernel(function, plan, processor, symbol)
-    signature = replace(
-        describe(function),
-        failures=tuple(abi.Failure(failure.kind, failure.message) for failure in unit.failures),
-        callbacks=tuple(unit.callbacks),
-        parallel=unit.parallel,
-        workspace=_workspace(function, plan),
-    )
-    return Native(signature, Source(text, symbol, processor, tuple(libraries), has_calls))
+BACKEND = CpuBackend()
 
 
-def _workspace(function: ir.Function, plan: Plan) -> tuple[abi.Formula, abi.Formula]:
-    known = size_formulas(function)
-    for let in plan.offsets:
-        known[let.var.serial] = formula(let.value, known, any_operator=True)
-    return (
-        formula(plan.shared_bytes, known, any_operator=True),
-        formula(plan.bytes_per_thread, known, any_operator=True),
+def refuse_threads(body: ir.Body, target: Target) -> None:
+    stage = ""
+    for stmt in ir.statements(body):
+        stage = stmt.name if isinstance(stmt, ir.Produce) else stage
+        if isinstance(stmt, ir.For) and stmt.kind in ir.BOUND:
+            raise ScheduleError(
+                f"The loop {stmt.var.name} of {stage} is bound to {stmt.kind.value}, and the "
+                f'target {target} has no GPU threads. Build for "cuda", or for "cuda -emulate" '
+                "to run it on the CPU."
+            )
+
+
+def _with_clock(function: ir.Function, clock_id: int) -> ir.Function:
+    """`function` with the constant that `Signature.clock` describes."""
+    rows = Var("rows")
+    clock = ir.Buffer("clock", "int64", (rows, const(2)))
+
+    def stamp(row: int) -> ir.Stmt:
+        operands = const(clock_id, "int32"), address(clock, [const(2 * row)])
+        read = node(Call, "call", "int32", operands, Callee("clock_gettime", pure=False))
+        return ir.If(make.lt(row, rows), (ir.Evaluate(read),))
+
+    body: list[ir.Stmt] = []
+    count = 0
+    for stmt in function.body:
+        if isinstance(stmt, ir.CallKernel):
+            body.append(stamp(count))
+            count += 1
+        body.append(stmt)
+    parameter = ir.Parameter("clock", "constant", clock, (rows,))
+    return replace(
+        function, parameters=(*function.parameters, parameter), body=(*body, stamp(count))
     )

@@ -106,10 +106,14 @@ class Function:
         self._allocas: list[str] = []
         self._lines: list[str] = []
         self._count = 0
+        self._scratch_bytes: int | None = None
         self.block = "entry"
 
     def text(self) -> str:
-        return "\n".join([self._header, "entry:", *self._allocas, *self._lines, "}", ""])
+        allocas = self._allocas
+        if self._scratch_bytes is not None:
+            allocas = [*allocas, f"  %scratch = alloca [{self._scratch_bytes} x i8], align 8"]
+        return "\n".join([self._header, "entry:", *allocas, *self._lines, "}", ""])
 
     def fresh(self, hint: str = "t") -> str:
         self._count += 1
@@ -134,6 +138,11 @@ class Function:
         name = "%" + self.fresh(hint)
         self._allocas.append(f"  {name} = alloca [{size} x i8], align {align}")
         return Value(POINTER, name)
+
+    def scratch(self, size: int) -> Value:
+        """Stack bytes that all who ask share, so that the stack does not grow with their number."""
+        self._scratch_bytes = max(self._scratch_bytes or 0, size)
+        return Value(POINTER, "%scratch")
 
     def variable(self, initial: Value, hint: str) -> Value:
         """A word of the stack that holds a constant at function entry."""

@@ -5,20 +5,18 @@ from collections.abc import Sequence
 from te import dtypes
 from te.codegen.llvm import context as layout
 from te.codegen.llvm.arithmetic import memory_element
-from te.codegen.llvm.builder import I1, I32, I64, POINTER, Module, Type, Value, constant
-from te.codegen.llvm.statements import CONTEXT, WORKSPACE, Statements, Unit, can_fail
+from te.codegen.llvm.builder import I1, I32, I64, POINTER, Type, Value, constant
+from te.codegen.llvm.context import CONTEXT, WORKSPACE
+from te.codegen.llvm.statements import Statements, Unit, can_fail
 from te.codegen.passes.plan_memory import Plan
-from te.hardware import Processor
+from te.ir import make
 from te.ir import stmt as ir
 from te.ir.expr import Var
 from te.runtime import signature as abi
 
 
-def emit_kernel(
-    function: ir.Function, plan: Plan, processor: Processor, symbol: str
-) -> tuple[str, Unit]:
-    """The LLVM IR of a kernel, and what its signature has to say about it."""
-    unit = Unit(Module(processor.has_fma), processor, plan.worker)
+def emit_kernel(function: ir.Function, plan: Plan, unit: Unit, symbol: str) -> str:
+    """The LLVM IR of a kernel. `unit` collects what its signature has to say about it."""
     # It runs once a call, and optimizing it takes time that is cubic in the arguments.
     f = unit.module.define(
         symbol, I32, [POINTER, POINTER], linkage="dso_local", attributes="noinline optnone"
@@ -48,10 +46,16 @@ def emit_kernel(
                 ]
                 wrong = f.binary("or", wrong, differs)
     refuse(wrong, abi.WRONG_SHAPE, details)
+    for buffer in (x.target for x in function.parameters if isinstance(x.target, ir.Buffer)):
+        if buffer.view_strides:  # offsets count from the lowest address
+            (back,) = entry.values.evaluate(make.sub(0, buffer.origin))
+            entry.names[buffer] = f.offset(entry.names[buffer], back, memory_element(buffer.dtype))
 
     status = f.offset(context, layout.STATUS)
     f.store(constant(I64, 0), status)
-    entry.names[WORKSPACE] = f.load(POINTER, f.offset(context, layout.WORKSPACE), hint="workspace")
+    entry.names[WORKSPACE] = f.load(
+        POINTER, f.offset(context, layout.WORKSPACE_AT), hint="workspace"
+    )
     entry.emit(plan.offsets)
     checked = False
     for stmt in plan.body:
@@ -74,13 +78,14 @@ def emit_kernel(
             with f.when(failed):
                 f.ret(f.convert("trunc", f.load(I64, status), "i32"))
     f.finish(constant(I32, abi.OK))
+    processor = unit.processor
     bits = 8 * processor.vector_bytes
     width = (
         f'"prefer-vector-width"="{bits}" "min-legal-vector-width"="{bits}"'
         if processor.is_x86
         else ""
     )
-    return f'target triple = "{processor.triple}"\n' + unit.module.text(width), unit
+    return f'target triple = "{processor.triple}"\n' + unit.module.text(width)
 
 
 def _unpack(entry: Statements, parameter: ir.Parameter, argument: Value) -> None:
@@ -96,5 +101,6 @@ def _unpack(entry: Statements, parameter: ir.Parameter, argument: Value) -> None
     entry.names[target] = data
     if parameter.extents:
         shape = f.load(POINTER, f.offset(argument, layout.SHAPE))
-        for axis, extent in enumerate(parameter.extents):
+        assert isinstance(target, ir.Buffer)
+        for axis, extent in enumerate(parameter.extents + target.view_strides):
             entry.names[extent] = f.load(I64, f.offset(shape, 8 * axis), hint=extent.name)

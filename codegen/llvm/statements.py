@@ -10,10 +10,10 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field, replace
-from importlib import resources
 
 from te import dtypes
 from te.arith.form import form_of
+from te.codegen.llvm import calls
 from te.codegen.llvm import context as layout
 from te.codegen.llvm.builder import (
     I1,
@@ -28,6 +28,7 @@ from te.codegen.llvm.builder import (
     constant,
     sequence,
 )
+from te.codegen.llvm.context import CONTEXT, WORKSPACE
 from te.codegen.llvm.expressions import Expressions
 from te.codegen.llvm.transpose import transpose
 from te.hardware import Processor
@@ -36,11 +37,10 @@ from te.ir import stmt as ir
 from te.ir.expr import Access, Address, Call, Expr, Failure, Var
 from te.ir.rebind import free_variables
 from te.runtime import signature as abi
+from te.runtime.native import llvm_files
 
-CONTEXT, WORKSPACE = Var("context", dtypes.HANDLE), Var("workspace", dtypes.HANDLE)
 # LLVM's optimizer and register allocator take cubic time in the values that are live at once.
 _MOST_OPTIMIZED_PARAMETERS = 1000
-_POLL = resources.files("te.runtime").joinpath("poll.ll").read_text("utf-8")
 
 
 @dataclass
@@ -53,10 +53,13 @@ class Unit:
     failures: dict[Failure, int] = field(default_factory=dict)
     callbacks: dict[abi.Callback, int] = field(default_factory=dict)
     parallel: bool = False
+    is_host_program: bool = False  # it runs each statement once, so LLVM need not optimize it
+    on_device: bool = False  # whether its buffers are in a GPU's memory
 
 
 def can_fail(body: ir.Body) -> bool:
-    return any(isinstance(x, ir.Abort | ir.CallPython | ir.Poll) for x in ir.statements(body))
+    failing = ir.Abort | ir.CallPython | ir.Poll | ir.CallKernel | ir.Launch
+    return any(isinstance(x, failing) for x in ir.statements(body))
 
 
 def _read_only(body: ir.Body) -> set[ir.Buffer]:
@@ -109,6 +112,13 @@ class Statements:
                     self.call_python(stmt)
                 case ir.Poll():
                     self.poll(stmt)
+                case ir.CallKernel():
+                    with self.function.when(calls.call_kernel(self.values, stmt)):
+                        self.function.ret(constant(I1, 1))
+                case ir.Launch():
+                    self.call_back(stmt.number, calls.launch_words(self.values, stmt))
+                case _:
+                    raise ir.unexpected(stmt)
 
     def nested(self, body: ir.Body) -> None:
         with self.values.scope():
@@ -128,6 +138,8 @@ class Statements:
         else:
             (offset,) = self.values.evaluate(stmt.offset)
             self.names[buffer] = self.function.offset(self.names[WORKSPACE], offset)
+            if self.unit.on_device:
+                self.call_back(abi.FRESH_MEMORY, calls.region_words(self.values, buffer))
 
     def store(self, stmt: ir.Store) -> None:
         values, target = self.values, stmt.target
@@ -259,13 +271,12 @@ class Statements:
         symbol = f"te.{self.function.fresh(name).rpartition('.')[0]}.{len(module.functions)}"
         # The context and the workspace are also reached through other pointers.
         shared = {len(given), len(given) + 1}
+        is_plain = self.unit.is_host_program or len(types) > _MOST_OPTIMIZED_PARAMETERS
         function = module.define(
             symbol,
             I1,
             types,
-            attributes="noinline optnone"
-            if len(types) > _MOST_OPTIMIZED_PARAMETERS
-            else "noinline",
+            attributes="noinline" + " optnone" * is_plain,
             noalias=set(range(len(types))) - shared,
         )
         inner = Statements(self.unit, function)
@@ -340,7 +351,7 @@ class Statements:
         f, period = self.function, constant(I64, ir.POLL_PERIOD)
         if self.countdown is None:
             self.countdown = f.variable(period, "countdown")
-            f.module.declarations["te.poll"] = _POLL
+            f.module.declarations["te.poll"] = llvm_files.read("pool/poll")
         left = f.binary("sub", f.load(I64, self.countdown), *self.values.evaluate(stmt.cost))
         f.store(left, self.countdown)
         with f.when(f.intrinsic("expect", f.compare("slt", left, 0), constant(I1, 0))):
@@ -350,24 +361,17 @@ class Statements:
                 f.ret(constant(I1, 1))
 
     def call_python(self, stmt: ir.CallPython) -> None:
-        f, callbacks = self.function, self.unit.callbacks
-        arguments, described = f.alloca(layout.ARGUMENT_BYTES * max(len(stmt.values), 1)), []
-        for number, expr in enumerate(stmt.values):
-            (data,) = self.values.evaluate(expr)
-            shape = expr.buffer.shape if isinstance(expr, Address) else ()
-            extents = f.alloca(8 * max(len(shape), 1))
-            for axis, extent in enumerate(self.values.evaluate(*shape)):
-                f.store(extent, f.offset(extents, 8 * axis))
-            if isinstance(expr, Address):
-                described.append((expr.buffer.dtype, len(shape)))
-            else:
-                value, data = self.values.arithmetic.to_memory(data, expr.type), f.alloca(8)
-                f.store(value, data)
-                described.append((expr.type, None))  # type: ignore[arg-type]
-            f.store(data, f.offset(arguments, layout.ARGUMENT_BYTES * number))
-            f.store(extents, f.offset(arguments, layout.ARGUMENT_BYTES * number + layout.SHAPE))
-        index = callbacks.setdefault(abi.Callback(stmt.name, tuple(described)), len(callbacks))
-        context = self.names[CONTEXT]
+        shapes = [x.buffer.shape if isinstance(x, Address) else () for x in stmt.values]
+        described = tuple(
+            (x.buffer.dtype, len(shape)) if isinstance(x, Address) else (x.type, None)
+            for x, shape in zip(stmt.values, shapes, strict=True)
+        )
+        callbacks = self.unit.callbacks
+        index = callbacks.setdefault(abi.Callback(stmt.name, described), len(callbacks))
+        self.call_back(index, calls.arguments(self.values, stmt.values, shapes))
+
+    def call_back(self, index: int, arguments: Value) -> None:
+        f, context = self.function, self.names[CONTEXT]
         callback = f.load(POINTER, f.offset(context, layout.CALLBACK))
         result = f.call_pointer(I32, callback.text, context, constant(I64, index), arguments)
         with f.when(f.compare("ne", result, 0)):

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from te.arith.facts import Facts
-from te.arith.simplify_body import simplify_body
+from te.arith.simplify_body import function_facts, simplify_body
 from te.codegen.passes import (
     compensate_sums,
     flatten,
@@ -18,6 +18,14 @@ from te.codegen.passes import (
     vectorize,
 )
 from te.ir import stmt as ir
+from te.ir.verify import verify
+
+
+def run_cpu_passes(function: ir.Function, vector_bytes: int) -> ir.Body:
+    body = function.body
+    for name, run in cpu_passes(function_facts(function), vector_bytes).items():
+        body = verify(name, function, run(body))
+    return body
 
 
 def cpu_passes(facts: Facts, vector_bytes: int) -> dict[str, Callable[[ir.Body], ir.Body]]:

@@ -66,7 +66,7 @@ def _build(lowered: object, target: targets.Target) -> Function:
     if isinstance(kernel, gpu_kernel.CudaKernel):
         _call_cuda_hooks(kernel, target)
     machine = target.attrs.get("mtriple", "").partition("-")[0] or platform.machine()
-    obstacle = getattr(kernel._runner, "_obstacle", "") if machine == platform.machine() else ""
+    obstacle = getattr(kernel.runner, "obstacle", "") if machine == platform.machine() else ""
 
     def for_host() -> Kernel:
         message = f"{kernel.entry_name} {obstacle}. It runs as built for this CPU."
@@ -80,7 +80,7 @@ def _call_cuda_hooks(kernel: gpu_kernel.CudaKernel, target: targets.Target) -> N
     def call(hook: Callable[..., Any]) -> Any:  # hooks have taken the target since 0.13
         return hook(*(code.source, target)[: len(inspect.signature(hook).parameters)])
 
-    code = kernel._code
+    code, source = kernel.program.device_code, kernel.get_source()
     if postprocess := te.get_global_func("tvm_callback_cuda_postproc", allow_missing=True):
         code.source = str(call(postprocess))
     compile_ = te.get_global_func("tvm_callback_cuda_compile", allow_missing=True)
@@ -88,7 +88,9 @@ def _call_cuda_hooks(kernel: gpu_kernel.CudaKernel, target: targets.Target) -> N
         with target:
             result = call(compile_)
         image = result.encode() if isinstance(result, str) else bytes(result)
-        arch = gpu_kernel._arch(code)
-        code._compiled[arch, "cubin"] = nvcc.Compiled(image, "")  # the driver also loads PTX
+        arch = kernel.device_code.arch
+        code.compiled_forms[arch, "cubin"] = nvcc.Compiled(image, "")  # the driver also loads PTX
         if b".target" in image and not image.startswith(b"\x7fELF"):
-            code._compiled[arch, "ptx"] = nvcc.Compiled(image, "")
+            code.compiled_forms[arch, "ptx"] = nvcc.Compiled(image, "")
+    if code.source != source or code.compiled_forms:  # a variant would not be what the hooks made
+        kernel.runner.variants = None

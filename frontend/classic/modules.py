@@ -31,7 +31,7 @@ class Function:
         `for_host` builds what runs in the kernel's place, if this CPU lacks its instructions.
         """
         self.kernel = self._runnable = kernel
-        self._parameters = kernel._runner.binder.parameters[:count]
+        self._parameters = kernel.runner.binder.parameters[:count]
         self._broadcast = broadcast
         self._for_host = for_host
 
@@ -55,23 +55,10 @@ class Function:
             args = self._stretched(args)
         if self._for_host is not None:
             self._runnable, self._for_host = self._for_host(), None
-        try:
-            return method(self._runnable)(*args)
-        except ArgumentError:
-            if (separate := self._separated(args)) is None:
-                raise
-        return method(self._runnable)(*separate)
+        return method(self._runnable)(*args)
 
     def _outputs(self, args: Sequence[Any]) -> list[Any]:
         return [x for x, p in zip(args, self._parameters, strict=True) if p.role == "output"]
-
-    def _separated(self, args: Sequence[Any]) -> list[Any] | None:
-        """The arguments with a copy of each input that is also an output, if there is one."""
-        outputs = {id(x) for x in self._outputs(args) if isinstance(x, NDArray)}
-        roles = [parameter.role for parameter in self._parameters]
-        shared = [n for n, x in enumerate(args) if roles[n] == "input" and id(x) in outputs]
-        copies = {n: args[n].copyto(args[n].device) for n in shared}
-        return [copies.get(n, x) for n, x in enumerate(args)] if copies else None
 
     def _stretched(self, args: Sequence[Any]) -> list[Any]:
         """The arguments, where a size of 1 has become that of the first output."""

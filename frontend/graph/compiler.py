@@ -1,5 +1,6 @@
 """From a graph to one kernel: the passes in their order, the builds, and the link."""
 
+import itertools
 import os
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
@@ -9,7 +10,6 @@ import te
 from te.frontend.graph import operators as ops
 from te.frontend.graph.ir import Graph, Value, call
 from te.frontend.graph.kernels import Group
-from te.frontend.graph.passes import plan_memory as memory
 from te.frontend.graph.passes.block_layouts import block_layouts
 from te.frontend.graph.passes.cancel_views import cancel_views
 from te.frontend.graph.passes.common_subexpressions import common_subexpressions
@@ -99,9 +99,8 @@ def compile_graph(
         [x for x in map(_memory_of, own) if x not in tensors and x.array is None]
         for own in operands
     ]
-    lives = memory.lives(used)
-    plan = memory.without_reuse if "plan_memory" in options.disabled else memory.plan_memory
-    tensors |= {x: te.placeholder(x.shape, x.dtype, x.name) for x in lives}
+    intermediates = dict.fromkeys(value for step in used for value in step)
+    tensors |= {x: te.placeholder(x.shape, x.dtype, x.name) for x in intermediates}
 
     def operand(value: Value) -> tuple[te.Tensor, tuple[int, ...]]:
         if (own := _memory_of(value)) not in tensors:
@@ -112,9 +111,23 @@ def compile_graph(
         (_build(group, options), list(map(operand, own)))
         for group, own in zip(track(groups), operands, strict=True)
     ]
-    offsets = {tensors[value]: offset for value, offset in plan(lives).items()}
+    offsets = None
+    if "plan_memory" in options.disabled:  # each gets a place of its own
+        starts = itertools.accumulate((-(-x.bytes // 64) * 64 for x in intermediates), initial=0)
+        offsets = dict(zip(map(tensors.__getitem__, intermediates), starts, strict=False))
     kernel = te.compose(steps, args, offsets=offsets, name=name)
-    return Program(graph, groups, kernel, memory.largest_live_bytes(lives))
+    return Program(graph, groups, kernel, _most_live_bytes(used))
+
+
+def _most_live_bytes(steps: Sequence[Sequence[Value]]) -> int:
+    """`steps` has the intermediates that each step reads or writes. No plan can need less."""
+    last = {value: number for number, values in enumerate(steps) for value in values}
+    alive: set[Value] = set()
+    most = 0
+    for number, values in enumerate(steps):
+        alive = {value for value in (*alive, *values) if last[value] >= number}
+        most = max(most, sum(value.bytes for value in alive))
+    return most
 
 
 def _build(group: Group, options: Options) -> Any:

@@ -8,7 +8,7 @@ import numpy as np
 import numpy.typing as npt
 
 import te
-from te.runtime import pytorch
+from te.runtime.arrays import pytorch
 from te.runtime.kernel import Kernel
 
 Contestant = Callable[..., Any]
@@ -21,7 +21,7 @@ _UNWRITTEN = 113
 def output_positions(contestants: Mapping[str, Contestant], count: int) -> list[int]:
     """Which of `count` arguments the first kernel writes."""
     kernel = next((x for x in contestants.values() if isinstance(x, Kernel)), None)
-    return [x for x in kernel._runner.binder.outputs if x < count] if kernel else []
+    return [x for x in kernel.runner.binder.outputs if x < count] if kernel else []
 
 
 def copies(arrays: Sequence[Any], outputs: Sequence[int]) -> list[Any]:

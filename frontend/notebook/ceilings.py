@@ -47,7 +47,7 @@ def _ceilings(dtype: str, data_bytes: int) -> Ceilings:
 
 def _best(kernel: Kernel, *inputs: object) -> timing.Timing:
     """A ceiling is the fastest sample, since whatever disturbs one only slows it."""
-    return kernel._time(lambda watch: (min(timing.run_for(watch, _SECONDS)),), inputs, {})
+    return kernel.measure(lambda watch: (min(timing.run_for(watch, _SECONDS)),), inputs, {})
 
 
 @functools.cache

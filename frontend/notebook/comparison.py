@@ -67,7 +67,7 @@ def _race(contestants: Mapping[str, Contestant], arrays: Sequence[Any]) -> dict[
     shared = agreement.copies(arrays, outputs)
     # A function is credited with the arithmetic and the bytes of the first kernel.
     counts = {
-        name: each._time(lambda _: (), shared, {})
+        name: each.measure(lambda _: (), shared, {})
         for name, each in contestants.items()
         if isinstance(each, Kernel)
     }
@@ -100,7 +100,7 @@ def _samples(stopwatch: timing.Stopwatch) -> tuple[float, ...]:
 
 def _turn(contestant: Contestant, arguments: list[Any]) -> tuple[float, ...]:
     if isinstance(contestant, CudaKernel):
-        return contestant._time(_samples, arguments, {}).results
+        return contestant.measure(_samples, arguments, {}).results
     calls = timing.on_host(lambda: contestant(*arguments))
     on_gpu = [array for array in arguments if _is_on_gpu(array)]
     if not on_gpu:

@@ -50,7 +50,7 @@ def _schedule(schedule: te.Schedule) -> str:
 
 
 def _kernel(kernel: Kernel) -> str:
-    parameters = [each for each in kernel._signature.parameters if each.role != "constant"]
+    parameters = [each for each in kernel.signature.parameters if each.role != "constant"]
     rows = [("Argument", "Role", "dtype", "Shape")]
     for each in parameters[:_MOST_PARAMETERS]:
         sizes = ", ".join(each.shape_text or map(str, each.shape))
@@ -68,20 +68,18 @@ def _kernel(kernel: Kernel) -> str:
 
 def _source(kernel: Kernel) -> tuple[str, str, str, str]:
     """Where the kernel runs, and the title, the language and the text of its source."""
-    from te.codegen.llvm.compiler import Source
-    from te.runtime.gpu.kernel import CudaKernel
-    from te.runtime.kernel import PythonKernel
-
-    compiled = getattr(kernel._source, "__self__", None)
-    if isinstance(compiled, Source):  # get_source would optimize it again, as slowly as a build
-        return f"for {compiled.processor.cpu}", "LLVM IR before optimization", "llvm", compiled.text
-    try:
-        source = kernel.get_source()
-    except te.Error:  # one that was loaded from a file may have none
-        source = ""
-    if isinstance(kernel, CudaKernel):
-        where = "for CUDA, emulated on the CPU" if kernel._code.emulation else "for CUDA"
-        return where, "CUDA C++", "cuda", source
-    if isinstance(kernel, PythonKernel):
-        return "interpreted", "Loops", "python", source
-    return "for a CPU", "Source", "llvm", source
+    program = kernel.program
+    if program is None:
+        try:
+            return "interpreted", "Loops", "python", kernel.get_source()
+        except te.Error:  # it was loaded from a library
+            return "for a CPU", "Source", "llvm", ""
+    if program.device is not None:
+        where = "for CUDA, emulated on the CPU" if program.device.emulation else "for CUDA"
+        return where, "CUDA C++", "cuda", program.device.source
+    assert program.host.processor is not None
+    where = f"for {program.host.processor.cpu}"
+    if program.host.listing:
+        return where, "Host program", "python", program.host.listing
+    # get_source would optimize it again, as slowly as a build.
+    return where, "LLVM IR before optimization", "llvm", program.host.text

@@ -9,7 +9,7 @@ from te.codegen.cuda.kernel import Kernel
 from te.frontend.notebook.report import Section
 from te.frontend.notebook.subject import Subject
 from te.frontend.notebook.units import byte_size
-from te.runtime.gpu.kernel import CudaKernel, _arch
+from te.runtime.gpu.kernel import CudaKernel
 
 
 class _Multiprocessor(NamedTuple):
@@ -53,7 +53,7 @@ def resident_warps(arch: int, threads: int, registers: int, shared: int) -> tupl
 def launches(subject: Subject, kernels: list[Kernel]) -> Section:
     built = te.build(subject.function, target=subject.target)
     assert isinstance(built, CudaKernel)
-    arch = _arch(built._code)
+    arch = built.device_code.arch
     lines = [f"Occupancy is the share of a multiprocessor's warps that can be resident, on {arch}."]
     try:
         usage = [(each.registers, each.spill_bytes) for each in built.resources]

@@ -5,10 +5,9 @@ from dataclasses import dataclass, field
 
 import te
 from te.arith.form import form_of
-from te.arith.simplify_body import function_facts
-from te.codegen.driver import refuse_threads
+from te.codegen.llvm.backend import refuse_threads
 from te.codegen.llvm.memory import _WIDEST_STRIDE
-from te.codegen.passes import cpu_passes
+from te.codegen.passes import run_cpu_passes
 from te.codegen.passes.vectorize import _obstacle
 from te.frontend.notebook.report import Section
 from te.frontend.notebook.sites import Site, extent_of, sites
@@ -38,8 +37,7 @@ def vector_loops(subject: Subject) -> dict[te.Stage, VectorLoop]:
     refuse_threads(body, target)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", te.ScheduleWarning)  # the explanation says the same
-        for run in cpu_passes(function_facts(subject.function), target.vector_bytes).values():
-            body = run(body)
+        body = run_cpu_passes(subject.function, target.vector_bytes)
     found: dict[te.Stage, VectorLoop] = {}
     transposing = []
     for site in sites(body):

@@ -7,11 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from te import dtypes, gpus
-from te.arith.simplify_body import function_facts
+from te.codegen.cuda.backend import split
 from te.codegen.cuda.geometry import BLOCK, GRID
-from te.codegen.cuda.host import Host
 from te.codegen.cuda.kernel import Kernel
-from te.codegen.cuda.passes.root_scopes import globalize_roots
 from te.frontend.notebook.report import Section
 from te.frontend.notebook.sites import Site, evaluate, sites
 from te.frontend.notebook.subject import Subject
@@ -48,10 +46,7 @@ class Traffic(NamedTuple):
 
 
 def kernels_of(subject: Subject) -> list[Kernel]:
-    function = globalize_roots(subject.function)
-    host = Host(function, gpus.most_shared_bytes(subject.target._capability))
-    host.steps(function.body, function_facts(function))
-    return host.kernels
+    return split(subject.function, gpus.most_shared_bytes(subject.target._capability))[1].kernels
 
 
 def traffic_of(subject: Subject, kernels: list[Kernel]) -> list[Traffic]:

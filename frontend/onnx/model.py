@@ -111,9 +111,9 @@ class Model:
             found = program.kernel(*arrays)
         except te.BoundsError as error:
             # A composition names its step, which means nothing to the author of a model.
-            if step := re.match(r"Step (\d+) ", str(error)):
-                nodes = ", ".join(map(repr, program.groups[int(step[1])].origins))
-                raise te.BoundsError(f"{error} That step computes the nodes {nodes}.") from None
+            if error.step is not None:
+                nodes = ", ".join(map(repr, program.groups[error.step].origins))
+                error.args = (f"{error} That step computes the nodes {nodes}.",)
             raise
         results = dict(
             zip(program.graph.outputs, found if isinstance(found, tuple) else [found], strict=True)

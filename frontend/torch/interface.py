@@ -5,13 +5,13 @@ from typing import Any
 
 import torch
 
-from te.codegen.signatures import formula
+from te.codegen.signatures import check_size
 from te.errors import ArgumentError, DefinitionError
 from te.frontend.torch import sizes
 from te.frontend.torch.rewriting import as_stages
 from te.ir.expr import IterVar, Var
+from te.runtime.calls.values import Refusal, read_scalar
 from te.runtime.signature import Parameter
-from te.runtime.values import Refusal, read_scalar
 from te.schedule import create_schedule
 from te.schedule.lowering.arguments import make_interface
 from te.tensor import PlaceholderOp, Tensor
@@ -50,8 +50,8 @@ class Interface:
             raise DefinitionError(f"operator: {self.name} depends on {names}. Add that to inputs.")
         shapes = [size for tensor in self.tensors + self.outputs for size in tensor.shape]
         in_shapes = {var for size in shapes for var in size.variables}
-        for size in shapes:  # refuses what is no integer arithmetic
-            formula(size, {var.serial: 0 for var in in_shapes})
+        for size in shapes:
+            check_size(size)
         scalars = [x for x in self.parameters if isinstance(x, Var)]
         self.variables = [let.var for let in self._lets] + [x for x in scalars if x in in_shapes]
         self.size_count = len(self.variables)

@@ -1,44 +1,22 @@
 """Arithmetic on sizes, which are Python's integers in a call and PyTorch's SymInts in a trace."""
 
 import math
-import operator
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
 
-from te.ir import walk
+from te.ir import semantics, walk
 from te.ir.expr import Const, Expr, Var
 
-# Those that branch make PyTorch guard on the condition.
-_OPERATORS: dict[str, Callable[..., Any]] = {
-    "add": operator.add,
-    "sub": operator.sub,
-    "mul": operator.mul,
-    "neg": operator.neg,
-    "floordiv": lambda a, b: a // b if b != 0 else 0,
-    "floormod": lambda a, b: a % b if b != 0 else 0,
-    "truncdiv": lambda a, b: _truncdiv(a, b),
-    "truncmod": lambda a, b: a - _truncdiv(a, b) * b if b != 0 else 0,
+# The others are te's own, which work on SymInts too. Those that branch make PyTorch guard.
+_OPERATORS: dict[str, Callable[..., Any]] = semantics.OPERATORS | {
     "min": torch.sym_min,
     "max": torch.sym_max,
-    "lt": operator.lt,
-    "le": operator.le,
-    "eq": operator.eq,
-    "ne": operator.ne,
-    "and": operator.and_,
-    "or": operator.or_,
     "not": torch.sym_not,
-    "select": lambda condition, a, b: a if condition else b,
     "sqrt": lambda a: math.isqrt(max(int(a), 0)),  # only solving for a size takes a root
     "cast": lambda a: a,
 }
-
-
-def _truncdiv(a: Any, b: Any) -> Any:
-    if b == 0:
-        return 0
-    return a // b if (a < 0) == (b < 0) else -(-a // b)
 
 
 def evaluate(sizes: Sequence[Expr], values: Mapping[Var, Any]) -> tuple[Any, ...]:

@@ -8,7 +8,7 @@ from te import dtypes
 from te.errors import BoundsError, DeviceError, Error
 from te.gpus import WARP_SIZE
 from te.runtime.emulator.library import Fault, Party
-from te.runtime.gpu import program
+from te.runtime.gpu import functions as program
 
 _VERBS = {
     b"read": "reads",

@@ -13,7 +13,7 @@ import numpy as np
 from te import dtypes, gpus
 from te.errors import DeviceError
 from te.runtime.emulator import compiler, faults, library, wrapper
-from te.runtime.gpu import program
+from te.runtime.gpu import functions as program
 
 # How many shared arrays a kernel may declare beyond those that its `Function` lists.
 _UNLISTED_DECLARATIONS = 32
@@ -24,6 +24,9 @@ class Pointer(NamedTuple):
 
     address: int
     bytes: int
+
+
+Value = Pointer | int | float | bytes  # the last as it is in memory
 
 
 class Module:
@@ -60,7 +63,7 @@ class Module:
         grid: tuple[int, int, int],
         block: tuple[int, int, int],
         dynamic_shared_bytes: int,
-        arguments: Sequence[Pointer | int | float],
+        arguments: Sequence[Value],
         shared: Sequence[tuple[int | None, int]],
     ) -> None:
         """Runs a kernel to its end. `shared` has the offset and bytes of `function.shared`."""
@@ -126,9 +129,7 @@ class _Member(NamedTuple):
     pointer: Pointer
 
 
-def _group_pointers(
-    function: program.Function, values: Sequence[Pointer | int | float]
-) -> list[list[_Member]]:
+def _group_pointers(function: program.Function, values: Sequence[Value]) -> list[list[_Member]]:
     """The pointer arguments by address, each alone unless a write through one can reach another."""
     members = [
         _Member(position, argument, value)
@@ -169,10 +170,12 @@ def _describe(group: Sequence[_Member]) -> library.Array:
     )
 
 
-def _encode(value: Pointer | int | float, dtype: str, move: int) -> bytes:
+def _encode(value: Value, dtype: str, move: int) -> bytes:
     """The bytes of an argument. `move` is how far a pointer's array has been moved."""
     if isinstance(value, Pointer):
         return struct.pack("P", value.address + move)
+    if isinstance(value, bytes):
+        return value
     if dtype == "bool":
         return struct.pack("?", bool(value))
     if not dtypes.is_float(dtype):

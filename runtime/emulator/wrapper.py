@@ -13,12 +13,11 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from te import dtypes
 from te.errors import DeviceError
-from te.runtime.gpu import program
+from te.runtime.gpu import functions as program
 
 SOURCE_NAME = "kernel.cu"
-POINTER_KINDS = ("array", "temporary", "status")
+
 
 _ALIGNMENT = re.compile(r"\b(?:__align__|alignas)\(((?:[^()]|\([^()]*\))*)\)")
 _DECLARATION = re.compile(
@@ -109,9 +108,7 @@ def _shared_macro(number: int, declaration: Declaration) -> str:
 def _entry(position: int, function: program.Function) -> str:
     arguments = [f"::{function.symbol}", "te_emulator_words"]
     for place, argument in enumerate(function.arguments):
-        is_pointer = argument.kind in POINTER_KINDS
-        size = "sizeof(void*)" if is_pointer else dtypes.itemsize(argument.dtype)
-        arguments.append(f"te_emulator::Argument<{place}, {size}>()")
+        arguments.append(f"te_emulator::Argument<{place}, {argument.bytes}>()")
     return (
         f"__te_export void {entry_name(position)}(const te_emulator::Word* te_emulator_words) "
         f"{{ te_emulator::call({', '.join(arguments)}); }}"

@@ -1,61 +1,106 @@
-"""CUDA kernels as records: their program, their source and their device code."""
+"""The program of a CUDA kernel as JSON and payload, and back."""
 
-from dataclasses import replace
+from typing import Any
 
-from te.runtime.export import metadata, programs, records, standalone
+from te.runtime.export.metadata import Reader, Writer
 from te.runtime.gpu import nvcc
-from te.runtime.gpu.composition import CudaComposition
-from te.runtime.gpu.kernel import CudaKernel
+from te.runtime.gpu.code import Code
+from te.runtime.gpu.functions import Argument, Function, SharedBuffer
+from te.runtime.native.compiler import Source
+from te.runtime.program import Program
 from te.target import Emulation, Target
 
 
-def record(kernel: CudaKernel) -> bytes:
+def write(writer: Writer, program: Program) -> dict[str, Any]:
     """With the device code that has been compiled so far."""
-    writer = metadata.Writer()
-    described = writer.kernel(kernel._signature, kernel._runner.constants)
-    described |= {
+    code, add = program.device_code, writer.payload.add
+
+    def host(source: Source) -> dict[str, Any]:
+        return {
+            "text": add(source.text.encode()),
+            "symbol": source.symbol,
+            "listing": add(source.listing.encode()),
+            "parts": list(map(host, source.parts)),
+        }
+
+    return writer.kernel(program.signature, program.constants) | {
         "kind": "cuda",
-        "target": str(kernel._code.target),
-        "program": programs.write(writer, replace(kernel._program, source=kernel._code.source)),
+        "target": str(code.target),
+        "host": host(program.host),
+        "source": add(code.source.encode()),
+        "functions": list(map(_write_function, code.functions)),
+        "least_arch": code.least_arch,
+        "step_ends": code.step_ends,
         "device_code": [
-            {"arch": arch, "form": form, "data": writer.payload.add(data), "report": report}
-            for (arch, form), (data, report) in sorted(kernel._code._compiled.items())
+            # The driver takes PTX as a C string, so a zero follows.
+            {
+                "arch": arch,
+                "form": form,
+                "data": [add(data + b"\0")[0], len(data)],
+                "report": report,
+            }
+            for (arch, form), (data, report) in sorted(code.compiled_forms.items())
         ],
     }
-    return records.pack(described, writer.payload)
 
 
-def object_file(kernel: CudaKernel) -> bytes:
-    from te.runtime import loader, support  # these import llvmlite, which loading must not
+def _write_function(function: Function) -> dict[str, Any]:
+    return {
+        "symbol": function.symbol,
+        "stage": function.stage,
+        "arguments": [
+            {"name": x.name, "kind": x.kind, "dtype": x.dtype, "written": x.written}
+            for x in function.arguments
+        ],
+        "shared": [
+            {"name": x.name, "symbol": x.symbol, "dtype": x.dtype, "bytes": x.static_bytes}
+            for x in function.shared
+        ],
+        "dynamic_shared_bytes": function.dynamic_shared_bytes,
+        "first_failure": function.first_failure,
+    }
 
-    triple = loader.host_target().triple
-    standalone.require_linux(kernel.entry_name, triple)
-    # The emulator needs no nvcc, and neither does storing a kernel for it.
-    if kernel._code.emulation is None or nvcc.find():
-        for form in ("cubin", "ptx"):
-            kernel._device_code.emit(form)
-    content = record(kernel)
-    text = standalone.record_source(content, "o")
-    # Nothing refers to the record, and a linker that drops unused sections must keep it.
-    text += '\n@llvm.used = appending global [1 x ptr] [ptr @record], section "llvm.metadata"'
-    with loader.lock:
-        _, code = support.compile_source(text, triple)
-    return records.fill(code, content)
 
+def read(reader: Reader, emulation: Emulation | None = None) -> Program:
+    stored, signature = reader.metadata, reader.signature()
 
-def load(found: records.Record, emulation: Emulation | None = None) -> CudaKernel:
-    stored = found.metadata
-    reader = metadata.Reader(stored, found.payload)
-    signature = reader.signature()
-    kernel = (CudaComposition if signature.steps else CudaKernel)(
-        signature,
-        programs.read(reader, stored["program"]),
-        reader.constants(),
-        metadata.stand_ins(signature),
-        Target(stored["target"]),
-        emulation,
+    def text(place: list[int]) -> str:
+        return str(reader.part(place), "utf-8")
+
+    def host(x: dict[str, Any]) -> Source:
+        parts = tuple(map(host, x["parts"]))
+        return Source(text(x["text"]), x["symbol"], parts=parts, listing=text(x["listing"]))
+
+    target = Target(stored["target"])
+    code = Code(
+        signature.name,
+        text(stored["source"]),
+        tuple(map(_read_function, stored["functions"])),
+        target,
+        emulation or target._emulation,
+        least_arch=stored["least_arch"],
+        step_ends=tuple(stored["step_ends"]),
     )
-    for each in stored["device_code"]:
+    read_device_code(reader, code)
+    return Program(signature, host(stored["host"]), reader.constants(), code)
+
+
+def read_device_code(reader: Reader, code: Code) -> None:
+    for each in reader.metadata["device_code"]:
         compiled = nvcc.Compiled(bytes(reader.part(each["data"])), each["report"])
-        kernel._code._compiled[each["arch"], each["form"]] = compiled
-    return kernel
+        code.compiled_forms[each["arch"], each["form"]] = compiled
+
+
+def _read_function(stored: dict[str, Any]) -> Function:
+    return Function(
+        stored["symbol"],
+        stored["stage"],
+        tuple(
+            Argument(x["name"], x["kind"], x["dtype"], x["written"]) for x in stored["arguments"]
+        ),
+        tuple(
+            SharedBuffer(x["name"], x["symbol"], x["dtype"], x["bytes"]) for x in stored["shared"]
+        ),
+        dynamic_shared_bytes=stored["dynamic_shared_bytes"],
+        first_failure=stored["first_failure"],
+    )

@@ -2,7 +2,7 @@
 
 import re
 
-from te.runtime.export.standalone import prefix
+from te.ir.expr import integer
 from te.runtime.signature import Signature
 
 FIRST_LINE = "/* Written by te's export_library. */\n"
@@ -42,12 +42,49 @@ enum {
 """
 
 
-def text(signature: Signature) -> str:
+_CUDA = """
+#ifndef TE_CUDA_ABI_VERSION
+#define TE_CUDA_ABI_VERSION 1
+
+/* Arrays are in device memory, and scalars and shapes on the host. The kernel runs in the calling
+   thread's current context, or else in the primary one of the first GPU. */
+typedef struct te_cuda_options {
+    void *stream;            /* a CUstream or cudaStream_t, or NULL for the default stream */
+    void *workspace;         /* device memory aligned to 256 bytes, or NULL for the library's own */
+    int64_t workspace_bytes;
+    int64_t details[4];      /* set by a call that fails: {0} to {3} of its message */
+} te_cuda_options;
+
+enum {
+    TE_CANNOT_CAPTURE = -6,
+    TE_LAUNCH_TOO_LARGE = -5,
+    TE_DRIVER_ERROR = -4     /* details: the CUresult */
+};
+
+#endif
+"""
+
+
+def prefix(signature: Signature) -> str:
+    """What the names of a library's symbols start with."""
+    return "te_" + re.sub(r"\W", "_", signature.name, flags=re.ASCII)
+
+
+def for_cpu(signature: Signature) -> str:
+    return _text(signature, _COMMON, "te_options")
+
+
+def for_gpu(signature: Signature) -> str:
+    return _text(signature, _COMMON + _CUDA, "te_cuda_options")
+
+
+def _text(signature: Signature, common: str, options: str) -> str:
     name = prefix(signature)
     lines = []
     for number, each in enumerate(x for x in signature.parameters if x.role != "constant"):
         sizes = ", ".join(each.shape_text or map(str, each.shape))
         shape = "" if each.role == "scalar" else f"[{sizes}]"
+        shape += f", aligned to {each.alignment} bytes" * (each.alignment > 1)
         lines.append(_in_comment(f"     {number}  {each.role} {each.name}: {each.dtype}{shape}"))
     arguments = "\n".join(lines)
     return f"""{FIRST_LINE}#if defined({name}_included) && {name}_included + 0 != {_IDENTITY}
@@ -59,7 +96,7 @@ def text(signature: Signature) -> str:
 
 #include <stdint.h>
 
-{_COMMON}{_workspace(name, signature)}
+{common}{_workspace(name, signature)}
 #ifdef __cplusplus
 extern "C" {{
 #endif
@@ -67,7 +104,7 @@ extern "C" {{
 /* Runs the kernel and returns a status. The options may be NULL. The arguments are:
 {arguments}
 */
-int32_t {name}_run(const te_argument *arguments, te_options *options);
+int32_t {name}_run(const te_argument *arguments, {options} *options);
 
 /* The message for a status. It is never NULL, and is not to be freed. */
 const char *{name}_error(int32_t status);
@@ -86,9 +123,9 @@ def identified(header: str, identity: int) -> str:
 
 
 def _workspace(name: str, signature: Signature) -> str:
-    if not signature.steps:
+    fixed, each = map(integer, signature.workspace)
+    if not signature.steps or fixed is None or each is None:
         return ""
-    fixed, each = signature.workspace
     return f"""
 /* The size of a workspace for calls with at most this many threads. */
 #define {name}_workspace_bytes(threads) (INT64_C({fixed}) + INT64_C({each}) * (threads))

@@ -20,7 +20,7 @@ def link(
     extra = shlex.split(options) if isinstance(options, str) else map(os.fspath, options or ())
     # The pool's threads never end, so the code that they run must never be unloaded.
     command = [*_find(architecture, cc), "-shared", "-Wl,-z,nodelete", "-o", output, *objects]
-    command += [*extra, "-lm", "-pthread"]
+    command += [*extra, "-lm", "-ldl", "-pthread"]
     try:
         done = subprocess.run(command, capture_output=True, text=True, errors="replace")
     except OSError as error:

@@ -3,42 +3,60 @@
 Each key is spelled out, so that renaming a field of ours cannot change the format.
 """
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
+from te import dtypes
 from te.declare import placeholder
+from te.dtypes import INDEX
+from te.errors import Error
 from te.functions import var
-from te.runtime import formulas, memory, values
-from te.runtime.export.records import Payload
-from te.runtime.memory import Array
-from te.runtime.signature import Callback, Cost, Failure, Formula, Parameter, Signature
+from te.ir import make, walk
+from te.ir.expr import Const, Expr, Failure, const, integer
+from te.runtime import signature as abi
+from te.runtime.arrays import memory
+from te.runtime.arrays.memory import Array
+from te.runtime.calls import values
+from te.runtime.export import records
+from te.runtime.export.elf import Unreadable
 
 
 class Writer:
-    """Formulas share terms and can be very deep, so they go into one flat table."""
+    """Expressions share terms and can be very deep, so they go into one flat table."""
 
     def __init__(self) -> None:
-        self.payload = Payload()
+        self.payload = records.Payload()
         self._terms: list[list[Any]] = []
-        self._numbers: dict[int, int] = {}
+        self._stored: dict[int, Any] = {}
 
-    def formula(self, formula: Formula) -> Any:
+    def expression(self, root: Expr) -> Any:
         """An integer as it is, and a term as [its number in the table]."""
-        if isinstance(formula, int):
-            return int(formula)
-        if id(formula) not in self._numbers:
-            for term in formulas.terms([formula]):
-                if id(term) not in self._numbers:
-                    self._terms.append([term[0], *self.formulas(term[1:])])
-                    self._numbers[id(term)] = len(self._terms) - 1
-        return [self._numbers[id(formula)]]
+        stored = self._stored
+        for expr in walk.postorder([root], lambda x: () if x.serial in stored else x.args):
+            if expr.serial in stored:
+                continue
+            if isinstance(expr, Const) and not dtypes.is_float(expr.type):
+                stored[expr.serial] = int(expr.value)
+                continue
+            if isinstance(expr, Const):
+                term: list[Any] = [f"{expr.value.hex()}:"]
+            elif isinstance(expr, abi.Size):
+                is_scalar = expr.axis is None
+                term = ["scalar", expr.position] if is_scalar else ["dim", expr.position, expr.axis]
+            else:
+                term = [f"{expr.op}:{expr.type}", *(stored[arg.serial] for arg in expr.args)]
+            stored[expr.serial] = [len(self._terms)]
+            self._terms.append(term)
+        return stored[root.serial]
 
-    def formulas(self, several: Sequence[Formula]) -> list[Any]:
-        return [self.formula(each) for each in several]
+    def expressions(self, several: Sequence[Expr]) -> list[Any]:
+        return list(map(self.expression, several))
 
-    def kernel(self, signature: Signature, constants: Sequence[Array]) -> dict[str, Any]:
+    def kernel(self, signature: abi.Signature, constants: Sequence[Array]) -> dict[str, Any]:
         return {
             "name": signature.name,
             "parameters": [
@@ -46,18 +64,25 @@ class Writer:
                     "name": each.name,
                     "role": each.role,
                     "dtype": each.dtype,
-                    "shape": self.formulas(each.shape),
+                    "shape": self.expressions(each.shape),
                     "shape_text": each.shape_text,
+                    "alignment": each.alignment,
                 }
                 for each in signature.parameters
             ],
-            "failures": [{"kind": x.kind, "message": x.message} for x in signature.failures],
+            "failures": [
+                {"kind": x.kind, "message": x.message, "step": x.step} for x in signature.failures
+            ],
             "callbacks": [{"name": x.name, "arguments": x.arguments} for x in signature.callbacks],
-            "flops": self.formula(signature.flops),
+            "flops": self.expression(signature.flops),
             "parallel": signature.parallel,
-            "workspace": self.formulas(signature.workspace),
-            "steps": [{"flops": x.flops, "bytes": x.bytes} for x in signature.steps],
-            "arena_bytes": signature.arena_bytes,
+            "workspace": self.expressions(signature.workspace),
+            "steps": [
+                {"flops": self.expression(x.flops), "bytes": self.expression(x.bytes)}
+                for x in signature.steps
+            ],
+            "arena_bytes": self.expression(signature.arena_bytes),
+            "clock": signature.clock,
             "constants": [
                 {"shape": each.shape, "data": self.payload.add(each.tobytes())}
                 for each in constants
@@ -70,47 +95,91 @@ class Reader:
     def __init__(self, metadata: dict[str, Any], payload: memoryview) -> None:
         self.metadata = metadata
         self._payload = payload
-        self._terms: list[Formula] = []
+        self._terms: list[Expr] = []
         for name, *operands in metadata["terms"]:
-            self._terms.append((name, *self.formulas(operands)))
+            self._terms.append(self._term(name, operands))
 
-    def formula(self, stored: Any) -> Formula:
-        return stored if isinstance(stored, int) else self._terms[int(stored[0])]
+    @staticmethod
+    def of_pickle(record: bytes) -> Reader:
+        try:
+            found = records.unpack(record)
+        except Unreadable as complaint:
+            raise Error(f"A pickled kernel {complaint}.") from None
+        return Reader(found.metadata, found.payload)
 
-    def formulas(self, stored: Sequence[Any]) -> tuple[Any, ...]:
-        return tuple(map(self.formula, stored))
+    def expression(self, stored: Any, type_: str = INDEX) -> Expr:
+        if isinstance(stored, int):
+            return const(stored, type_)
+        return make.cast(self._terms[int(stored[0])], type_)
+
+    def expressions(self, stored: Sequence[Any]) -> tuple[Any, ...]:
+        return tuple(map(self.expression, stored))
+
+    def _term(self, name: str, operands: Sequence[Any]) -> Expr:
+        """Constants have the type of where they stand, and an operator with none is on indices."""
+        if name == "dim":
+            return abi.dimension(*operands)
+        if name == "scalar":  # or else the counter of a loop, in version 1
+            (position,), parameters = operands, self.metadata["parameters"]
+            is_parameter = position < len(parameters)
+            return abi.scalar(position, parameters[position]["dtype"] if is_parameter else INDEX)
+        if name == "isqrt":
+            real = make.cast(make.maximum(self.expression(operands[0]), 0), "float64")
+            return make.cast(make.apply("sqrt", real), INDEX)
+        op, _, type_ = name.partition(":")
+        if not operands:
+            return const(float.fromhex(op), "float64")
+        terms = [self._terms[int(x[0])] for x in operands if not isinstance(x, int)]
+        if op == "cast":
+            return self.expression(operands[0], type_)
+        if op in make.COMPARISONS:
+            types = {term.type for term in terms if not isinstance(term, Const)}
+            type_ = types.pop() if len(types) == 1 else INDEX
+        wanted = ["bool" if op in ("and", "or", "not") else type_ or INDEX] * len(operands)
+        wanted[0] = "bool" if op == "select" else wanted[0]
+        return make.apply(op, *map(self.expression, operands, wanted))
 
     def part(self, place: Sequence[int]) -> memoryview:
         offset, size = place
         return self._payload[offset : offset + size]
 
-    def signature(self) -> Signature:
+    def signature(self) -> abi.Signature:
         stored = self.metadata
-        parameters = [
-            Parameter(
-                x["name"], x["role"], x["dtype"], self.formulas(x["shape"]), tuple(x["shape_text"])
+        parameters = tuple(
+            abi.Parameter(
+                x["name"],
+                x["role"],
+                x["dtype"],
+                self.expressions(x["shape"]),
+                tuple(x["shape_text"]),
+                x.get("alignment", 1),
             )
             for x in stored["parameters"]
-        ]
-        return Signature(
+        )
+        steps = stored.get("steps", ())
+        # In version 1, the clock is the second constant of a composition for the CPU.
+        clock = len(parameters) - len(stored["constants"]) + 1
+        return abi.Signature(
             stored["name"],
-            tuple(parameters),
-            tuple(Failure(x["kind"], x["message"]) for x in stored["failures"]),
+            parameters,
+            tuple(Failure(x["kind"], x["message"], x.get("step")) for x in stored["failures"]),
             tuple(
-                Callback(x["name"], tuple(map(tuple, x["arguments"]))) for x in stored["callbacks"]
+                abi.Callback(x["name"], tuple(map(tuple, x["arguments"])))
+                for x in stored["callbacks"]
             ),
-            self.formula(stored["flops"]),
-            stored["parallel"],
-            self.formulas(stored.get("workspace", (0, 0))),
-            tuple(Cost(x["flops"], x["bytes"]) for x in stored.get("steps", ())),
-            stored.get("arena_bytes", 0),
+            flops=self.expression(stored["flops"]),
+            parallel=stored["parallel"],
+            workspace=self.expressions(stored.get("workspace", (0, 0))),
+            steps=tuple(abi.Cost(*self.expressions([x["flops"], x["bytes"]])) for x in steps),
+            arena_bytes=self.expression(stored.get("arena_bytes", 0)),
+            clock=stored.get("clock", clock if steps and stored.get("kind") == "cpu" else None),
         )
 
     def constants(self, copy: bool = True) -> list[Array]:
         """Copies that start on a cache line, or else views of the payload."""
-        dtypes = [x["dtype"] for x in self.metadata["parameters"] if x["role"] == "constant"]
+        kinds = [x["dtype"] for x in self.metadata["parameters"] if x["role"] == "constant"]
         arrays = []
-        for dtype, stored in zip(dtypes, self.metadata["constants"], strict=True):
+        for dtype, stored in zip(kinds, self.metadata["constants"], strict=True):
             flat = np.frombuffer(self.part(stored["data"]), values.storage_dtype(dtype))
             array = view = flat.reshape(stored["shape"])
             if copy:
@@ -120,14 +189,14 @@ class Reader:
         return arrays
 
 
-def stand_ins(signature: Signature) -> list[object]:
+def stand_ins(signature: abi.Signature) -> list[object]:
     """Placeholders and variables for `Kernel.args`, since the definitions are not stored."""
     variables: dict[str, Any] = {}
 
-    def size(formula: Formula, text: str) -> Any:
-        return formula if isinstance(formula, int) else variables.setdefault(text, var(text))
+    def size(expr: Expr, text: str) -> Any:
+        return variables.setdefault(text, var(text)) if integer(expr) is None else int(expr)
 
-    def stand_in(each: Parameter) -> object:
+    def stand_in(each: abi.Parameter) -> object:
         if each.role == "scalar":
             return var(each.name, each.dtype)
         texts = each.shape_text or [f"{each.name}.shape[{i}]" for i in range(len(each.shape))]

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from te.runtime.export import elf
 from te.runtime.export.elf import Unreadable
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 SECTION = "te_kernels"
 ALIGNMENT = 64
 
@@ -39,6 +39,7 @@ class Record(NamedTuple):
     metadata: dict[str, Any]
     payload: memoryview
     payload_offset: int  # from the start of the record
+    version: int
 
 
 def pack(metadata: dict[str, Any], payload: Payload) -> bytes:
@@ -68,7 +69,7 @@ def unpack(data: bytes | memoryview) -> Record:
         metadata = json.loads(bytes(body[:text_bytes]))
     except (ValueError, RecursionError):
         raise Unreadable("is damaged: the description of a kernel is not JSON") from None
-    return Record(metadata, body[text_bytes:], _HEADER.size + text_bytes)
+    return Record(metadata, body[text_bytes:], _HEADER.size + text_bytes, version)
 
 
 def find(data: bytes, file: elf.Elf) -> list[Record]:

@@ -38,7 +38,7 @@ def save(path: object, fmt: str, forms: Mapping[str, str], emit: Callable[[str],
 def export_library(
     path: object,
     code: bytes,
-    header_text: str | None,
+    header_text: str,
     fcompile: Callable[..., object] | None,
     options: Mapping[str, Any],
 ) -> None:
@@ -51,7 +51,7 @@ def export_library(
     if fcompile is None and (unknown := options.keys() - {"cc", "options"}):
         raise ArgumentError(f"export_library takes cc= and options=, not {min(unknown)}=.")
     header_file = file.with_suffix(".h")
-    if header_text is not None and _is_someone_elses(header_file):
+    if _is_someone_elses(header_file):
         raise Error(f"The header would replace {header_file}, which te did not write.")
 
     if elf.read(code).is_library:
@@ -66,9 +66,8 @@ def export_library(
     with files.replacing(file, executable=content.startswith(elf.MAGIC)) as stream:
         stream.write(content)
         stream.flush()
-        if header_text is not None:
-            with files.replacing(header_file) as text:
-                text.write(header.identified(header_text, records.identity(code)).encode())
+        with files.replacing(header_file) as text:
+            text.write(header.identified(header_text, records.identity(code)).encode())
 
 
 def linked(

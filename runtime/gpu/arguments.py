@@ -1,17 +1,18 @@
 """The arguments of a CUDA kernel: checked as on the CPU, but an array may be on a GPU too."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from te.errors import ArgumentError
-from te.runtime import memory, pytorch, values
-from te.runtime.binding import Binder, Call
+from te.runtime.arrays import pytorch
+from te.runtime.arrays.memory import Array
+from te.runtime.calls import layouts, values
+from te.runtime.calls.binding import Binder, Call
+from te.runtime.calls.runner import Arguments
 from te.runtime.gpu import arrays, discovery, foreign, streams
 from te.runtime.gpu.arrays import DeviceArray
 from te.runtime.gpu.device import Gpu
-from te.runtime.gpu.ordering import refuse_capture
 from te.runtime.gpu.views import DeviceView
 from te.runtime.nd import NDArray
 from te.runtime.signature import Parameter, Signature
@@ -21,47 +22,44 @@ class Placed(NamedTuple):
     """A checked call, whose values are NumPy arrays, device views and numbers."""
 
     call: Call
+    omitted: dict[int, tuple[int, ...]]  # the shapes of the outputs that are still to be made
     gpu: Gpu
     stream: int | None  # that was asked for
     workspace: DeviceView | None  # that a composition was given
 
+    @property
+    def views(self) -> list[DeviceView]:
+        return [x for x in (*self.call.values, self.workspace) if type(x) is DeviceView]
+
 
 class GpuBinder(Binder):
     def __init__(self, signature: Signature, is_emulated: bool) -> None:
-        super().__init__(signature)
+        super().__init__(signature, ["stream"])
         self._is_emulated = is_emulated
-        self._stream_keyword = self.free_keyword("stream")
-        self._workspace_keyword = self.free_keyword("workspace")
 
-    def place(
-        self,
-        positional: Sequence[object],
-        keywords: Mapping[str, object],
-        number: int | None = None,
-    ) -> Placed:
-        """Checks a call, and allocates its outputs. `number` is the GPU, if no argument says."""
+    def place(self, arguments: Arguments, number: int | None = None) -> Placed:
+        """Checks a call. `number` is the GPU, if no argument says."""
+        call, omitted = self.check(*arguments)
         handle = None
-        if self._stream_keyword in keywords:
-            keywords = dict(keywords)
-            if (stream := keywords.pop(self._stream_keyword)) is not None:
-                handle = self._handle(stream)
-                number = streams.device_number(stream) if number is None else number
-        lent = None
-        if self.signature.steps and self._workspace_keyword in keywords:
-            keywords = dict(keywords)
-            lent = keywords.pop(self._workspace_keyword)
-        call, omitted = self.check(positional, keywords)
-        gpu = self._common_gpu(call.values)
+        if (stream := call.options.get("stream")) is not None:
+            handle = self._handle(stream)
+            number = streams.device_number(stream) if number is None else number
+        gpu, lent = self._common_gpu(call.values), call.options.get("workspace")
         workspace = None if lent is None else self._workspace(lent, call, gpu)
         gpu = gpu or (workspace and workspace.gpu) or discovery.find(number or 0, self._is_emulated)
-        refuse_capture(gpu, [x for x in (*call.values, workspace) if type(x) is DeviceView], handle)
-        if omitted:
-            first = next((i for i in self._arrays if i not in omitted), None)
-            like, view = (None, None) if first is None else (call.given[first], call.values[first])
-            for position, shape in omitted.items():
-                made = _allocate(shape, self.parameters[position].dtype, like, view, gpu, handle)
-                self.add_output(call, position, made)
-        return Placed(call, gpu, handle, workspace)
+        return Placed(call, omitted, gpu, handle, workspace)
+
+    def allocate_outputs(self, placed: Placed, stream: int) -> None:
+        call, omitted = placed.call, placed.omitted
+        first = next((i for i in self.arrays if i not in omitted), None)
+        like, view = (None, None) if first is None else (call.given[first], call.values[first])
+        for position, shape in omitted.items():
+            dtype = self.parameters[position].dtype
+            if type(view) is DeviceView:
+                made = allocate(shape, dtype, like, placed.gpu, stream)
+            else:
+                made = values.allocate(shape, dtype, like)
+            self.add_output(call, position, made)
 
     def _workspace(self, lent: object, call: Call, gpu: Gpu | None) -> DeviceView:
         try:
@@ -71,39 +69,34 @@ class GpuBinder(Binder):
             if view.is_readonly or view.strides is not None:
                 raise values.unfit_workspace()
             if gpu is not None and view.gpu is not None and view.gpu is not gpu:
-                raise values.Refusal(f"is on {view.gpu.device}, but the arguments on {gpu.device}")
+                raise values.Refusal(f"is on {view.gpu.label}, but the arguments on {gpu.label}")
         except values.Refusal as refusal:
-            raise self.keyword_error(self._workspace_keyword, str(refusal)) from None
+            raise self.option_error("workspace", str(refusal)) from None
         for position, value in enumerate(call.values):
-            if self._overlaps(view, value):
+            if type(value) is DeviceView and layouts.overlaps(view.phantom(), value.phantom()):
                 raise self.error(position, "overlaps the workspace in memory")
         return view
-
-    def require_bytes(self, workspace: DeviceView, needed: int) -> None:
-        try:
-            values.require_bytes(workspace.nbytes, needed)
-        except values.Refusal as refusal:
-            raise self.keyword_error(self._workspace_keyword, str(refusal)) from None
 
     def _handle(self, stream: object) -> int:
         handle = streams.handle_of(stream)
         if handle is None:
             shown = stream if isinstance(stream, int) else f"of type {type(stream).__name__}"
-            raise ArgumentError(
-                f"{self.signature.name}: {self._stream_keyword} is {shown}, expected a CUDA "
-                "stream of pycuda, PyTorch or CuPy, an object with __cuda_stream__, or a handle."
+            raise self.option_error(
+                "stream",
+                f"is {shown}, expected a CUDA stream of pycuda, PyTorch or CuPy, an object with "
+                "__cuda_stream__, or a handle",
             )
         return handle
 
     def _common_gpu(self, checked: Sequence[Any]) -> Gpu | None:
         gpu, first = None, 0
-        for position in self._arrays:
+        for position in self.arrays:
             view = checked[position]
             if type(view) is DeviceView and view.gpu is not gpu and view.gpu is not None:
                 if gpu is not None:
                     raise self.error(
                         position,
-                        f"is on {view.gpu.device}, but {self._label(first)} is on {gpu.device}. "
+                        f"is on {view.gpu.label}, but {self._label(first)} is on {gpu.label}. "
                         "A kernel runs on one GPU: copy one of them",
                     )
                 gpu, first = view.gpu, position
@@ -115,7 +108,7 @@ class GpuBinder(Binder):
             view = value._view
             if value._gpu.is_emulated != self._is_emulated:
                 kernel = "is emulated" if self._is_emulated else "was built for a real GPU"
-                raise values.Refusal(f"is on {value._gpu.device}, but the kernel {kernel}")
+                raise values.Refusal(f"is on {value._gpu.label}, but the kernel {kernel}")
         elif not isinstance(value, np.ndarray | NDArray):
             try:
                 view = foreign.read(value, written, self._is_emulated)
@@ -132,31 +125,15 @@ class GpuBinder(Binder):
             raise values.wrong_dtype(view.dtype, parameter)
         if written and view.is_readonly:
             raise values.read_only()
-        if written and (view.strides is not None or view.is_swapped):
-            swapped = values.storage_dtype(view.dtype).newbyteorder()
-            raise values.not_dense(view.shape, view.strides, swapped)
         return view
 
-    def _dense(self, array: Any) -> Any:
-        return array if type(array) is DeviceView else memory.dense(array)
-
-    def _overlaps(self, output: Any, other: Any) -> bool:
-        if type(output) is not DeviceView or type(other) is not DeviceView:
-            # Host arrays are copied, but what the CPU refuses is refused here too.
-            return type(output) is type(other) and super()._overlaps(output, other)
-        begin, end = other.span()
-        if max(output.address, begin) >= min(output.address + output.nbytes, end):
-            return False
-        return other.strides is None or super()._overlaps(output.phantom(), other.phantom())
+    def _addresses(self, value: Any) -> Array:
+        return value.phantom() if type(value) is DeviceView else super()._addresses(value)
 
 
-def _allocate(
-    shape: tuple[int, ...], dtype: str, like: Any, view: object, gpu: Gpu, stream: int | None
-) -> object:
-    """A new output of the same kind as the argument `like`, and where that is."""
-    if type(view) is not DeviceView:
-        return values.allocate(shape, dtype, like)
+def allocate(shape: tuple[int, ...], dtype: str, like: Any, gpu: Gpu, stream: int) -> object:
+    """A new output on the GPU, of the same kind as the argument `like` if that is PyTorch's."""
     if pytorch.is_tensor(like):
         return pytorch.empty(shape, dtype, like.device)
-    device = like.device if type(like) is DeviceArray else gpu.device
-    return arrays.empty(shape, dtype, gpu, device, view.stream if stream is None else stream)
+    device = like.device if type(like) is DeviceArray else arrays.device_of(gpu)
+    return arrays.empty(shape, dtype, gpu, device, stream)

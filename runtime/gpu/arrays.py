@@ -1,19 +1,21 @@
 """`te.nd` arrays on a GPU."""
 
 import math
+import struct
 from typing import Any, Self
 
 import numpy as np
 
 from te import dtypes
 from te.errors import ArgumentError
-from te.runtime import devices, dlpack, memory, nd, pytorch
+from te.runtime import devices, nd
+from te.runtime.arrays import dlpack, memory, pytorch
+from te.runtime.arrays.memory import Array
 from te.runtime.devices import Device
-from te.runtime.gpu import discovery, foreign, gather, streams
+from te.runtime.gpu import discovery, foreign, streams, strided_copy
 from te.runtime.gpu.device import DEFAULT_STREAM, Gpu
-from te.runtime.gpu.ordering import Ordered, refuse_capture
+from te.runtime.gpu.ordering import Route, ordered
 from te.runtime.gpu.views import DeviceView
-from te.runtime.memory import Array
 from te.runtime.nd import NDArray
 
 _NOT_A_GPU = "An emulated array is not in GPU memory, so it is not offered to other libraries."
@@ -22,12 +24,17 @@ _NOT_A_GPU = "An emulated array is not in GPU memory, so it is not offered to ot
 class DeviceArray(NDArray):
     """It has no `_array`, so nothing can take it for host memory."""
 
-    __slots__ = ("_gpu", "_view")
+    __slots__ = ("_gpu", "_view", "record")
 
     def __init__(self, gpu: Gpu, view: DeviceView, device: Device) -> None:
         self._gpu = gpu
         self._view = view
         self._device = device
+        # A %Record of entry_dlpack.ll. Another library's array is on no device there, so it takes
+        # the path that knows about that library's streams.
+        device_type, rank = gpu.device_type if view.block else 0, len(view.shape)
+        head = view.address, device_type, gpu.number, rank, dlpack.type_word(view.dtype)
+        self.record = struct.pack(f"Q4i{rank}q", *head, *view.shape)
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -41,13 +48,14 @@ class DeviceArray(NDArray):
         """A copy as a NumPy array, once the work that was queued on this array is done."""
         gpu, view = self._gpu, self._view
         result = np.empty(view.shape, dtypes.to_numpy(view.dtype))
-        with Ordered(gpu, [view]) as stream:
+        with ordered(gpu, [view]) as queue:
+            stream = queue.stream
             if view.block is None or view.block.is_exported:
                 gpu.synchronize()  # another library may be writing it, on any stream
             address = view.address
             if view.strides is not None or view.is_swapped:
-                dense = gpu.pool.take(view.nbytes, stream)
-                gather.make_dense(gpu, address := dense.address, view, stream)
+                dense = gpu.pool.take(view.nbytes, queue)
+                strided_copy.gather(gpu, address := dense.address, view, stream)
             gpu.wait(stream)  # rather than in the download, where other threads would wait too
             gpu.download(result, address, stream)
             gpu.wait(stream)
@@ -62,29 +70,28 @@ class DeviceArray(NDArray):
         values = nd._as_numpy(source) if other is None else other
         if values.shape != self.shape:
             raise ArgumentError(f"Cannot copy shape {values.shape} into shape {self.shape}.")
-        if view.is_readonly or view.strides is not None:
-            kind = "read-only" if view.is_readonly else "strided"
-            raise ArgumentError(f"Cannot copy into an array that views {kind} GPU memory.")
-        refuse_capture(gpu, [x._view for x in (self, other) if x is not None and x._gpu is gpu])
+        if view.is_readonly:
+            raise ArgumentError("Cannot copy into an array that views read-only GPU memory.")
+        is_plain = view.strides is None and not view.is_swapped
         if other is not None and other._gpu is gpu and other.dtype == self.dtype:
-            self._copy_within(other._view)
+            origin = other._view
+            (begin, end), (origin_begin, origin_end) = view.span(), origin.span()
+            is_apart = max(begin, origin_begin) >= min(end, origin_end)
+            with ordered(gpu, [view, origin]) as queue:
+                is_direct = is_plain and is_apart and not begin % view.itemsize
+                between = view if is_direct else gpu.pool.take(view.nbytes, queue)
+                strided_copy.gather(gpu, between.address, origin, queue.stream)
+                if not is_direct:
+                    strided_copy.scatter(gpu, view, between.address, queue.stream)
             return self
         host = np.asarray(values).astype(dtypes.to_numpy(view.dtype), order="C", copy=False)
-        with Ordered(gpu, [view]) as stream:
-            gpu.upload(view.address, memory.dense(host), stream)
-            gpu.wait(stream)
+        with ordered(gpu, [view]) as queue:
+            between = view if is_plain else gpu.pool.take(view.nbytes, queue)
+            gpu.upload(between.address, host := memory.dense(host), queue.stream)
+            if not is_plain:
+                strided_copy.scatter(gpu, view, between.address, queue.stream)
+            gpu.wait(queue.stream)
         return self
-
-    def _copy_within(self, source: DeviceView) -> None:
-        gpu, view = self._gpu, self._view
-        (begin, end), (source_begin, source_end) = view.span(), source.span()
-        with Ordered(gpu, [view, source]) as stream:
-            if max(begin, source_begin) < min(end, source_end) or begin % view.itemsize:
-                between = gpu.pool.take(view.nbytes, stream)
-                gather.make_dense(gpu, between.address, source, stream)
-                gpu.copy(view.address, between.address, view.nbytes, stream)
-            else:
-                gather.make_dense(gpu, view.address, source, stream)
 
     def __deepcopy__(self, memo: object) -> NDArray:
         return nd.array(self, self._device)
@@ -101,8 +108,10 @@ class DeviceArray(NDArray):
         if self._view.block is not None:
             self._view.block.is_exported = True
         if stream is not None:
-            with Ordered(self._gpu, [self._view]) as own:
-                self._gpu.order(own, stream)
+            route = Route(self._gpu, [self._view])
+            if not route.is_captured:  # a graph cannot wait for work outside it
+                with route.queue([self._view]) as queue:
+                    self._gpu.order(queue.stream, stream)
 
     @property
     def __cuda_array_interface__(self) -> dict[str, Any]:
@@ -153,10 +162,10 @@ def empty(
     shape: tuple[int, ...], dtype: str, gpu: Gpu, device: Device, stream: int | None = None
 ) -> DeviceArray:
     """`stream` is the one that the array is about to be written on."""
-    with gpu:
-        size = math.prod(shape) * dtypes.itemsize(dtype)
-        poison = gpu.is_emulated and device._emulated_as != "fast"
-        taken = gpu.pool.take(size, gpu.lane(stream or DEFAULT_STREAM), poison)
+    size, route = math.prod(shape) * dtypes.itemsize(dtype), Route(gpu, (), stream)
+    poison = gpu.is_emulated and device._emulated_as != "fast"
+    with route.mode(), gpu:
+        taken = gpu.pool.take(size, gpu.queue(route.stream), poison)
     return DeviceArray(
         gpu, DeviceView(gpu, taken.address, shape, dtype, taken, block=taken.block), device
     )
@@ -189,4 +198,8 @@ def share(source: object, is_emulated: bool) -> DeviceArray:
 
 def _over(view: DeviceView, is_emulated: bool) -> DeviceArray:
     gpu = view.gpu or discovery.find(0, is_emulated)
-    return DeviceArray(gpu, view, gpu.device)
+    return DeviceArray(gpu, view, device_of(gpu))
+
+
+def device_of(gpu: Gpu) -> Device:
+    return devices.device("cuda -emulate" if gpu.is_emulated else "cuda", gpu.number)

@@ -1,9 +1,11 @@
 """The modules in which the classic API finds the device's code."""
 
 import os
-from collections.abc import Callable
 
-from te.errors import ArgumentError, Error
+from te import gpus
+from te.errors import ArgumentError, DeviceError, Error
+from te.runtime.export import writing
+from te.runtime.gpu import discovery
 from te.runtime.gpu.code import Code
 
 _FORMS = {"ptx": "ptx", "cubin": "cubin", "cu": "cu", "cuda": "cu"}
@@ -12,25 +14,36 @@ _FORMS = {"ptx": "ptx", "cubin": "cubin", "cu": "cu", "cuda": "cu"}
 class DeviceCode:
     """The device code of a kernel."""
 
-    def __init__(self, code: Code, arch: Callable[[Code], str]) -> None:
+    def __init__(self, code: Code) -> None:
         self._code = code
-        self._arch = arch
+
+    @property
+    def arch(self) -> str:
+        """The target's, or else that for the first GPU, that of stored code, or the default."""
+        code = self._code
+        if code.target._arch:
+            return code.target._arch
+        try:
+            gpu = discovery.find(0, code.emulation is not None)
+        except DeviceError:
+            return next((arch for arch, _ in code.compiled_forms), f"sm_{gpus.DEFAULT_ARCH}")
+        return code.arch_for(gpu.properties(None), gpu.label)
 
     def get_source(self, fmt: str = "") -> str:
         if fmt not in ("", "cuda", "cu", "ptx"):
-            raise ArgumentError(f'A CUDA kernel has the sources "cuda" and "ptx", not {fmt!r}.')
+            raise ArgumentError(
+                f'A CUDA kernel has the sources "cuda", "ptx" and "host", not {fmt!r}.'
+            )
         return self.emit("ptx").decode() if fmt == "ptx" else self._code.source
 
     def save(self, path: str | os.PathLike[str], fmt: str = "") -> None:
         """Writes "ptx", "cubin" or "cu". The format defaults to the path's suffix."""
-        from te.runtime.export import writing
-
         writing.save(path, fmt, _FORMS, self.emit)
 
     def emit(self, form: str) -> bytes:
         if form == "cu":
             return self._code.source.encode()
-        return self._code.compiled(self._arch(self._code), "ptx" if form == "ptx" else "cubin").data
+        return self._code.compiled(self.arch, "ptx" if form == "ptx" else "cubin").data
 
     def require_same(self, other: object) -> None:
         """The steps of a call fit one kernel's code only, so no other can take its place."""
@@ -42,7 +55,7 @@ class DeviceCode:
             raise ArgumentError(
                 f'import_module takes device code, such as load_module("name.ptx"), not {other!r}.'
             )
-        carried = [each.data for each in self._code._compiled.values()]
+        carried = [each.data for each in self._code.compiled_forms.values()]
         if data not in carried and data != self.emit(form):
             raise Error(
                 f"{origin} is not the device code that was saved from {self._code.name}. "

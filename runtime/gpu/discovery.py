@@ -6,7 +6,6 @@ from typing import Any
 from te import cuda_driver
 from te.errors import DeviceError
 from te.forks import fork_safe_lock
-from te.runtime import devices
 from te.runtime.gpu import driver
 from te.runtime.gpu.device import Gpu
 from te.runtime.gpu.emulated import EmulatedGpu
@@ -43,11 +42,11 @@ def _make_emulated(number: int) -> Gpu:
         raise DeviceError(
             f"Device cuda({number}) is not available: the emulator has {EMULATED_COUNT} GPUs."
         )
-    return _emulated.setdefault(number, EmulatedGpu(devices.device("cuda -emulate", number)))
+    return _emulated.setdefault(number, EmulatedGpu(number))
 
 
 def _make_physical(number: int) -> Gpu:
-    device = devices.cuda(number)
+    device = f"cuda({number})"
     try:
         properties = cuda_driver.properties(number)
         cuda = _import_pycuda()
@@ -57,7 +56,7 @@ def _make_physical(number: int) -> Gpu:
         if number not in _physical:
             try:
                 cuda.init()
-                _physical[number] = PhysicalGpu(device, properties, cuda)
+                _physical[number] = PhysicalGpu(number, properties, cuda)
             except cuda.Error as error:
                 raise DeviceError(f"Device {device} is not available: {error}.") from error
     return _physical[number]

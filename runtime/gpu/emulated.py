@@ -2,18 +2,17 @@
 
 import ctypes
 import time
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable
 
 import numpy as np
 
 from te import gpus
 from te.gpus import Properties
-from te.runtime.devices import Device
+from te.runtime.arrays import dlpack
+from te.runtime.arrays.memory import Array, address_of
 from te.runtime.gpu.code import Code
-from te.runtime.gpu.device import DEFAULT_STREAM, Gpu, Module
-from te.runtime.gpu.plan import PlannedLaunch
-from te.runtime.memory import Array, address_of
+from te.runtime.gpu.device import Gpu, Module
+from te.runtime.gpu.functions import Function, Launch
 
 _ALIGNMENT = 256
 _SPARE_BYTES = 64 << 20
@@ -24,28 +23,29 @@ class _EmulatedModule:
         from te.runtime.emulator.module import Module, Pointer
 
         self._pointer = Pointer
-        self._module = Module(code.source, code.functions, code.emulation == "checked")
+        self._module = Module(code.source, code.distinct_functions, code.emulation == "checked")
 
-    def launch(self, launch: PlannedLaunch, values: Sequence[Any], stream: int) -> None:
+    def handle(self, function: Function) -> int:
+        return 0
+
+    def launch(self, function: Function, launch: Launch, stream: int) -> None:
+        sizes = iter(launch.sizes)
         arguments = [
-            value if size is None else self._pointer(value, size)
-            for value, size in zip(values, launch.reaches, strict=True)
+            (value % (1 << 64)).to_bytes(8, "little")[: argument.bytes]
+            if argument.kind == "value"
+            else self._pointer(value, next(sizes))
+            for argument, value in zip(function.arguments, launch.values, strict=True)
         ]
-        self._module.launch(
-            launch.function,
-            launch.grid,
-            launch.block,
-            launch.dynamic_shared_bytes,
-            arguments,
-            launch.shared,
-        )
+        extents = launch.grid, launch.block, launch.dynamic_shared_bytes
+        self._module.launch(function, *extents, arguments, launch.shared)
 
 
 class EmulatedGpu(Gpu):
     is_emulated = True
+    device_type = dlpack.EXTERNAL
 
-    def __init__(self, device: Device) -> None:
-        super().__init__(device, _SPARE_BYTES)
+    def __init__(self, number: int) -> None:
+        super().__init__(number, _SPARE_BYTES)
         self._allocations: dict[int, Array] = {}
 
     def properties(self, capability: int | None) -> Properties:
@@ -60,7 +60,7 @@ class EmulatedGpu(Gpu):
             for address, storage in self._allocations.copy().items()
         )
 
-    def load(self, code: Code) -> Module:
+    def _load(self, code: Code) -> Module:
         return _EmulatedModule(code)
 
     def allocate(self, size: int) -> int | None:
@@ -86,24 +86,6 @@ class EmulatedGpu(Gpu):
 
     def fill(self, address: int, byte: int, size: int, stream: int) -> None:
         ctypes.memset(address, byte, size)
-
-    def lane(self, stream: int) -> int:
-        return DEFAULT_STREAM
-
-    def is_capturing(self, stream: int) -> bool:
-        return False
-
-    def order(self, earlier: int, later: int) -> None:
-        """Nothing is ever pending."""
-
-    def hold(self, objects: object, stream: int) -> None:
-        """Nothing is ever pending."""
-
-    def wait(self, stream: int) -> None:
-        """Nothing is ever pending."""
-
-    def synchronize(self) -> None:
-        """Nothing is ever pending."""
 
     def time(self, work: Callable[[], object], stream: int) -> float:
         start = time.perf_counter()

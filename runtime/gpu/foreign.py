@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from te import dtypes
-from te.runtime import dlpack, pytorch
+from te.runtime.arrays import dlpack, pytorch
 from te.runtime.gpu import discovery, streams
 from te.runtime.gpu.device import DEFAULT_STREAM
 from te.runtime.gpu.views import DeviceView

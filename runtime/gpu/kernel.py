@@ -1,23 +1,21 @@
 """CUDA kernels, as the user sees them."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, ClassVar
 
-from te import gpus
-from te.errors import DeviceError
 from te.runtime import devices
-from te.runtime.devices import Device
-from te.runtime.gpu import discovery, resources
-from te.runtime.gpu.code import Code
+from te.runtime.arrays import memory
+from te.runtime.composition import Composition
+from te.runtime.export import cuda, header, metadata, records, standalone
+from te.runtime.gpu import discovery, nvcc, resources
 from te.runtime.gpu.device_code import DeviceCode
-from te.runtime.gpu.program import Program
 from te.runtime.gpu.resources import Resources
 from te.runtime.gpu.runner import GpuRunner
 from te.runtime.kernel import Kernel
-from te.runtime.memory import Array
-from te.runtime.signature import Signature
-from te.runtime.timing import Measure, Timing
-from te.target import Emulation, Target
+from te.runtime.native.compiler import LinkedCode
+from te.runtime.program import Program
+from te.target import Emulation
 
 
 class CudaKernel(Kernel):
@@ -26,80 +24,66 @@ class CudaKernel(Kernel):
     It is compiled at its first call, or when its PTX or its resources are asked for.
     """
 
-    _runner: GpuRunner
+    program: Program
+    runner: GpuRunner
     _FORMS: ClassVar = {"o": "o", "obj": "o"}
 
-    def __init__(
-        self,
-        signature: Signature,
-        program: Program,
-        constants: Sequence[Array],
-        args: Sequence[object],
-        target: Target,
-        emulation: Emulation | None = None,
-    ) -> None:
-        self._program = program
-        self._code = Code(signature.name, program, target, emulation or target._emulation)
-        self._device_code = DeviceCode(self._code, _arch)
-        runner = GpuRunner(signature, program, constants, self._code)
-        super().__init__(runner, args, self._device_code.get_source)
+    def __init__(self, program: Program, args: Sequence[object], linked: LinkedCode | None) -> None:
+        program = replace(program, constants=list(map(memory.dense, program.constants)))
+        super().__init__(GpuRunner(program, linked), args, program)
+        self.device_code = DeviceCode(program.device_code)
+
+    def get_source(self, fmt: str = "") -> str:
+        is_host = fmt in ("host", "ll", "asm")
+        return super().get_source(fmt) if is_host else self.device_code.get_source(fmt)
 
     @property
     def imported_modules(self) -> list[DeviceCode]:
-        return [self._device_code]
+        return [self.device_code]
 
     def import_module(self, module: object) -> None:
         """Checks that `module` is this kernel's device code, which it carries in any case."""
-        self._device_code.require_same(module)
+        self.device_code.require_same(module)
 
     @property
     def resources(self) -> tuple[Resources, ...]:
         """The registers, shared memory and spills of each function. This needs only nvcc."""
-        return resources.read(self._program, self._code.compiled(_arch(self._code)).report)
+        code = self.program.device_code
+        return resources.read(code.functions, code.compiled(self.device_code.arch).report)
 
-    def _cubin(self, arch: str | None = None) -> bytes:
-        """The machine code, for an architecture such as "sm_90"."""
-        return self._code.compiled(arch or _arch(self._code)).data
+    def prepare(self) -> None:
+        self.runner.load(discovery.find(0, self.runner.is_emulated))
 
     def _emit(self, form: str) -> bytes:
-        from te.runtime.export import cuda
+        # The emulator needs no nvcc, and neither does storing a kernel for it.
+        if nvcc.find() or not (self.runner.is_emulated or self.program.device_code.compiled_forms):
+            for device_form in ("cubin", "ptx"):
+                self.device_code.emit(device_form)
+        return standalone.for_gpu(self.program, form)
 
-        return cuda.object_file(self)
-
-    def _header(self) -> None:
-        """It is launched from Python, and has no C function."""
+    def _header(self) -> str:
+        return header.for_gpu(self.signature)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        from te.runtime.export import cuda, pickles
+        writer = metadata.Writer()
+        record = records.pack(cuda.write(writer, self.program), writer.payload)
+        return _restore, (record, self.program.device_code.emulation)
 
-        return pickles.restore_cuda, (cuda.record(self), self._code.emulation)
-
-    def _prepare(self) -> None:
-        self._code.on(discovery.find(0, self._code.emulation is not None))
-
-    def _timed_device(self, dev: object) -> Device:
+    def _timed_gpu(self, dev: object) -> int | None:
         # The kernel decides whether it is emulated, so only the number of a GPU counts.
         device = devices.device(dev)
-        return device if device._is_cuda else devices.require(device)
-
-    def _time(
-        self,
-        measure: Measure,
-        positional: Sequence[object],
-        keywords: Mapping[str, object],
-        device: Device | None = None,
-    ) -> Timing:
-        number = device.device_id if device is not None and device._is_cuda else None
-        call, samples = self._runner.time(measure, positional, keywords, number)
-        return self._timing(call, samples, emulated=self._code.emulation is not None)
+        return device.device_id if device._is_cuda else super()._timed_gpu(device)
 
 
-def _arch(code: Code) -> str:
-    """The target's, or else that for the first GPU, or else that of stored code, or the default."""
-    if code.target._arch:
-        return code.target._arch
-    try:
-        gpu = discovery.find(0, code.emulation is not None)
-    except DeviceError:
-        return next((arch for arch, _ in code._compiled), f"sm_{gpus.DEFAULT_ARCH}")
-    return code.arch_for(gpu.properties(None), gpu.device)
+class CudaComposition(Composition, CudaKernel):
+    pass
+
+
+def kernel_of(program: Program, args: Sequence[object], linked: LinkedCode | None = None) -> Kernel:
+    """`linked` is its host program in a library, if it was loaded from one."""
+    return (CudaComposition if program.signature.steps else CudaKernel)(program, args, linked)
+
+
+def _restore(record: bytes, emulation: Emulation | None) -> Kernel:
+    program = cuda.read(metadata.Reader.of_pickle(record), emulation)
+    return kernel_of(program, metadata.stand_ins(program.signature))

@@ -1,85 +1,75 @@
 """Places a piece of work in order with the streams of the caller and of its arrays."""
 
-from collections.abc import Sequence
+import contextlib
+from collections.abc import Iterator, Sequence
 
 from te.errors import DeviceError
 from te.runtime.gpu.device import DEFAULT_STREAM, Gpu
-from te.runtime.gpu.streams import current_streams
+from te.runtime.gpu.pool import Queue
+from te.runtime.gpu.streams import current_stream
 from te.runtime.gpu.views import DeviceView
 
 
-def _streams_of(views: Sequence[DeviceView], asked: int | None) -> list[int]:
-    found = [] if asked is None else [asked]
-    for view in views:
-        stream = view.stream
-        # pycuda's arrays name no stream, though their work is on the default one.
-        if stream is None and view.block is None and asked is None:
-            stream = DEFAULT_STREAM
-        if stream is not None and stream not in found:
-            found.append(stream)
-    return found
+def cannot_capture(reason: str) -> DeviceError:
+    return DeviceError(
+        f"The caller's stream is being captured into a CUDA graph, and {reason}. Nothing was "
+        "queued. Do this before or after the capture."
+    )
 
 
-def refuse_capture(gpu: Gpu, views: Sequence[DeviceView], asked: int | None = None) -> None:
-    """A graph would keep the addresses of pooled memory, or miss the work altogether.
-
-    This comes before any allocation or wait, which would break the caller's capture.
-    """
-    if gpu.is_emulated:
-        return
-    streams = _streams_of(views, asked) or [DEFAULT_STREAM]
-    if asked is None:  # `te.nd` arrays name no stream, but their caller may be capturing one
-        streams += current_streams(gpu.device.device_id)
-    with gpu:
-        is_captured = any(map(gpu.is_capturing, set(streams)))
-    if is_captured:
-        raise DeviceError(
-            "The caller's stream is being captured into a CUDA graph, and te's work cannot be "
-            "captured. Nothing was queued. Make this call before or after the capture."
-        )
-
-
-class Ordered:
-    """Inside `with Ordered(...) as stream:` the device is current, and work goes on `stream`.
-
-    That work follows all that was queued on the views and on `asked`, and precedes all that will
-    be queued there later.
-    """
-
-    __slots__ = ("_asked", "_gpu", "_others", "_stream", "_views")
+class Route:
+    """The stream on which work on some arrays goes, and the others that it is ordered with."""
 
     def __init__(self, gpu: Gpu, views: Sequence[DeviceView], asked: int | None = None) -> None:
         self._gpu = gpu
-        self._views = views
-        self._asked = asked
+        named = [] if asked is None else [asked]
+        for view in views:
+            # pycuda's arrays name no stream, though their work is on the default one.
+            is_implied = view.stream is None and view.block is None and asked is None
+            named += (
+                [DEFAULT_STREAM] if is_implied else [] if view.stream is None else [view.stream]
+            )
+        current = current_stream(gpu.number) if asked is None and not gpu.is_emulated else None
+        captured = []
+        if candidates := [x for x in dict.fromkeys([*named, current]) if x and not gpu.is_emulated]:
+            with gpu:
+                captured = list(filter(gpu.is_capturing, candidates))
+        self.is_captured = bool(captured)
+        # A graph cannot wait for work outside it. Whoever launches it sees to that.
+        self.stream, *self._others = dict.fromkeys(captured or named or [current or DEFAULT_STREAM])
 
-    def __enter__(self) -> int:
-        gpu, asked = self._gpu, self._asked
-        self._others = others = _streams_of(self._views, asked)
-        gpu.__enter__()
-        try:
-            self._stream = own = gpu.lane(others[0]) if others else DEFAULT_STREAM
-            for other in others:
-                gpu.order(other, own)
-            for view in self._views:
-                if view.block is not None:
-                    gpu.pool.claim(view.block, own)
-        except BaseException as error:
-            gpu.__exit__(None, error, None)
-            raise
-        return own
+    def mode(self) -> contextlib.AbstractContextManager[None]:
+        """Around all that is done for the work, allocations and loading too."""
+        return self._gpu.capturing() if self.is_captured else contextlib.nullcontext()
 
-    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
-        gpu = self._gpu
-        try:
-            # Also after an error, which may have come when some of the work was queued.
+    @contextlib.contextmanager
+    def queue(self, views: Sequence[DeviceView]) -> Iterator[Queue]:
+        """Inside, the device is current. Work on the result follows all that was queued on the
+        views and on the other streams, and precedes all that will be queued there later."""
+        gpu, stream = self._gpu, self.stream
+        with gpu:
+            if stream == DEFAULT_STREAM and gpu.is_capturing(stream):
+                raise cannot_capture("work on the default stream would end the capture")
+            queue = gpu.queue(stream)
             for other in self._others:
-                gpu.order(self._stream, other)
-            if held := [view.owner for view in self._views if view.must_be_held]:
-                gpu.hold(held, self._stream)
-        except BaseException as later_error:
-            error = error or later_error
-            if error is later_error:
-                raise
-        finally:
-            gpu.__exit__(kind, error, traceback)
+                gpu.order(other, stream)
+            for view in views:
+                if view.block is not None:
+                    gpu.pool.claim(view.block, queue)
+            try:
+                yield queue
+            finally:  # an error may have come when some of the work was queued
+                for other in self._others:
+                    gpu.order(stream, other)
+                if not self.is_captured:
+                    gpu.mark(queue)
+                    if held := [view.owner for view in views if view.must_be_held]:
+                        gpu.hold(held, stream)
+
+
+def ordered(gpu: Gpu, views: Sequence[DeviceView]) -> contextlib.AbstractContextManager[Queue]:
+    """For the copies of `te.nd`, which wait or use memory that is reused at once."""
+    route = Route(gpu, views)
+    if route.is_captured:
+        raise cannot_capture("te.nd cannot copy an array there")
+    return route.queue(views)

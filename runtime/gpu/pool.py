@@ -19,20 +19,31 @@ POISON = 0xFF
 _SMALLEST = 512
 
 
-class Block:
-    __slots__ = ("address", "is_exported", "size", "stream")
+class Queue:
+    """A stream. It may be another library's, which can destroy it at any time after a call."""
 
-    def __init__(self, address: int, size: int, stream: int) -> None:
+    __slots__ = ("__weakref__", "event", "stream", "workspace")
+
+    def __init__(self, stream: int, event: int = 0) -> None:
+        self.stream = stream
+        self.event = event  # follows our last work on it. The default stream needs none.
+        self.workspace: Memory | None = None  # which its calls use in turn
+
+
+class Block:
+    __slots__ = ("address", "is_exported", "queue", "size")
+
+    def __init__(self, address: int, size: int, queue: Queue) -> None:
         self.address = address
         self.size = size
-        self.stream = stream
-        self.is_exported = False  # another library has seen it, and uses it on unknown streams
+        self.queue = queue
+        self.is_exported = False  # another library or a graph uses it, on unknown streams
 
 
 class Memory:
     """A block on loan, which goes back when this object does."""
 
-    __slots__ = ("_returned", "address", "block")
+    __slots__ = ("__weakref__", "_returned", "address", "block")
 
     def __init__(self, block: Block, returned: deque[Block]) -> None:
         self.block = block
@@ -53,34 +64,45 @@ class Pool:
         self._returned: deque[Block] = deque()
         self._unused: dict[int, list[Block]] = {}
 
-    def take(self, size: int, stream: int, poison: bool = False) -> Memory:
-        """At least `size` bytes, for work on `stream`."""
-        self._collect()
+    def take(self, size: int, queue: Queue, poison: bool = False) -> Memory:
+        """At least `size` bytes, for work on `queue`."""
         rounded = _size_class(size)
-        if blocks := self._unused.get(rounded):
-            # Another stream's block would tie the two streams together.
-            index = len(blocks) - 1
-            while index and blocks[index].stream != stream:
-                index -= 1
-            block = blocks.pop(index)
+        if self._gpu.in_capture:  # which allows no wait for the last user of a block
+            block = Block(self._allocate(rounded, size), rounded, queue)
         else:
-            block = Block(self._allocate(rounded, size), rounded, stream)
+            block = self._reused(rounded, queue) or Block(
+                self._allocate(rounded, size), rounded, queue
+            )
         memory = Memory(block, self._returned)
-        self.claim(block, stream)
+        self.claim(block, queue)
         if poison:
-            self._gpu.fill(block.address, POISON, size, stream)
+            self._gpu.fill(block.address, POISON, size, queue.stream)
         return memory
 
-    def claim(self, block: Block, stream: int) -> None:
-        """Comes before any work on the block is queued on `stream`."""
-        if block.stream != stream:
-            self._gpu.order(block.stream, stream)
-            block.stream = stream
+    def _reused(self, size: int, queue: Queue) -> Block | None:
+        self._collect()
+        if not (blocks := self._unused.get(size)):
+            return None
+        # Another stream's block would tie the two streams together.
+        index = len(blocks) - 1
+        while index and blocks[index].queue is not queue:
+            index -= 1
+        return blocks.pop(index)
+
+    def claim(self, block: Block, queue: Queue) -> None:
+        """Comes before any work on the block is queued."""
+        if self._gpu.in_capture:
+            block.is_exported = True
+        elif block.queue is not queue:
+            self._gpu.follow(block.queue, queue)
+            block.queue = queue
 
     def trim(self) -> None:
         """Hands unused memory back to the driver, if there is a lot of it."""
         self._collect()
-        if sum(size * len(blocks) for size, blocks in self._unused.items()) > self._spare_bytes:
+        unused = sum(size * len(blocks) for size, blocks in self._unused.items())
+        workspaces = (queue.workspace for queue in self._gpu.queues.values())
+        if unused + sum(x.block.size for x in workspaces if x) > self._spare_bytes:
             self._free_unused()
 
     def _collect(self) -> None:
@@ -93,19 +115,22 @@ class Pool:
 
     def _free_unused(self) -> None:
         self._gpu.synchronize()  # which may let go of arrays that were held for queued work
+        self._gpu.drop_workspaces()
         self._collect()
         while self._unused:
             for block in self._unused.popitem()[1]:
                 self._gpu.free(block.address)
 
     def _allocate(self, rounded: int, size: int) -> int:
-        self.trim()
-        if (address := self._gpu.allocate(rounded)) is None:
+        may_wait = not self._gpu.in_capture
+        if may_wait:
+            self.trim()
+        if (address := self._gpu.allocate(rounded)) is None and may_wait:
             self._free_unused()
             address = self._gpu.allocate(rounded)
         if address is None:
             raise DeviceError(
-                f"{self._gpu.device} is out of memory: cannot allocate {size} bytes. "
+                f"{self._gpu.label} is out of memory: cannot allocate {size} bytes. "
                 "Drop arrays that are no longer needed, and empty the caches of other libraries."
             )
         return address

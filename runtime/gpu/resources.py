@@ -1,11 +1,11 @@
 """What each function of a kernel takes of a multiprocessor, from the report of ptxas."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from te.errors import DeviceError
-from te.runtime import formulas
-from te.runtime.gpu.program import Program, launches_in
+from te.runtime.gpu.functions import Function
 
 
 @dataclass(frozen=True, repr=False)
@@ -23,14 +23,10 @@ class Resources:
         )
 
 
-def read(program: Program, report: str) -> tuple[Resources, ...]:
+def read(functions: Sequence[Function], report: str) -> tuple[Resources, ...]:
     _, *parts = re.split(r"Compiling entry function '([^']*)'", report)
     sections = dict(zip(parts[::2], parts[1::2], strict=True))
-    dynamic = dict.fromkeys((function.symbol for function in program.functions), 0)
-    for launch in launches_in(program.steps):
-        size, symbol = launch.dynamic_shared_bytes, launch.function.symbol
-        if not list(formulas.parameters_in([size])):
-            dynamic[symbol] = max(dynamic[symbol], formulas.evaluate(size, ()))
+    dynamic = {function.symbol: function.dynamic_shared_bytes for function in functions}
     if missing := dynamic.keys() - sections.keys():
         raise DeviceError(f"ptxas reports nothing about {', '.join(sorted(missing))}:\n{report}")
     return tuple(

@@ -48,11 +48,9 @@ def current_pytorch_stream(number: int) -> int:
     return int(torch.cuda.current_stream(number).cuda_stream)
 
 
-def current_streams(number: int) -> list[int]:
-    """The streams that PyTorch and CuPy would queue work on now, if they are in use."""
-    found = []
-    if (torch := sys.modules.get("torch")) and torch.cuda.is_initialized():
-        found.append(current_pytorch_stream(number))
-    if cupy := sys.modules.get("cupy"):
-        found.append(int(cupy.cuda.get_current_stream(number).ptr))
-    return found
+def current_stream(number: int) -> int:
+    """The stream that the caller has chosen in PyTorch or else in CuPy, or the default one."""
+    torch, cupy = sys.modules.get("torch"), sys.modules.get("cupy")
+    if torch and torch.cuda.is_initialized() and (stream := current_pytorch_stream(number)):
+        return stream
+    return (handle_of(cupy.cuda.get_current_stream(number).ptr) or 0) if cupy else DEFAULT_STREAM

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from te import dtypes
+from te.runtime.arrays.memory import Array, view_at
 from te.runtime.gpu.device import Gpu
 from te.runtime.gpu.pool import Block
-from te.runtime.memory import Array, view_at
 
 
 class DeviceView:
@@ -55,7 +55,8 @@ class DeviceView:
     def phantom(self, owner: object = None) -> Array:
         """A NumPy array at the same addresses, for its arithmetic. Reading it would crash."""
         dtype = np.dtype("uint16" if self.dtype == "bfloat16" else self.dtype)
-        return view_at(self.address, self.shape, dtype, self.strides, owner)
+        array = view_at(self.address, self.shape, dtype, self.strides, owner)
+        return array.view(dtype.newbyteorder()) if self.is_swapped else array
 
 
 def dense_strides(shape: Sequence[int], itemsize: int) -> tuple[int, ...]:

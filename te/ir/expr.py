@@ -27,7 +27,7 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeVar
 
 from te import dtypes
 from te.dtypes import HANDLE, INDEX
-from te.errors import DefinitionError
+from te.errors import ArgumentError, BoundsError, DefinitionError, Error
 from te.forks import fork_safe_lock
 from te.ir.operand import Operand
 
@@ -236,6 +236,13 @@ class Failure(NamedTuple):
 
     kind: Literal["bounds", "argument"]
     message: str
+    step: int | None = None  # in a composition
+
+    def error(self, *values: int) -> Error:
+        kind = BoundsError if self.kind == "bounds" else ArgumentError
+        error = kind(self.message.format(*values))
+        error.step = self.step
+        return error
 
 
 def escaped(text: str) -> str:

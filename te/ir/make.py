@@ -144,6 +144,11 @@ def product(factors: Iterable[Expr]) -> Expr:
     return reduce(mul, factors, index(ONE))
 
 
+def same(some: Sequence[Expr], others: Sequence[Expr]) -> bool:
+    """Whether two lists hold the same nodes. `==` would build comparisons."""
+    return len(some) == len(others) and all(a is b for a, b in zip(some, others, strict=True))
+
+
 def is_rare(test: Expr) -> bool:
     """Whether `test` is `isnan(x)` or `not isfinite(x)`, which are taken to hold seldom."""
     if test.op != "not" or test.args[0].op not in ("lt", "le"):

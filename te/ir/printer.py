@@ -3,14 +3,15 @@
 from collections.abc import Iterable
 
 from te import dtypes
+from te.ir import make
 from te.ir import stmt as ir
-from te.ir.expr import ZERO, Expr, Var
+from te.ir.expr import ZERO, Address, Expr, Var
 from te.ir.expr_printer import Names, identifier, show
 
 # The printed text calls these, so no buffer or variable may take their names.
 _RESERVED = (
     "address", "allocate", "call_packed", "fail", "max", "min", "prefetch",
-    "all_reduce", "barrier", "blockIdx", "copy", "threadIdx",
+    "all_reduce", "barrier", "blockIdx", "copy", "threadIdx", "call", "launch",
     *dtypes.BITS, *(kind.value for kind in ir.LoopKind),
 )  # fmt: skip
 
@@ -115,6 +116,31 @@ class _Printer:
                 self.write("barrier()")
             case ir.Copy():
                 self.write(f"copy({self.listed([stmt.target, stmt.source])}, {stmt.count})")
+            case ir.CallKernel():
+                listed = ", ".join(map(self.operand, stmt.values, stmt.layouts))
+                self.write(f"call({stmt.name!r}, {listed})")
+            case ir.Launch():
+                self.launch(stmt)
+            case _:
+                raise ir.unexpected(stmt)
+
+    def operand(self, value: Expr, layout: tuple[Expr, ...] | None = None) -> str:
+        if not isinstance(value, Address):
+            return self.show(value)
+        name, shape = self.names.of(value.buffer, value.buffer.name), value.buffer.shape
+        if layout is None or value.buffer.view_strides or make.same(layout, shape):
+            return name
+        return f"{name}.reshape({self.listed(layout)})"
+
+    def launch(self, stmt: ir.Launch) -> None:
+        parts = [repr(stmt.name), *map(self.operand, stmt.values)]
+        parts += (
+            f"grid=({self.listed(stmt.extents[:3])})",
+            f"block=({self.listed(stmt.extents[3:])})",
+        )
+        if stmt.shared_bytes is not ZERO:
+            parts.append(f"shared_bytes={self.show(stmt.shared_bytes)}")
+        self.write(f"launch({', '.join(parts)})")
 
     def allocate(self, buffer: ir.Buffer) -> None:
         parts = [f"{buffer.dtype}[{self.listed(buffer.shape) or '()'}]"]

@@ -46,6 +46,8 @@ def free_variables(body: ir.Body) -> set[Var]:
         shape = stmt.buffer.shape if isinstance(stmt, ir.Allocate) else ()
         if isinstance(stmt, ir.CallPython):  # an array is passed with its shape
             shape = tuple(x for v in stmt.values if isinstance(v, Access) for x in v.buffer.shape)
+        if isinstance(stmt, ir.Launch):  # and here with its size
+            shape = tuple(v.buffer.size for v in stmt.values if isinstance(v, Access))
         used.update(*(expr.variables for expr in shape + ir.expressions(stmt)))
         if isinstance(stmt, ir.For | ir.Let):
             defined.add(stmt.var)

@@ -39,7 +39,7 @@ _CONDITIONS: dict[str, Callable[..., Any]] = {
 
 
 def _truncdiv(a: int, b: int) -> int:
-    return 0 if b == 0 else abs(a) // abs(b) * (1 if (a < 0) == (b < 0) else -1)
+    return 0 if b == 0 else a // b if (a < 0) == (b < 0) else -(-a // b)
 
 
 def _divide(a: float, b: float) -> float:
@@ -49,16 +49,18 @@ def _divide(a: float, b: float) -> float:
 _ARITHMETIC: dict[str, Callable[..., Any]] = {
     "add": operator.add, "sub": operator.sub, "mul": operator.mul, "neg": operator.neg,
     "div": _divide, "abs": abs, "accumulate": operator.add,
-    "floordiv": lambda a, b: a // b if b else 0,
-    "floormod": lambda a, b: a % b if b else 0,
+    "floordiv": lambda a, b: a // b if b != 0 else 0,
+    "floormod": lambda a, b: a % b if b != 0 else 0,
     "truncdiv": _truncdiv,
-    "truncmod": lambda a, b: a - b * _truncdiv(a, b) if b else 0,
+    "truncmod": lambda a, b: a - b * _truncdiv(a, b) if b != 0 else 0,
     # IEEE 754's minimum and maximum, in which -0 is below 0, so no order of terms matters.
     "min": lambda a, b: a if a != a or a < b or (a == b and math.copysign(1, a) < 0) else b,
     "max": lambda a, b: a if a != a or a > b or (a == b and math.copysign(1, b) < 0) else b,
     "bit_and": operator.and_, "bit_or": operator.or_, "bit_xor": operator.xor,
     "bit_not": operator.invert,
 }  # fmt: skip
+# Before the result is wrapped or rounded to a type.
+OPERATORS = _CONDITIONS | _ARITHMETIC | {"select": lambda condition, a, b: a if condition else b}
 
 
 def saturating_type(dtype: str) -> str:

@@ -8,15 +8,16 @@ from __future__ import annotations
 
 import enum
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias, get_args
 
 import numpy.typing as npt
 
 from te.displayed import ShownAsHtml
+from te.errors import InternalError
 from te.ir import make, walk
-from te.ir.expr import ONE, TRUE, Access, Expr, Failure, Var
+from te.ir.expr import ONE, TRUE, ZERO, Access, Expr, Failure, Var
 
 if TYPE_CHECKING:
     from te.reduction import Combiner
@@ -46,9 +47,15 @@ class Buffer:
     # (dimension, factor, offset): pad until that dimension's stride % factor == offset.
     alignments: tuple[tuple[int, int, int], ...] = ()
     is_cold: bool = False  # rarely used, so it should take none of a GPU thread's registers
+    # Of an argument that is a strided view: those of all axes but the last, of any sign.
+    view_strides: tuple[Var, ...] = ()
 
     @cached_property
     def _strides(self) -> list[Expr]:
+        """The size, and then the strides."""
+        if self.view_strides:
+            reaches = (make.maximum(x, make.sub(0, x)) for x in self._reaches)
+            return [make.total([self.shape[-1], *reaches]), *self.view_strides, ONE]
         strides: list[Expr] = [ONE]
         for dimension in reversed(range(len(self.shape))):
             for aligned, factor, offset in self.alignments:
@@ -57,6 +64,16 @@ class Buffer:
                     strides[0] = make.add(strides[0], padding)
             strides.insert(0, make.mul(strides[0], self.shape[dimension]))
         return strides
+
+    @property
+    def _reaches(self) -> list[Expr]:
+        pairs = zip(self.shape, self.view_strides, strict=False)
+        return [make.mul(make.sub(extent, 1), stride) for extent, stride in pairs]
+
+    @cached_property
+    def origin(self) -> Expr:
+        """The position of the first element. A negative stride puts others before it."""
+        return make.total(make.maximum(make.sub(0, reach), 0) for reach in self._reaches)
 
     @property
     def strides(self) -> tuple[Expr, ...]:
@@ -71,7 +88,7 @@ class Buffer:
         """The position of an element. A lone index is a position already."""
         if len(indices) == 1:
             return indices[0]
-        return make.total(map(make.mul, indices, self.strides))
+        return make.total([self.origin, *map(make.mul, indices, self.strides)])
 
 
 class LoopKind(enum.Enum):
@@ -151,7 +168,7 @@ class Let:
 @dataclass(frozen=True, eq=False, slots=True)
 class Allocate:
     buffer: Buffer
-    # Once memory is planned: the place in the workspace, in bytes. None is the stack.
+    # The place in the workspace, in bytes. Once memory is planned, None is the stack.
     offset: Expr | None = None
 
 
@@ -234,11 +251,39 @@ class Poll:
     cost: Expr
 
 
+@dataclass(frozen=True, eq=False, slots=True)
+class CallKernel:
+    """Calls a built kernel, which gets the rest of this function's workspace as its own."""
+
+    name: str
+    symbol: str
+    values: tuple[Expr, ...]  # the address of each array's first element, and the scalars
+    layouts: tuple[tuple[Expr, ...], ...]  # for each value: its shape, and a view's strides
+    workspace: tuple[Expr, Expr]  # the bytes that it needs: in all, and for each thread
+    # Its failures and its callbacks, or GPU functions, are numbered from these in the caller.
+    first_failure: int = 0
+    first_callback: int = 0
+    workspace_offset: Expr = ZERO  # once memory is planned
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Launch:
+    """Queues a GPU function, unless an extent is zero or less."""
+
+    name: str
+    number: int  # among the functions of the program
+    extents: tuple[Expr, ...]  # three of the grid, and three of a block
+    shared_bytes: Expr  # of dynamic shared memory
+    values: tuple[Expr, ...]  # the address of each whole buffer, and the scalars
+    shared_parts: tuple[Expr, ...] = ()  # the offset and size of each buffer in dynamic memory
+
+
 Stmt: TypeAlias = (
     For | While | If | Produce | Let | Allocate | Store | Prefetch | Evaluate | Abort | CallPython
-    | AllReduce | Barrier | Copy | Transpose | Poll
+    | AllReduce | Barrier | Copy | Transpose | Poll | CallKernel | Launch
 )  # fmt: skip
 Body: TypeAlias = tuple[Stmt, ...]
+_SIMPLE = frozenset(x for x in get_args(Stmt) if "body" not in x.__slots__)
 
 
 @dataclass(frozen=True, eq=False)
@@ -249,6 +294,7 @@ class Parameter:
     role: str  # "input", "output", "scalar" or "constant"
     target: Buffer | Var
     extents: tuple[Var, ...] = ()  # stand for the sizes of the array that is passed
+    alias: int | None = None  # the position of the output whose very memory this input is
 
 
 @dataclass(frozen=True, eq=False)
@@ -270,6 +316,11 @@ class Function(ShownAsHtml):
         return show_function(self)
 
 
+def unexpected(stmt: object) -> InternalError:
+    """For a walk to raise, so that no statement is dropped in silence."""
+    return InternalError(f"A {type(stmt).__name__} is no statement that may stand here.")
+
+
 def guarded(condition: Expr, body: Body) -> Body:
     return body if condition is TRUE else (If(condition, body),)
 
@@ -289,8 +340,10 @@ def expressions(stmt: Stmt) -> tuple[Expr, ...]:
             return (stmt.target,)
         case Abort() | CallPython():
             return stmt.values
-        case Allocate() if stmt.offset is not None:
-            return (stmt.offset,)
+        case Allocate():
+            return () if stmt.offset is None else (stmt.offset,)
+        case Produce() | Barrier():
+            return ()
         case AllReduce():
             return stmt.accumulators
         case Copy():
@@ -299,13 +352,22 @@ def expressions(stmt: Stmt) -> tuple[Expr, ...]:
             return (stmt.tile,)
         case Poll():
             return (stmt.cost,)
-    return ()
+        case CallKernel():
+            layouts = (size for layout in stmt.layouts for size in layout)
+            return *stmt.values, *layouts, stmt.workspace_offset
+        case Launch():
+            return *stmt.extents, stmt.shared_bytes, *stmt.values, *stmt.shared_parts
+    raise unexpected(stmt)
 
 
 def children(stmt: Stmt) -> Body:
     if isinstance(stmt, If):
         return stmt.body + stmt.otherwise
-    return stmt.body if isinstance(stmt, For | While | Produce) else ()
+    if isinstance(stmt, For | While | Produce):
+        return stmt.body
+    if type(stmt) not in _SIMPLE:
+        raise unexpected(stmt)
+    return ()
 
 
 def statements(body: Body) -> Iterator[Stmt]:
@@ -337,6 +399,8 @@ def map_bodies(stmt: Stmt, change: Callable[[Body], Body]) -> Stmt:
             return While(stmt.condition, change(stmt.body))
         case Produce():
             return Produce(stmt.name, change(stmt.body), stmt.role)
+    if type(stmt) not in _SIMPLE:
+        raise unexpected(stmt)
     return stmt
 
 
@@ -370,7 +434,27 @@ def map_expressions(stmt: Stmt, change: Callable[[Expr], Any]) -> Stmt:
             return Transpose(change(stmt.tile), stmt.rows, stmt.columns, stmt.block)
         case Poll():
             return Poll(change(stmt.cost))
-    return stmt
+        case Produce() | Barrier():
+            return stmt
+        case Allocate():
+            return stmt if stmt.offset is None else Allocate(stmt.buffer, change(stmt.offset))
+        case CallKernel():
+            return replace(
+                stmt,
+                values=tuple(map(change, stmt.values)),
+                layouts=tuple(tuple(map(change, layout)) for layout in stmt.layouts),
+                workspace=(change(stmt.workspace[0]), change(stmt.workspace[1])),
+                workspace_offset=change(stmt.workspace_offset),
+            )
+        case Launch():
+            return replace(
+                stmt,
+                extents=tuple(map(change, stmt.extents)),
+                shared_bytes=change(stmt.shared_bytes),
+                values=tuple(map(change, stmt.values)),
+                shared_parts=tuple(map(change, stmt.shared_parts)),
+            )
+    raise unexpected(stmt)
 
 
 def transform(body: Body, change: Callable[[Stmt], Body]) -> Body:

@@ -9,7 +9,7 @@ import numpy as np
 
 import te
 from te.gpus import MOST_STATIC_SHARED_BYTES
-from te.runtime.gpu.program import Launch, Repeat, When
+from te.runtime.gpu.functions import Launch, Repeat, When
 from tests.fuzz import programs
 from tests.support import guarded
 

@@ -3,7 +3,7 @@
 import pytest
 
 import te
-from te.runtime.gpu.program import Repeat
+from te.runtime.gpu.functions import Repeat
 from tests.auto import gpu_operators as operators
 from tests.auto.gpu_checks import Cases, build, launches, small
 from tests.auto.gpu_operators import permuted, placeholder

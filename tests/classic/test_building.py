@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import te
-from te.runtime import threads
+from te.runtime.pool import threads
 
 X = np.arange(8, dtype="float32")
 

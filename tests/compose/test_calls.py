@@ -11,8 +11,8 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import te
-from te.codegen.llvm import compiler
-from te.runtime import threads
+from te.runtime.native import compiler
+from te.runtime.pool import threads
 from tests.compose import parts
 from tests.compose.parts import PICKS, ROWS, TABLE, add, check, vector
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import te
-from te.runtime.gpu import program
+from te.runtime.gpu import functions as program
 from tests.cuda import kernels
 from tests.cuda.kernels import Case, bind, running_sum, small, spread
 

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from te.runtime.emulator.module import Module, Pointer
-from te.runtime.gpu import program
+from te.runtime.gpu import functions as program
 
 FOLDER = Path(__file__).parent / "kernels"
 DTYPES = {

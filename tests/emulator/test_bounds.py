@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import te
-from te.runtime.gpu.program import SharedBuffer
+from te.runtime.gpu.functions import SharedBuffer
 from tests.emulator.launching import aligned, compiled, raises, zeros
 
 TILE = [SharedBuffer("A.shared", "tile_1", "float32", 32)]

@@ -16,7 +16,7 @@ import pytest
 import te
 from te.runtime.emulator import compiler
 from te.runtime.emulator.module import Module
-from te.runtime.gpu import program
+from te.runtime.gpu import functions as program
 from tests.emulator.launching import FOLDER, Kernels, compiled, raises, zeros
 
 STORE = 'extern "C" __global__ void store(int* out) {{ out[0] = {}; }}'

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from te.runtime.gpu.program import SharedBuffer
+from te.runtime.gpu.functions import SharedBuffer
 from tests.emulator.launching import Kernels, aligned, compiled, zeros
 
 

@@ -3,8 +3,8 @@
 import numpy as np
 
 import te
-from te.runtime import dlpack
-from te.runtime.memory import address_of, view_at
+from te.runtime.arrays import dlpack
+from te.runtime.arrays.memory import address_of, view_at
 
 
 class Interface:

@@ -3,8 +3,7 @@
 import numpy as np
 
 import te
-from te.runtime.gpu.kernel import CudaKernel
-from te.runtime.gpu.program import (
+from te.runtime.gpu.functions import (
     Argument,
     Function,
     Launch,
@@ -15,6 +14,7 @@ from te.runtime.gpu.program import (
     Temporary,
     When,
 )
+from te.runtime.gpu.kernel import CudaKernel
 from te.runtime.signature import Failure, Parameter, Signature
 
 N = ("dim", 0, 0)

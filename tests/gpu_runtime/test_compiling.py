@@ -6,7 +6,7 @@ import pytest
 
 import te
 from te.runtime.gpu import nvcc
-from te.runtime.gpu.program import Function, SharedBuffer
+from te.runtime.gpu.functions import Function, SharedBuffer
 from tests.gpu_runtime import programs
 
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import te
-from te.runtime.gpu.program import Function, Temporary
+from te.runtime.gpu.functions import Function, Temporary
 from tests.gpu_runtime import programs
 
 pytestmark = pytest.mark.no_gpu

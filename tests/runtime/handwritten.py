@@ -2,8 +2,8 @@
 
 import dataclasses
 
-from te.runtime import loader, support
 from te.runtime.kernel import NativeKernel
+from te.runtime.native import loader, support
 from te.runtime.signature import ObjectCode, Parameter, Signature
 
 TYPES = """

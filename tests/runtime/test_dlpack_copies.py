@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import te
-from te.runtime import dlpack
+from te.runtime.arrays import dlpack
 
 
 class CopiesUnlessForbidden:

@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 
 import te
-from te.runtime import loader, support
+from te.runtime.native import loader, support
 from te.runtime.signature import Parameter
 from tests.runtime import handwritten, kernels
 

@@ -8,7 +8,7 @@ import pytest
 
 import te
 from te import cores
-from te.runtime import openmp, threads
+from te.runtime.pool import openmp, threads
 from tests.runtime import handwritten
 
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")

@@ -6,15 +6,16 @@ is no longer needed.
 """
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from te import dtypes, gpus
 from te.arith.facts import Facts
 from te.arith.simplify import simplify
-from te.ir import make, walk
+from te.codegen import memory
+from te.ir import make
 from te.ir import stmt as ir
 from te.ir.divergence import holds, is_joint
-from te.ir.expr import ZERO, Access, Expr, integer
+from te.ir.expr import ZERO, Expr, integer
 
 # Sharing a place costs barriers, so it has to save this much to be worth it.
 _WORTH_REUSING = 8 << 10
@@ -25,52 +26,39 @@ class SharedPlan:
     sizes: dict[ir.Buffer, Expr]  # in bytes
     offsets: dict[ir.Buffer, Expr]  # in dynamic memory. Either all buffers are there, or none.
     total: Expr
+    lifetimes: dict[ir.Buffer, memory.Lifetime] = field(default_factory=dict)
 
     def overlap(self, a: ir.Buffer, b: ir.Buffer) -> bool:
+        """Whether the two may have a byte in common."""
         if a is b or not self.offsets:
             return a is b
         numbers = [integer(table[x]) for x in (a, b) for table in (self.offsets, self.sizes)]
         start, size, other, other_size = numbers
         if start is None or size is None or other is None or other_size is None:
-            return False  # a buffer of symbolic size has its place to itself
+            return not self.lifetimes[a].meets(self.lifetimes[b])
         return start < other + other_size and other < start + size
 
 
 def plan_shared(body: ir.Body, facts: Facts, alignments: Mapping[ir.Buffer, int]) -> SharedPlan:
-    lives = _Lives(body).spans
-    sizes = {
-        buffer: simplify(make.mul(buffer.size, dtypes.itemsize(buffer.dtype)), facts)
-        for buffer in lives
+    lives = memory.lifetimes(body, lambda buffer: buffer.scope in ir.SHARED, _is_atomic)
+    sizes = {x: simplify(make.mul(x.size, dtypes.itemsize(x.dtype)), facts) for x in lives}
+    requests = {
+        x: memory.Request(
+            make.maximum(sizes[x], ZERO), lives[x], alignments.get(x, dtypes.itemsize(x.dtype))
+        )
+        for x in lives
     }
-    fixed = {x: size for x in sizes if (size := integer(sizes[x])) is not None}
-    steps = {buffer: alignments.get(buffer, dtypes.itemsize(buffer.dtype)) for buffer in lives}
-    places: dict[ir.Buffer, int] = {}
-    for buffer in sorted(fixed, key=lambda x: -fixed[x]):
-        (born, dies), start = lives[buffer], 0
-        for other in sorted(places, key=places.__getitem__):
-            together = born <= lives[other][1] and lives[other][0] <= dies
-            if together and places[other] < start + fixed[buffer]:
-                start = max(start, _rounded(places[other] + fixed[other], steps[buffer]))
-        places[buffer] = start
-    packed = max((places[x] + fixed[x] for x in fixed), default=0)
-    apart = sum(_rounded(size, max(steps.values())) for size in fixed.values())
-    plain = len(fixed) == len(sizes) and all(buffer.scope == "shared" for buffer in sizes)
-    if plain and apart <= gpus.MOST_STATIC_SHARED_BYTES and apart - packed < _WORTH_REUSING:
-        return SharedPlan(sizes, {}, make.index(sum(fixed.values())))
-    offsets = {buffer: make.index(place) for buffer, place in places.items()}
-    end = make.index(packed)
-    for buffer in (buffer for buffer in sizes if buffer not in fixed):
-        aligned = make.mul(make.ceildiv(end, steps[buffer]), steps[buffer])
-        offsets[buffer] = simplify(aligned, facts)
-        end = simplify(make.add(offsets[buffer], make.maximum(sizes[buffer], ZERO)), facts)
-    return SharedPlan(sizes, offsets, end)
+    offsets, total = memory.place(requests)
+    if (packed := integer(total)) is not None and all(x.scope == "shared" for x in sizes):
+        step = max((each.alignment for each in requests.values()), default=1)
+        apart = sum(-(-int(size) // step) * step for size in sizes.values())
+        if apart <= gpus.MOST_STATIC_SHARED_BYTES and apart - packed < _WORTH_REUSING:
+            return SharedPlan(sizes, {}, make.total(sizes.values()))
+    offsets = {buffer: simplify(offset, facts) for buffer, offset in offsets.items()}
+    return SharedPlan(sizes, offsets, simplify(total, facts), lives)
 
 
-def _rounded(size: int, step: int) -> int:
-    return -(-size // step) * step
-
-
-def _is_one_step(stmt: ir.Stmt) -> bool:
+def _is_atomic(stmt: ir.Stmt) -> bool:
     """Whether no buffer can hand its place to another inside `stmt`.
 
     A loop comes back to the first, and a branch that only some threads take can hold no barrier.
@@ -78,34 +66,3 @@ def _is_one_step(stmt: ir.Stmt) -> bool:
     if isinstance(stmt, ir.If):
         return not holds(stmt.body, is_joint)
     return isinstance(stmt, ir.While) or (isinstance(stmt, ir.For) and stmt.kind not in ir.BOUND)
-
-
-class _Lives:
-    """For each shared buffer, the first and the last statement at which it holds anything."""
-
-    def __init__(self, body: ir.Body) -> None:
-        self.spans: dict[ir.Buffer, tuple[float, float]] = {}
-        self.clock = 0
-        self.visit(body)
-
-    def extend(self, buffer: ir.Buffer, begin: float, end: float) -> None:
-        first, last = self.spans.get(buffer, (begin, end))
-        self.spans[buffer] = min(first, begin), max(last, end)
-
-    def visit(self, body: ir.Body) -> set[ir.Buffer]:
-        """Returns the buffers that `body` uses and does not allocate."""
-        used: set[ir.Buffer] = set()
-        for stmt in body:
-            start = self.clock = self.clock + 1
-            # Once a variable holds an address, there is no telling where it is last used.
-            escapes = isinstance(stmt, ir.Let) and stmt.var.type == dtypes.HANDLE
-            for expr in walk.memory_nodes(ir.expressions(stmt)):
-                if isinstance(expr, Access) and expr.buffer.scope in ir.SHARED:
-                    used.add(expr.buffer)
-                    self.extend(expr.buffer, *((0, float("inf")) if escapes else (start, start)))
-            inner = self.visit(ir.children(stmt))
-            used |= inner
-            if inner and _is_one_step(stmt):
-                for buffer in inner:
-                    self.extend(buffer, start, self.clock)
-        return used - {stmt.buffer for stmt in body if isinstance(stmt, ir.Allocate)}

@@ -15,8 +15,8 @@ from types import SimpleNamespace
 import numpy as np
 
 from te import dtypes, gpus
+from te.runtime.arrays.memory import address_of
 from te.runtime.emulator.module import Module, Pointer
-from te.runtime.memory import address_of
 from tests.gpu_runtime.stand_in.cubins import Cubin
 from tests.gpu_runtime.stand_in.queues import Context, Stream
 

@@ -1,0 +1,61 @@
+"""`te.compose`: checks the steps, and compiles the host program that calls them in turn."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from te.codegen import backend
+from te.codegen.composition.linker import Linker
+from te.codegen.composition.offsets import read_offsets
+from te.codegen.composition.steps import Step, lifetimes, read_arguments, read_step
+from te.codegen.composition.variants import CompositionVariants
+from te.errors import ArgumentError
+from te.ir.expr import Var
+from te.runtime.composition import Composition
+from te.runtime.kernel import Kernel
+from te.tensor import Tensor
+
+
+def compose(
+    steps: Iterable[tuple[Kernel, Sequence[Any]]],
+    args: Sequence[Tensor | Var],
+    *,
+    offsets: Mapping[Tensor, int] | None = None,
+    name: str = "composition",
+) -> Composition:
+    """Links built kernels into one, which runs them in turn.
+
+    A step is a kernel and an operand for each of its `args`: a tensor, `(tensor, shape)` for its
+    elements under another shape, or a number or an expression for a scalar. The tensors and
+    variables in `args` are the arguments of the result, whose shapes give the symbolic sizes.
+    Constants are carried along, and all other tensors live in one workspace: at the byte that
+    `offsets` gives, or else where there is room.
+    """
+    if not isinstance(steps, Iterable) or isinstance(steps, Tensor):
+        raise ArgumentError(f"compose takes a list of (kernel, [tensors]), not {steps!r}.")
+    checked = [read_step(number, step) for number, step in enumerate(steps)]
+    if not checked:
+        raise ArgumentError("A composition needs at least one step.")
+    compiler = _common_compiler(checked)
+    arguments = read_arguments(args)
+    lives = {x: life for x, life in lifetimes(checked, arguments).items() if x not in arguments}
+    linker = Linker(str(name), arguments, read_offsets(offsets, lives), compiler)
+    program = replace(linker.link(checked), variants=CompositionVariants(linker, checked))
+    composition = compiler.kernel(program, list(arguments))
+    assert isinstance(composition, Composition)
+    return composition
+
+
+def _common_compiler(steps: Sequence[Step]) -> backend.Compiler:
+    first = backend.compiler_of(steps[0].program)
+    for step in steps:
+        own = backend.compiler_of(step.program)
+        built = own.title, first.title
+        if own is first:
+            built = own.describe(step.program), own.describe(steps[0].program)
+        if built[0] != built[1]:
+            raise ArgumentError(
+                f"{step.label} is built for {built[0]}, but step 0 for {built[1]}. "
+                "Build all steps for one target."
+            )
+    return first

@@ -1,0 +1,75 @@
+"""Links a composition again, of the variants of its steps that take other layouts."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from te.codegen.composition.linker import Linker
+from te.codegen.composition.steps import Step
+from te.ir import make
+from te.runtime.program import DENSE, Layout, Program
+
+
+class CompositionVariants:
+    def __init__(self, linker: Linker, steps: Sequence[Step]) -> None:
+        self._linker = linker
+        positions = {each: position for position, each in enumerate(linker.arguments)}
+        # For each step: the positions of its operands that are arguments, and the arguments'.
+        self._passed = [
+            {own: positions[tensor] for own, _, tensor in step.uses() if tensor in positions}
+            for step in steps
+        ]
+        # The others are never compiled again, and would keep their unpacked weights alive.
+        self._steps = [
+            step if passed else replace(step, program=replace(step.program, variants=None))
+            for step, passed in zip(steps, self._passed, strict=True)
+        ]
+
+    def _uses(self, position: int) -> list[tuple[Step, int]]:
+        pairs = zip(self._steps, self._passed, strict=True)
+        return [(step, own) for step, passed in pairs for own in passed if passed[own] == position]
+
+    def takes_strides(self, position: int) -> bool:
+        return all(
+            _is_whole(step, own)
+            and step.program.variants
+            and step.program.variants.takes_strides(own)
+            for step, own in self._uses(position)
+        )
+
+    def runs_in_place(self, source: int, result: int) -> bool:
+        writer, output = self._uses(result)[0]
+        variants = writer.program.variants
+        return all(
+            step.number < writer.number
+            or (
+                step is writer
+                and make.same(step.operands[own].shape, step.operands[output].shape)
+                and variants
+                and variants.runs_in_place(own, output)
+            )
+            for step, own in self._uses(source)
+        )
+
+    def compile(self, layout: Layout) -> Program:
+        steps = []
+        for step, passed in zip(self._steps, self._passed, strict=True):
+            own = Layout(
+                frozenset(x for x in passed if passed[x] in layout.strided),
+                frozenset(
+                    (x, y)
+                    for x in passed
+                    for y in passed
+                    if (passed[x], passed[y]) in layout.in_place
+                ),
+            )
+            if own != DENSE:
+                assert step.program.variants is not None
+                step = replace(step, program=step.program.variants.compile(own))
+            steps.append(step)
+        return self._linker.link(steps, layout)
+
+
+def _is_whole(step: Step, position: int) -> bool:
+    """Whether an operand is passed under its own shape."""
+    value, shape = step.operands[position]
+    return make.same(shape, getattr(value, "shape", ()))

@@ -1,0 +1,1 @@
+"""Arrays on the host as plain memory, whichever library they come from."""

@@ -1,0 +1,1 @@
+"""The path of a call through Python: checks, copies and error messages."""

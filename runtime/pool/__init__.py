@@ -1,0 +1,1 @@
+"""The thread pool that runs parallel loops."""
