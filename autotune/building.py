@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from te.autotune import steps, structure
+from te.autotune import serialization, structure
 from te.autotune.measuring import hardware
 from te.autotune.records import Log
 from te.autotune.standings import Standings
@@ -45,7 +45,7 @@ def auto_build(
 
     def schedule() -> Schedule:
         if tuned is not None:
-            return steps.replay(plain.outputs, tuned)
+            return serialization.replay(plain.outputs, tuned)
         # An argument that is computed on the way must not be inlined.
         computed = [x.op for x in args if isinstance(x, Tensor) and x.op.input_tensors]
         return auto_schedule([*plain.outputs, *computed], chosen)

@@ -87,14 +87,14 @@ class Log:
 
     def check_writable(self) -> None:
         if self.path is not None:
-            _append(self.path, "")
+            append_text(self.path, "")
 
     def add(self, entry: Record | Verdict) -> None:
         self.entries.append(entry)
         if self.path is not None:
             kind = next(name for name, kind in _KINDS.items() if isinstance(entry, kind))
             fields = {"format": FORMAT, "version": VERSION, "kind": kind} | vars(entry)
-            _append(self.path, _text(fields | {"check": _checksum(fields)}) + "\n")
+            append_text(self.path, _text(fields | {"check": _checksum(fields)}) + "\n")
 
 
 def _text(fields: dict[str, Any], sort_keys: bool = False) -> str:
@@ -118,7 +118,7 @@ def _locked(file: BinaryIO, operation: int) -> Iterator[None]:
             fcntl.flock(file, fcntl.LOCK_UN)
 
 
-def _append(path: str, text: str) -> None:
+def append_text(path: str, text: str) -> None:
     try:
         os.makedirs(os.path.dirname(path), exist_ok=True)
         with open(path, "a+b") as file, _locked(file, fcntl.LOCK_EX):

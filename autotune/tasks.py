@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from te import dtypes, operators
-from te.autotune import steps, structure
+from te.autotune import serialization, structure
 from te.autotune.knobs import Knobs
 from te.autotune.measuring import transport
 from te.autotune.measuring.samples import shape_at
@@ -41,7 +41,7 @@ class Candidate:
 
     @cached_property
     def steps(self) -> list[Any]:
-        return steps.steps_of(self.schedule)
+        return serialization.steps_of(self.schedule)
 
     @cached_property
     def id(self) -> str:
@@ -158,7 +158,7 @@ class Task(Tunable):
         if candidate.id == record.id:
             return candidate
         try:  # another version made it, or one that knew other cache sizes
-            schedule = steps.replay(self._outputs, record.steps)
+            schedule = serialization.replay(self._outputs, record.steps)
         except ValueError as error:
             warn(f"The steps in a record of {self._name} do not apply: {error}. Using its knobs.")
             return candidate

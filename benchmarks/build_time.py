@@ -28,7 +28,7 @@ def schedule(count, inline):
         stage.compute_inline()
     return s
 """
-WARM = f"import te\nfrom te.frontend import matmul\n{ADD}\nte.build(schedule(99))\n"
+WARM = f"import te\nfrom te.frontend.cli import matmul\n{ADD}\nte.build(schedule(99))\n"
 # What is measured: the set-up, and the statement that is timed.
 CASES = {
     "`import te`, after NumPy": ("import numpy", "import te"),

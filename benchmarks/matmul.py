@@ -29,7 +29,7 @@ def contestant(name: str, shape: Shape, threads: int, pipe: Connection) -> None:
     run = functools.partial(np.matmul, a, b, out=c)
     if name != "NumPy":
         import te
-        from te.frontend import matmul
+        from te.frontend.cli import matmul
 
         sizes = shape if name == "te" else map(te.var, "MNK")
         kernel = te.build(matmul.packed(matmul.declare(*sizes), te.Target("llvm"), threads))

@@ -82,8 +82,8 @@ if _typing.TYPE_CHECKING:
     from te.codegen.driver import build
     from te.external import decl_tensor_intrin, extern
     from te.frontend.loading import load_module
-    from te.frontend.notebook.comparison import compare
-    from te.frontend.notebook.explanation import explain
+    from te.frontend.notebook.compare.comparison import compare
+    from te.frontend.notebook.explain.explanation import explain
     from te.recurrence import scan
     from te.runtime import cpu, cuda, device, get_global_func, nd, register_func
     from te.schedule import Schedule, Stage, create_schedule
@@ -127,8 +127,8 @@ _LAZY = {
     "te.schedule": ("Schedule", "Stage", "create_schedule"),
     "te.schedule.auto": ("auto_schedule",),
     "te.schedule.lowering": ("lower",),
-    "te.frontend.notebook.comparison": ("compare",),
-    "te.frontend.notebook.explanation": ("explain",),
+    "te.frontend.notebook.compare.comparison": ("compare",),
+    "te.frontend.notebook.explain.explanation": ("explain",),
 }
 
 

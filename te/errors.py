@@ -44,6 +44,10 @@ class DeviceError(Error, RuntimeError):
 
     __module__ = "te"
 
+    def __init__(self, message: str = "", reason: str = "") -> None:
+        super().__init__(message)
+        self.reason = reason or message.removesuffix(".")  # the cause alone, without advice
+
 
 class InternalError(Error):
     """A bug in te."""

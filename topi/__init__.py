@@ -1,7 +1,7 @@
 """topi: a library of operators, written in te's public API."""
 
 from topi import cuda, generic, gpu, nn, tag, testing, utils, x86
-from topi._broadcasting import (
+from topi._operators.broadcasting import (
     add,
     bitwise_and,
     bitwise_or,
@@ -30,9 +30,9 @@ from topi._broadcasting import (
     trunc_divide,
     where,
 )
-from topi._cumulative import cumsum
-from topi._einsum import einsum
-from topi._elementwise import (
+from topi._operators.cumulative import cumsum
+from topi._operators.einsum import einsum
+from topi._operators.elementwise import (
     abs,
     acos,
     acosh,
@@ -73,13 +73,13 @@ from topi._elementwise import (
     tanh,
     trunc,
 )
-from topi._gathering import gather, scatter, take
-from topi._joining import concatenate, stack
-from topi._products import matmul, tensordot
-from topi._reductions import all, any, argmax, argmin, max, min, prod, sum
-from topi._reshaping import expand_dims, flip, repeat, reshape, squeeze, tile, transpose
-from topi._slicing import split, strided_slice
-from topi._sorting import argsort, sort, topk
+from topi._operators.gathering import gather, scatter, take
+from topi._operators.joining import concatenate, stack
+from topi._operators.products import matmul, tensordot
+from topi._operators.reductions import all, any, argmax, argmin, max, min, prod, sum
+from topi._operators.reshaping import expand_dims, flip, repeat, reshape, squeeze, tile, transpose
+from topi._operators.slicing import split, strided_slice
+from topi._operators.sorting import argsort, sort, topk
 
 __all__ = [  # noqa: RUF022
     "cuda", "generic", "gpu", "nn", "tag", "testing", "utils", "x86",

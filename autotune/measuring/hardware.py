@@ -58,9 +58,10 @@ def present(architecture: str) -> Hardware:
     try:
         gpu = discovery.find(0, is_emulated=False)
     except DeviceError as error:
-        reason = str(error).removesuffix(discovery.HOW_TO_EMULATE)
         raise DeviceError(
-            f"{reason}Tuning needs a real GPU. To use records or a cluster, name its -arch."
+            f"Device cuda(0) is not available: {error.reason}. Tuning needs a real GPU. "
+            "To use records or a cluster, name its -arch.",
+            error.reason,
         ) from None
     with gpu:
         return Hardware("cuda", f"sm_{gpu.properties(None).capability}")

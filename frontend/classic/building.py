@@ -8,10 +8,11 @@ from typing import Any
 
 import te
 from te.errors import ArgumentError, user_frame
-from te.frontend.classic import intrinsics, linking, targets
+from te.frontend.classic import linking, targets
 from te.frontend.classic.lowering import Lowered, lower
 from te.frontend.classic.missing import NotProvidedError
-from te.frontend.classic.modules import Function, Module
+from te.frontend.classic.modules import Module, PackedFunc
+from te.frontend.classic.tir import intrinsics
 from te.runtime import Kernel
 from te.runtime.gpu import kernel as gpu_kernel
 from te.runtime.gpu import nvcc
@@ -52,7 +53,7 @@ def _check_arguments(lowered: Lowered) -> None:
         warnings.warn(message, te.ScheduleWarning, stacklevel=user_frame()[1])
 
 
-def _build(lowered: object, target: targets.Target) -> Function:
+def _build(lowered: object, target: targets.Target) -> PackedFunc:
     if not isinstance(lowered, Lowered):
         raise ArgumentError(f"build takes a schedule or results of lower, got {lowered!r}.")
     if target.kind.name not in targets.BACK_ENDS:
@@ -73,7 +74,7 @@ def _build(lowered: object, target: targets.Target) -> Function:
         warnings.warn(message, stacklevel=user_frame()[1])
         return te.build(function, target="llvm")
 
-    return Function(kernel, lowered.count, lowered.broadcast, for_host if obstacle else None)
+    return PackedFunc(kernel, lowered.count, lowered.broadcast, for_host if obstacle else None)
 
 
 def _call_cuda_hooks(kernel: gpu_kernel.CudaKernel, target: targets.Target) -> None:

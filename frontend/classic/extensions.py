@@ -12,7 +12,8 @@ from typing import Any
 import te
 import topi
 from te import dtypes, gpus, operators
-from te.frontend.classic import schedules, vectors
+from te.frontend.classic import schedules
+from te.frontend.classic.tir import vectors
 from te.ir.expr import Expr, Read
 from te.ir.operand import Operand
 from te.runtime.nd import NDArray

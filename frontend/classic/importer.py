@@ -71,7 +71,8 @@ def install() -> None:
             f"Another tvm is imported already, from {getattr(other, '__file__', None) or other}. "
             "Call te.frontend.classic.install() before `import tvm`; in a notebook, restart first."
         )
-    from te.frontend.classic import blas, extensions
+    from te.frontend.classic import extensions
+    from te.frontend.classic.contrib import blas
 
     sys.meta_path.insert(0, _finder)
     extensions.add()

@@ -16,7 +16,7 @@ from te.runtime.nd import NDArray
 from te.runtime.timing import Timing
 
 
-class Function:
+class PackedFunc:
     """A kernel that takes all of its arguments, and returns nothing."""
 
     def __init__(
@@ -76,7 +76,7 @@ class Function:
 class Module:
     """Built functions. Calling the module calls the first."""
 
-    def __init__(self, functions: Sequence[Function]) -> None:
+    def __init__(self, functions: Sequence[PackedFunc]) -> None:
         self._functions = {function.kernel.entry_name: function for function in functions}
         self.entry_func = functions[0]
         self.entry_name = self.entry_func.kernel.entry_name
@@ -90,7 +90,7 @@ class Module:
     def implements_function(self, name: str, query_imports: bool = False) -> bool:
         return name in self._functions or name == "__tvm_main__"
 
-    def get_function(self, name: str, query_imports: bool = False) -> Function:
+    def get_function(self, name: str, query_imports: bool = False) -> PackedFunc:
         if not self.implements_function(name):
             raise ArgumentError(f"There is no function {name!r}, only {list(self._functions)}.")
         return self._functions.get(name, self.entry_func)
@@ -152,4 +152,4 @@ class Module:
 def load_module(path: str | os.PathLike[str], fmt: str = "") -> Any:
     """A saved module, or saved device code for `import_module`."""
     loaded = te.load_module(path)
-    return Module([Function(loaded)]) if isinstance(loaded, Kernel) else loaded
+    return Module([PackedFunc(loaded)]) if isinstance(loaded, Kernel) else loaded

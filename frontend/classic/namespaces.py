@@ -8,26 +8,23 @@ from types import ModuleType
 
 import te
 from te.frontend.classic import (
-    blas,
     building,
     devices,
-    intrinsics,
     lowering,
     modules,
-    nodes,
     operator_library,
     schedules,
     targets,
     testing,
     threads,
-    tools,
-    vectors,
 )
+from te.frontend.classic.contrib import blas, tools
 from te.frontend.classic.operator_library import Contents, public
+from te.frontend.classic.tir import intrinsics, nodes, vectors
+from te.frontend.classic.version import VERSION
 from te.ir.expr import IterVar
 from te.tensor import TensorSlice
 
-VERSION = "0.19.0"
 # Names in te that are not part of the tensor-expression language.
 _NOT_LANGUAGE = ("build", "lower", "cpu", "cuda", "device", "Target", "load_module")
 
@@ -69,7 +66,7 @@ def _runtime() -> Contents:
         **dict.fromkeys(["Device", "TVMContext"], te.runtime.Device),
         "DataType": nodes.DataType,
         "NDArray": te.nd.NDArray,
-        "PackedFunc": modules.Function,
+        "PackedFunc": modules.PackedFunc,
         "const": vectors.constant,
         "convert": nodes.convert,
         "enabled": devices.enabled,

@@ -13,10 +13,10 @@ import te
 import topi
 from te import dtypes
 from te.errors import ArgumentError
-from te.frontend.classic import nodes
 from te.frontend.classic.missing import Missing
 from te.frontend.classic.targets import Target
-from topi.nn._convolve import convolve
+from te.frontend.classic.tir import nodes
+from topi.nn.convolution import depthwise_conv2d_nhwc
 
 Contents = dict[str, Any]
 
@@ -172,21 +172,6 @@ def _top() -> Contents:
     spellings |= {name: _of_any_type(getattr(topi, name)) for name in floating}
     spellings |= {f"fast_{name}": spellings[name] for name in ("exp", "tanh", "erf")}
     return own | spellings | {"get_const_tuple": topi.utils.get_const_tuple}
-
-
-def depthwise_conv2d_nhwc(
-    Input: te.Tensor,
-    Filter: te.Tensor,
-    stride: Any,
-    padding: Any,
-    dilation: Any,
-    out_dtype: Any = None,
-) -> te.Tensor:
-    """As `depthwise_conv2d_nchw`, with a `Filter` of shape (H, W, C, M)."""
-    name = "depthwise_conv2d_nhwc"
-    operands = Input, Filter, stride, padding, dilation
-    options = {"data_layout": "NHWC", "kernel_layout": "HWIO", "out_dtype": out_dtype}
-    return convolve(f"nn.{name}", *operands, rank=2, depthwise=True, tag=name, **options)
 
 
 def _scale_shift(channel: int) -> Callable[..., te.Tensor]:

@@ -9,7 +9,8 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from te.frontend.classic import devices, tools
+from te.frontend.classic import devices
+from te.frontend.classic.contrib import tools
 from te.runtime import Device
 
 __all__ = [

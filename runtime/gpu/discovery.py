@@ -46,19 +46,19 @@ def _make_emulated(number: int) -> Gpu:
 
 
 def _make_physical(number: int) -> Gpu:
-    device = f"cuda({number})"
+    failure = f"Device cuda({number}) is not available"
     try:
         properties = cuda_driver.properties(number)
         cuda = _import_pycuda()
     except cuda_driver.Unavailable as reason:
-        raise DeviceError(f"Device {device} is not available: {reason}. {HOW_TO_EMULATE}") from None
+        raise DeviceError(f"{failure}: {reason}. {HOW_TO_EMULATE}", str(reason)) from None
     with _lock:
         if number not in _physical:
             try:
                 cuda.init()
                 _physical[number] = PhysicalGpu(number, properties, cuda)
             except cuda.Error as error:
-                raise DeviceError(f"Device {device} is not available: {error}.") from error
+                raise DeviceError(f"{failure}: {error}.", str(error)) from error
     return _physical[number]
 
 

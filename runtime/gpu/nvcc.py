@@ -35,10 +35,12 @@ def compile_source(name: str, source: str, arch: str, form: Form) -> Compiled:
     """`name` is the kernel's, for messages."""
     nvcc = find()
     if nvcc is None:
+        reason = "nvcc is not on the PATH, nor under CUDA_HOME"
         raise DeviceError(
-            f"{name} cannot be compiled for a GPU: nvcc is not on the PATH, nor under CUDA_HOME. "
+            f"{name} cannot be compiled for a GPU: {reason}. "
             "Install the CUDA toolkit. To run on the CPU in the emulator, which needs no nvcc, "
-            'use target="cuda -emulate" or set TE_CUDA_EMULATE=1.'
+            'use target="cuda -emulate" or set TE_CUDA_EMULATE=1.',
+            reason,
         )
     options = ["-std=c++17", f"-arch={arch}", "-Xptxas=-v"]
     flags = [os.environ.get(variable, "") for variable in _FLAG_VARIABLES]
@@ -87,7 +89,8 @@ def _run(command: list[str], folder: str | None, task: str) -> str:
     try:
         done = subprocess.run(command, cwd=folder, capture_output=True, text=True, errors="replace")
     except OSError as error:
-        raise DeviceError(f"nvcc failed to {task}: {error}") from None
+        raise DeviceError(f"nvcc failed to {task}: {error}", str(error)) from None
     if done.returncode:
-        raise DeviceError(f"nvcc failed to {task}:\n{(done.stdout + done.stderr).strip()}")
+        said = (done.stdout + done.stderr).strip()
+        raise DeviceError(f"nvcc failed to {task}:\n{said}", said.partition("\n")[0])
     return done.stdout + done.stderr

@@ -10,7 +10,7 @@ import pytest
 
 import te
 import topi
-from te.autotune import steps, variation
+from te.autotune import serialization, variation
 from te.autotune.measuring import transport
 from te.autotune.structure import family_key, structure_key
 from te.schedule.auto import construct
@@ -56,11 +56,11 @@ def check_random_schedules(name, target, count):
         if len(texts) == count or (text := str(te.lower(schedule))) in texts:
             continue
         texts.add(text)
-        stored = json.loads(json.dumps(steps.steps_of(schedule)))
-        assert str(te.lower(steps.replay([output.op], stored))) == text
+        stored = json.loads(json.dumps(serialization.steps_of(schedule)))
+        assert str(te.lower(serialization.replay([output.op], stored))) == text
         taken = {name: offer.taken for name, offer in decisions.offers.items()}
         again = construct(te.create_schedule(output), te.Target(target), Decisions(taken))
-        assert steps.steps_of(again) == stored
+        assert serialization.steps_of(again) == stored
         (carried,) = transport.unpack(transport.pack(schedule))
         assert str(te.lower(carried)) == text
         with warnings.catch_warnings():
@@ -155,4 +155,4 @@ def test_different_computations_have_different_keys():
 
 def test_replay_calls_only_primitives():
     with pytest.raises(ValueError, match="no primitive"):
-        steps.replay([matmul().op], [[None, "as_python", [], {}, None]])
+        serialization.replay([matmul().op], [[None, "as_python", [], {}, None]])

@@ -3,7 +3,7 @@ import importlib
 import pytest
 
 from te.frontend import classic
-from te.frontend.classic import intrinsics
+from te.frontend.classic.tir import intrinsics
 from te.runtime import callbacks
 
 

@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 
 import te
-from te.frontend import matmul
+from te.frontend.cli import matmul
 from tests.schedule.checks import chain, check, integers, row_sum, verify
 
 
@@ -308,7 +308,7 @@ def test_second_build_comes_from_the_cache(entries):
 def test_another_process_finds_the_same_entry(entries):
     te.build(matmul.packed(matmul.declare(37, 131, 67), te.Target(), 1))
     script = (
-        "import te; from te.frontend import matmul; "
+        "import te; from te.frontend.cli import matmul; "
         "te.build(matmul.packed(matmul.declare(37, 131, 67), te.Target(), 1))"
     )
     command, root = [sys.executable, "-c", script], Path(__file__).parents[2]

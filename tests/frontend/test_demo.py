@@ -2,7 +2,8 @@ import numpy as np
 import pytest
 
 import te
-from te.frontend import cli, matmul
+from te.frontend import cli
+from te.frontend.cli import matmul
 from tests.support import guarded
 
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import te
-from te.frontend.notebook import comparison
+from te.frontend.notebook.compare import comparison
 from tests.notebook import examples
 
 

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import te
-from te.frontend.notebook.occupancy import resident_warps
+from te.frontend.notebook.explain.occupancy import resident_warps
 from te.runtime.gpu import nvcc
 from tests.notebook import examples
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import te
-from te.frontend import matmul
+from te.frontend.cli import matmul
 from tests.schedule.checks import chain, row_sum, text
 from tests.schedule.recipes import RECIPES, SIZES, pipeline
 

@@ -3,7 +3,7 @@
 import pytest
 
 import te
-from te.frontend import matmul
+from te.frontend.cli import matmul
 from tests.schedule.checks import check, integers, names, row_sum, text, verify
 
 BLOCK = 32

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import te
-from te.frontend import matmul
+from te.frontend.cli import matmul
 from tests.schedule.checks import chain, integers, row_sum, text, verify
 from tests.schedule.recipes import RECIPES, pipeline
 

@@ -287,3 +287,18 @@ def conv3d_ndhwc(
         groups=groups,
         out_dtype=out_dtype,
     )
+
+
+def depthwise_conv2d_nhwc(
+    Input: te.Tensor,
+    Filter: te.Tensor,
+    stride: Any,
+    padding: Any,
+    dilation: Any,
+    out_dtype: Any = None,
+) -> te.Tensor:
+    """As `depthwise_conv2d_nchw`, with a `Filter` of shape (H, W, C, M)."""
+    name = "depthwise_conv2d_nhwc"
+    operands = Input, Filter, stride, padding, dilation
+    options = {"data_layout": "NHWC", "kernel_layout": "HWIO", "out_dtype": out_dtype}
+    return convolve(f"nn.{name}", *operands, rank=2, depthwise=True, tag=name, **options)

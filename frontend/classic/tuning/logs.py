@@ -10,12 +10,12 @@ from pathlib import Path
 from typing import Any
 
 from te.autotune import records
-from te.frontend.classic.namespaces import VERSION as TVM_VERSION
 from te.frontend.classic.targets import Target
 from te.frontend.classic.tuning.configs import ConfigEntity
 from te.frontend.classic.tuning.contexts import ApplyHistoryBest
 from te.frontend.classic.tuning.measurements import MeasureInput, Measurement, MeasureResult
 from te.frontend.classic.tuning.templates import Task
+from te.frontend.classic.version import VERSION as TVM_VERSION
 
 VERSION = 0.2
 _FAILED = 1e9  # the cost of a candidate that has none
@@ -96,7 +96,7 @@ def append(file: Any, pairs: Iterable[Measurement]) -> None:
     if hasattr(file, "write"):
         file.write(_text(pairs))
     else:
-        records._append(_path(file), _text(pairs))
+        records.append_text(_path(file), _text(pairs))
 
 
 def pick_best(in_file: Any, out_file: Any) -> None:

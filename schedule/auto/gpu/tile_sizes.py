@@ -15,7 +15,7 @@ from te.schedule.auto.gpu import device
 from te.schedule.auto.gpu.contractions import Contraction
 from te.schedule.auto.gpu.operands import Operand
 from te.schedule.auto.gpu.reducers import reduction_of
-from te.schedule.auto.gpu.steps import Tiling, fit_step, shallowest_step
+from te.schedule.auto.gpu.reduction_tiles import Tiling, fit_step, shallowest_step
 from te.schedule.auto.pipeline import Work
 
 _LONGEST_SIDE, _MOST_AXES = 128, 3

@@ -15,7 +15,7 @@ from te.schedule.auto.gpu import device
 from te.schedule.auto.gpu.contractions import Contraction
 from te.schedule.auto.gpu.operands import Operand, inline_into_fetch, shared_operands
 from te.schedule.auto.gpu.planner import Planner
-from te.schedule.auto.gpu.steps import Tiling, is_window
+from te.schedule.auto.gpu.reduction_tiles import Tiling, is_window
 from te.schedule.auto.gpu.storage import choose_storage
 from te.schedule.auto.gpu.threads import arrange, bind, fused, share_out, tile_for_blocks
 from te.schedule.auto.gpu.tile_sizes import choose_tiling

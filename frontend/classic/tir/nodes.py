@@ -7,7 +7,7 @@ import te
 from te import dtypes, operators
 from te.arith.facts import Facts
 from te.arith.simplify import simplify
-from te.frontend.classic import intrinsics, vectors
+from te.frontend.classic.tir import intrinsics, vectors
 from te.ir import expr as ir
 from te.ir.operand import Operand
 from te.reduction import Reduce

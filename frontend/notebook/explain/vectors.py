@@ -9,9 +9,9 @@ from te.codegen.llvm.backend import refuse_threads
 from te.codegen.llvm.memory import _WIDEST_STRIDE
 from te.codegen.passes import run_cpu_passes
 from te.codegen.passes.vectorize import _obstacle
-from te.frontend.notebook.report import Section
-from te.frontend.notebook.sites import Site, extent_of, sites
-from te.frontend.notebook.subject import Subject
+from te.frontend.notebook.explain.report import Section
+from te.frontend.notebook.explain.sites import Site, extent_of, sites
+from te.frontend.notebook.explain.subject import Subject
 from te.frontend.notebook.units import listing
 from te.ir import stmt as ir
 from te.ir.expr import Access, integer

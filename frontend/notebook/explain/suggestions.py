@@ -9,7 +9,7 @@ from te.ir.expr import IterVar
 from te.ir.expr_printer import Names
 
 
-class Step(NamedTuple):
+class Suggestion(NamedTuple):
     reason: str
     source: str
 
@@ -44,7 +44,7 @@ class Vocabulary:
         taken = (name for name, value in self._variables.items() if not isinstance(value, IterVar))
         return Draft(self, stage, Names("te", self.name, *taken))
 
-    def tried(self, step: Step) -> te.Schedule:
+    def tried(self, step: Suggestion) -> te.Schedule:
         """A copy of the schedule, after the step."""
         scope = {**self._variables, "te": te, self.name: _copy_of(self.schedule)}
         exec(step.source, scope)
@@ -92,8 +92,8 @@ class Draft:
         self.lines.append(f"{outer}, {inner} = {self.receiver}.split({loop}, {factor})")
         return outer, inner
 
-    def step(self, reason: str) -> Step:
-        return Step(reason, "\n".join(self.lines))
+    def step(self, reason: str) -> Suggestion:
+        return Suggestion(reason, "\n".join(self.lines))
 
 
 def _copy_of(schedule: te.Schedule) -> te.Schedule:

@@ -3,7 +3,7 @@
 from functools import cached_property
 
 import te
-from te.frontend.notebook.sites import Site, evaluate, sites, weight
+from te.frontend.notebook.explain.sites import Site, evaluate, sites, weight
 from te.ir import stmt as ir
 from te.ir.expr import Expr, Var
 from te.ir.rebind import free_variables

@@ -5,13 +5,13 @@ import itertools
 from collections.abc import Iterator
 
 import te
-from te.frontend.notebook.cpu_steps import StageLoops
-from te.frontend.notebook.sites import weight
-from te.frontend.notebook.steps import Step, Vocabulary
-from te.frontend.notebook.subject import Subject
+from te.frontend.notebook.explain.cpu_suggestions import StageLoops
+from te.frontend.notebook.explain.sites import weight
+from te.frontend.notebook.explain.subject import Subject
+from te.frontend.notebook.explain.suggestions import Suggestion, Vocabulary
+from te.frontend.notebook.explain.vectors import VectorLoop, vector_loops
+from te.frontend.notebook.explain.work import arithmetic_of
 from te.frontend.notebook.units import rounded
-from te.frontend.notebook.vectors import VectorLoop, vector_loops
-from te.frontend.notebook.work import arithmetic_of
 from te.ir import semantics, walk
 
 _MOST_TRIALS = 4
@@ -20,7 +20,7 @@ _WORTH_STORING = 16  # operations that are repeated for each element
 _COST_OF_A_FUNCTION = 10
 
 # A step, and if it is for the sake of vector code, the most gathers that it may leave.
-_Candidate = tuple[Step, int | None]
+_Candidate = tuple[Suggestion, int | None]
 
 
 def advise(
@@ -28,7 +28,7 @@ def advise(
     words: Vocabulary,
     vectors: dict[te.Stage, VectorLoop],
     factors: dict[te.Stage, float],
-) -> Step | None:
+) -> Suggestion | None:
     for step, most_gathers in itertools.islice(
         _candidates(subject, words, vectors, factors), _MOST_TRIALS
     ):
@@ -55,7 +55,7 @@ def _candidates(
     for stage, factor in factors.items():
         if factor >= 2 and (stage._reduction or (factor - 1) * _cost(stage) >= _WORTH_STORING):
             reason = f"Compute {stage.name} once, and not {rounded(factor)} times."
-            yield Step(reason, f"{words.stage(stage)}.compute_root()"), None
+            yield Suggestion(reason, f"{words.stage(stage)}.compute_root()"), None
     weights = {stage: weight(site, subject.sizes) for stage, site in subject.busiest.items()}
     costs = {stage: count * (1 + _cost(stage)) for stage, count in weights.items()}
     heaviest = max(costs.values(), default=0)

@@ -10,9 +10,9 @@ import te
 from te import dtypes
 from te.arith.facts import Facts
 from te.arith.simplify import simplify
-from te.frontend.notebook.report import Section
-from te.frontend.notebook.sites import executions
-from te.frontend.notebook.subject import ASSUMED_SIZE, Subject
+from te.frontend.notebook.explain.report import Section
+from te.frontend.notebook.explain.sites import executions
+from te.frontend.notebook.explain.subject import ASSUMED_SIZE, Subject
 from te.frontend.notebook.units import byte_size, listing, rounded
 from te.ir import make, walk
 from te.ir import stmt as ir

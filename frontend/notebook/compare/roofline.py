@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping
 
 from te.frontend.notebook import markup
-from te.frontend.notebook.ceilings import Ceilings
+from te.frontend.notebook.compare.ceilings import Ceilings
 from te.frontend.notebook.units import one_line, rounded
 from te.runtime.timing import Timing
 

@@ -7,10 +7,10 @@ from typing import Any
 import te
 from topi import _checks, tag
 from topi._checks import Scalar, Size
-from topi._elementwise import cast, identity
 from topi._indices import checked, compute, from_the_front, inserted, spliced, unflattened, widened
-from topi._reductions import product
-from topi._reshaping import flat_if_no_axis
+from topi._operators.elementwise import cast, identity
+from topi._operators.reductions import product
+from topi._operators.reshaping import flat_if_no_axis
 
 _MODES: dict[str, Callable[[Scalar, Size], Scalar]] = {
     "raise": from_the_front,

@@ -6,8 +6,8 @@ import te
 from te import gpus
 from te.codegen.cuda.geometry import BLOCK, GRID
 from te.codegen.cuda.kernel import Kernel
-from te.frontend.notebook.report import Section
-from te.frontend.notebook.subject import Subject
+from te.frontend.notebook.explain.report import Section
+from te.frontend.notebook.explain.subject import Subject
 from te.frontend.notebook.units import byte_size
 from te.runtime.gpu.kernel import CudaKernel
 
@@ -59,8 +59,7 @@ def launches(subject: Subject, kernels: list[Kernel]) -> Section:
         usage = [(each.registers, each.spill_bytes) for each in built.resources]
     except te.DeviceError as error:
         usage = [(0, 0)] * len(kernels)
-        reason = str(error).partition(": ")[2].strip().partition("\n")[0].partition(". ")[0]
-        lines.append(f"Registers are unknown, so it may be lower: {reason}.")
+        lines.append(f"Registers are unknown, so it may be lower: {error.reason}.")
     rows = [("Kernel", "Blocks", "Threads", "Registers", "Shared", "Occupancy")]
     for kernel, (registers, spilled) in zip(kernels, usage, strict=True):
         blocks, threads = (subject.number(kernel.geometry.count(x)) or 1 for x in (GRID, BLOCK))

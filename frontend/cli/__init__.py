@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import te
-from te.frontend import demo
+from te.frontend.cli import demo
 
 
 def _positive(text: str) -> int:
@@ -74,7 +74,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 def _run(options: argparse.Namespace) -> int:
     if options.command == "info":
-        from te.frontend import info
+        from te.frontend.cli import info
 
         return info.run()
     if options.command == "demo":

@@ -6,12 +6,12 @@ from collections.abc import Iterator
 import te
 from te import dtypes
 from te.arith.form import form_of
-from te.frontend.notebook.sites import Site, extent_of, weight
-from te.frontend.notebook.steps import Step, Vocabulary
-from te.frontend.notebook.subject import Subject
+from te.frontend.notebook.explain.sites import Site, extent_of, weight
+from te.frontend.notebook.explain.subject import Subject
+from te.frontend.notebook.explain.suggestions import Suggestion, Vocabulary
+from te.frontend.notebook.explain.vectors import loop_of_kind
+from te.frontend.notebook.explain.work import bytes_of, recomputation_factors
 from te.frontend.notebook.units import byte_size
-from te.frontend.notebook.vectors import loop_of_kind
-from te.frontend.notebook.work import bytes_of, recomputation_factors
 from te.ir import stmt as ir
 from te.ir import walk
 from te.ir.expr import IterVar, Read
@@ -51,7 +51,7 @@ class StageLoops:
         plain = self.loops[leaf].kind in (LoopKind.SERIAL, LoopKind.UNROLLED)
         return plain and self.extent(leaf) >= 4 and set(self.strides(leaf)) <= {-1, 0, 1, 2}
 
-    def inlining(self, factors: dict[te.Stage, float]) -> Iterator[Step]:
+    def inlining(self, factors: dict[te.Stage, float]) -> Iterator[Suggestion]:
         stage, schedule = self.stage, self.subject.schedule
         if (
             stage.is_output
@@ -61,7 +61,7 @@ class StageLoops:
         ):
             return
         size = sum(self.subject.number(bytes_of(buffer)) for buffer in self.site.role.outputs)
-        step = Step(
+        step = Suggestion(
             f"Inline {stage.name}, to save writing and reading back its {byte_size(size)}.",
             f"{self.words.stage(stage)}.compute_inline()",
         )
@@ -72,7 +72,7 @@ class StageLoops:
                 if 0 < recomputation_factors(after).get(inlined, 0) <= factors.get(stage, 1):
                     yield step
 
-    def vectorizing(self) -> Iterator[Step]:
+    def vectorizing(self) -> Iterator[Suggestion]:
         if self.stage._intrinsic or loop_of_kind(self.site, LoopKind.VECTORIZED):
             return
         terms = [leaf for leaf in self.loops if leaf.reduces]
@@ -96,7 +96,7 @@ class StageLoops:
             draft.call("vectorize", pieces[1][1])
             yield draft.step(f"Tile {self.stage.name}, so that it is transposed in registers.")
 
-    def register_tile(self, lane: IterVar) -> Step:
+    def register_tile(self, lane: IterVar) -> Suggestion:
         draft = self.words.draft(self.stage)
 
         def shares_vectors(leaf: IterVar) -> bool:
@@ -117,7 +117,7 @@ class StageLoops:
         draft.call("vectorize", inner[lane])
         return draft.step(f"Accumulate a tile of {self.stage.name} in vector registers.")
 
-    def partial_results(self, term: IterVar) -> Step:
+    def partial_results(self, term: IterVar) -> Suggestion:
         draft, words = self.words.draft(self.stage), self.words
         _, inner = draft.split(draft.loops[term], self.lanes)
         tensor = self.stage.origin_op.output(0)
@@ -134,7 +134,7 @@ class StageLoops:
             draft.call("compute_at", whole, f"{whole}.op.axis[-1]")
         return draft.step(f"Run the reduction of {self.stage.name} in the lanes of a vector.")
 
-    def parallelizing(self) -> Iterator[Step]:
+    def parallelizing(self) -> Iterator[Suggestion]:
         if loop_of_kind(self.site, LoopKind.PARALLEL) or not self.site.loops:
             return
         outermost = self.site.loops[0]
@@ -148,7 +148,7 @@ class StageLoops:
             cores = self.subject.target.num_cores
             yield draft.step(f"Share {leaf.name} of {owner.name} among the {cores} cores.")
 
-    def packing(self) -> Iterator[Step]:
+    def packing(self) -> Iterator[Suggestion]:
         """A copy of an operand in which a reduction's vectors lie one after another."""
         lanes, reduction = loop_of_kind(self.site, LoopKind.VECTORIZED), self.stage._reduction
         if lanes is None or reduction is None:

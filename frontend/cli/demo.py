@@ -7,7 +7,7 @@ import timeit
 import numpy as np
 
 import te
-from te.frontend import matmul
+from te.frontend.cli import matmul
 
 
 def run(size: int) -> int:

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping, Sequence
 import te
 from topi import _checks, _mapping
 from topi._checks import Size
-from topi._contraction import Factor, contract, labels_of
+from topi._operators.contraction import Factor, contract, labels_of
 
 _TERM = re.compile(r"([a-zA-Z]*)(\.\.\.)?([a-zA-Z]*)")
 # What a symbolic size is taken to be when the order of contraction is chosen.

@@ -7,7 +7,7 @@ import te
 from topi import _checks
 from topi._checks import Size
 from topi._indices import checked, compute, spliced
-from topi._merge_sort import MergeSort
+from topi._operators.merge_sort import MergeSort
 
 
 def _sorted(

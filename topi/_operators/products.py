@@ -5,7 +5,7 @@ from typing import Any
 
 import te
 from topi import _checks, _mapping
-from topi._contraction import Factor, contract
+from topi._operators.contraction import Factor, contract
 
 
 @te.tag_scope("matmul")

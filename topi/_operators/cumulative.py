@@ -7,8 +7,8 @@ import te
 from topi import _checks
 from topi._checks import Scalar, Size
 from topi._indices import compute, spliced, unflattened
-from topi._reductions import total_dtype
-from topi._reshaping import flat_if_no_axis, flip
+from topi._operators.reductions import total_dtype
+from topi._operators.reshaping import flat_if_no_axis, flip
 
 # A task takes so many steps along an outer axis, for so many neighbouring columns.
 _STEPS, _COLUMNS = 32, 16

@@ -10,9 +10,9 @@ from te import dtypes, gpus
 from te.codegen.cuda.backend import split
 from te.codegen.cuda.geometry import BLOCK, GRID
 from te.codegen.cuda.kernel import Kernel
-from te.frontend.notebook.report import Section
-from te.frontend.notebook.sites import Site, evaluate, sites
-from te.frontend.notebook.subject import Subject
+from te.frontend.notebook.explain.report import Section
+from te.frontend.notebook.explain.sites import Site, evaluate, sites
+from te.frontend.notebook.explain.subject import Subject
 from te.frontend.notebook.units import counted
 from te.ir import stmt as ir
 from te.ir.expr import Access, Var

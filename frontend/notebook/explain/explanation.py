@@ -4,10 +4,10 @@ import warnings
 
 import te
 from te.errors import user_frame
-from te.frontend.notebook import cpu_advice, gpu_advice, occupancy, vectors, warps, work
-from te.frontend.notebook.report import Explanation, Section
-from te.frontend.notebook.steps import Vocabulary
-from te.frontend.notebook.subject import Subject
+from te.frontend.notebook.explain import cpu_advice, gpu_advice, occupancy, vectors, warps, work
+from te.frontend.notebook.explain.report import Explanation, Section
+from te.frontend.notebook.explain.subject import Subject
+from te.frontend.notebook.explain.suggestions import Vocabulary
 from te.frontend.notebook.units import listing
 
 # Trying a step lowers the whole schedule again, which for more stages takes too long.

@@ -6,16 +6,16 @@ from collections.abc import Iterator
 
 import te
 from te import dtypes, gpus
-from te.frontend.notebook.steps import Step, Vocabulary
-from te.frontend.notebook.subject import Subject
-from te.frontend.notebook.warps import Traffic, cost_of, kernels_of, traffic_of
+from te.frontend.notebook.explain.subject import Subject
+from te.frontend.notebook.explain.suggestions import Suggestion, Vocabulary
+from te.frontend.notebook.explain.warps import Traffic, cost_of, kernels_of, traffic_of
 from te.ir import stmt as ir
 
 _MOST_TRIALS = 6
 _WORTHWHILE = 0.9  # of the traffic before
 
 
-def advise(subject: Subject, words: Vocabulary, traffic: list[Traffic]) -> Step | None:
+def advise(subject: Subject, words: Vocabulary, traffic: list[Traffic]) -> Suggestion | None:
     for step in itertools.islice(_candidates(subject, words, traffic), _MOST_TRIALS):
         with contextlib.suppress(te.Error):
             after = Subject(words.tried(step), subject.target)
@@ -24,7 +24,9 @@ def advise(subject: Subject, words: Vocabulary, traffic: list[Traffic]) -> Step 
     return None
 
 
-def _candidates(subject: Subject, words: Vocabulary, traffic: list[Traffic]) -> Iterator[Step]:
+def _candidates(
+    subject: Subject, words: Vocabulary, traffic: list[Traffic]
+) -> Iterator[Suggestion]:
     wasteful = sorted((x for x in traffic if x.is_wasteful), key=lambda x: -x.taken * x.repeats)
     conflicted = {x.buffer.name for x in wasteful if x.is_shared}
     for stage in subject.busiest:
@@ -34,25 +36,25 @@ def _candidates(subject: Subject, words: Vocabulary, traffic: list[Traffic]) -> 
         if site.role.mapping == "free" and isinstance(stage.op, te.ComputeOp) and stage.op.axis:
             yield from _threads(stage, words, any(x.stage == stage.name for x in wasteful))
     outputs = ", ".join(words.tensor(x) for op in subject.schedule.outputs for x in op._outputs)
-    yield Step(
+    yield Suggestion(
         "The automatic schedule moves less through memory. Its as_python() shows how.",
         f'{words.name} = te.auto_schedule([{outputs}], "{subject.target}")',
     )
 
 
-def _padding(stage: te.Stage, words: Vocabulary) -> Iterator[Step]:
+def _padding(stage: te.Stage, words: Vocabulary) -> Iterator[Suggestion]:
     if stage._layout or stage.scope not in (*ir.SHARED, "global"):
         return
     word = max(4 // dtypes.itemsize(stage.op.output(0).dtype), 1)
     receiver = words.stage(stage)
     for padding in word, 4 * word:  # the second keeps rows aligned for wide accesses
-        yield Step(
+        yield Suggestion(
             f"Pad the rows of {stage.name}, so that a column lies in different banks.",
             f"{receiver}.storage_align({receiver}.op.axis[-2], {2 * padding}, {padding})",
         )
 
 
-def _threads(stage: te.Stage, words: Vocabulary, is_wasteful: bool) -> Iterator[Step]:
+def _threads(stage: te.Stage, words: Vocabulary, is_wasteful: bool) -> Iterator[Suggestion]:
     """For a stage that is not scheduled yet."""
     assert isinstance(stage.op, te.ComputeOp)
     if is_wasteful and stage.op.reduce_axis:
@@ -69,7 +71,7 @@ def _threads(stage: te.Stage, words: Vocabulary, is_wasteful: bool) -> Iterator[
         yield _shared_tiles(stage, words)
 
 
-def _shared_tiles(stage: te.Stage, words: Vocabulary) -> Step:
+def _shared_tiles(stage: te.Stage, words: Vocabulary) -> Suggestion:
     draft, side = words.draft(stage), 16
     row, column, *terms = draft.loops.values()
     (block_y, thread_y), (block_x, thread_x) = draft.split(row, side), draft.split(column, side)

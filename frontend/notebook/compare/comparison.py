@@ -7,10 +7,11 @@ from dataclasses import replace
 from typing import Any
 
 import te
-from te.frontend.notebook import agreement, markup
-from te.frontend.notebook.agreement import Contestant
-from te.frontend.notebook.ceilings import Ceilings, measure_ceilings
-from te.frontend.notebook.roofline import draw_roofline
+from te.frontend.notebook import markup
+from te.frontend.notebook.compare import agreement
+from te.frontend.notebook.compare.agreement import Contestant
+from te.frontend.notebook.compare.ceilings import Ceilings, measure_ceilings
+from te.frontend.notebook.compare.roofline import draw_roofline
 from te.frontend.notebook.units import counted, duration, rounded
 from te.runtime import timing
 from te.runtime.gpu.kernel import CudaKernel

@@ -99,8 +99,7 @@ def _gpus() -> str:
         try:
             gpu = discovery.find(len(lines), False).properties(None)
         except te.DeviceError as error:
-            reason = str(error).removesuffix(discovery.HOW_TO_EMULATE).partition(": ")[2]
-            return "\n".join(lines) or f"none: {reason}"
+            return "\n".join(lines) or f"none: {error.reason}."
         lines.append(
             f"cuda({len(lines)}): {gpu.name}, sm_{gpu.capability}, {gpu.processors} multiprocessors"
         )

@@ -1,0 +1,1 @@
+"""`tvm.tir`: node classes, intrinsics and vector values."""

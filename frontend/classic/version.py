@@ -1,0 +1,3 @@
+"""The release of TVM that the layer reports, to scripts and in logs."""
+
+VERSION = "0.19.0"

@@ -1,0 +1,1 @@
+"""`te.compare`: checks that kernels agree, times them, and draws their roofline."""

@@ -1,0 +1,1 @@
+"""`te.explain`: analyses of a lowered schedule, and suggestions for improving it."""

@@ -1,0 +1,1 @@
+"""The operators that `topi` exports at its top level."""
