@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 from te import gpus
 from te.errors import DeviceError, Error
+from te.ir.dialect import Hook
 from te.target import Emulation, Target, emulation_everywhere
 
 if TYPE_CHECKING:
@@ -47,6 +48,7 @@ class Device:
     device_id: int = 0
     _is_emulated: bool = False  # whatever TE_CUDA_EMULATE says
     _target: Target | None = field(default=None, compare=False)  # that named a GPU
+    max_thread_dimensions = Hook()
 
     @property
     def exist(self) -> bool:

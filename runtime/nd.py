@@ -7,6 +7,7 @@ import numpy as np
 
 from te import dtypes
 from te.errors import ArgumentError
+from te.ir.dialect import Hook
 from te.runtime import devices
 from te.runtime.arrays import dlpack, pytorch
 from te.runtime.arrays.memory import Array, aligned_empty
@@ -22,6 +23,7 @@ class NDArray:
     """An array on a device. Made by `array`, `empty` and `from_dlpack`."""
 
     __slots__ = ("__weakref__", "_array", "_device")
+    ctx, context, same_as, to_dlpack = Hook(), Hook(), Hook(), Hook()
 
     def __init__(self, storage: Array, device: Device = _HOST) -> None:
         self._array = storage  # the native entry point reads this attribute by name

@@ -7,6 +7,7 @@ from typing import Any
 
 from te.displayed import ShownAsHtml
 from te.errors import ScheduleError
+from te.ir.dialect import Hook
 from te.ir.expr import IterVar
 from te.schedule import rewrites
 from te.schedule.calls import Call, checked_scope, describe_call
@@ -21,6 +22,8 @@ def _listed(value: Any) -> list[Any]:
 
 class Schedule(ShownAsHtml):
     """How a computation runs. `s[tensor]` is the stage of a tensor. See `te.create_schedule`."""
+
+    normalize, create_group = Hook(), Hook()
 
     def __init__(self, ops: Operation | Tensor | Sequence[Operation | Tensor]) -> None:
         outputs = [item.op if isinstance(item, Tensor) else item for item in _listed(ops)]

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 from te import operators
 from te.dtypes import INDEX
 from te.external import TensorIntrin
+from te.ir.dialect import Hook
 from te.ir.expr import Const, Expr, IterVar, const
 from te.ir.stmt import LoopKind
 from te.reduction import Reduction
@@ -35,6 +36,8 @@ if TYPE_CHECKING:
 
 class Stage:
     """The schedule of one operation. Get it with `s[tensor]`."""
+
+    same_as = Hook()
 
     def __init__(self, schedule: Schedule, op: Operation, is_output: bool = False) -> None:
         self.origin_op = op

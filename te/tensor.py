@@ -15,6 +15,7 @@ from te import operators
 from te.displayed import ShownAsLatex
 from te.errors import DefinitionError
 from te.ir import make, walk
+from te.ir.dialect import Hook, overridable
 from te.ir.expr import Expr, Failure, IterVar, Read, Var, read
 from te.ir.operand import Operand, is_tracing
 from te.reduction import Reduction
@@ -115,10 +116,13 @@ class Tensor(ShownAsLatex):
         scalar = self.ndim == 0 and is_tracing()
         return function(self()) if scalar else elementwise(name, function, self)
 
+    axis = Hook()
+
     __add__, __radd__ = tensor_operator("add"), tensor_operator("add", True)
     __sub__, __rsub__ = tensor_operator("sub"), tensor_operator("sub", True)
     __mul__, __rmul__ = tensor_operator("mul"), tensor_operator("mul", True)
-    __truediv__, __rtruediv__ = tensor_operator("true_divide"), tensor_operator("true_divide", True)
+    __truediv__ = overridable(tensor_operator("true_divide"))
+    __rtruediv__ = overridable(tensor_operator("true_divide", True))
     __floordiv__, __rfloordiv__ = tensor_operator("floordiv"), tensor_operator("floordiv", True)
     __mod__, __rmod__ = tensor_operator("floormod"), tensor_operator("floormod", True)
     __lt__, __gt__ = _comparison("lt"), _comparison("lt", True)

@@ -1,7 +1,6 @@
-"""The classic attributes that te's own classes have while the layer is installed.
+"""What te's classes and topi's modules gain while the layer is installed.
 
 Scripts get these objects from te and topi directly, so a subclass would not reach them all.
-None changes what te does with a call that it accepts without the layer.
 """
 
 import importlib
@@ -14,6 +13,7 @@ import topi
 from te import dtypes, gpus, operators
 from te.frontend.classic import schedules
 from te.frontend.classic.tir import vectors
+from te.ir import dialect
 from te.ir.expr import Expr, Read
 from te.ir.operand import Operand
 from te.runtime.nd import NDArray
@@ -22,9 +22,7 @@ from te.tir import Buffer
 from te.tir.ir_builder import IRBuilder
 
 _for_range = IRBuilder.for_range
-_ABSENT = object()
-_TOPI_PARTS = (topi.nn, topi.generic, topi.x86, topi.cuda, topi.testing)
-_replaced: list[tuple[object, str, Any]] = []
+_replaced: list[tuple[ModuleType, str, Any]] = []
 
 
 def _for_range_of_type(*positional: Any, for_type: str | None = None, **named: Any) -> Any:
@@ -65,46 +63,52 @@ def _classic_names(module: ModuleType) -> Callable[[str], Any]:
     return find
 
 
-def _additions() -> list[tuple[object, str, Any]]:
-    device = property(lambda array: array.device)
+def _topi_names() -> list[tuple[ModuleType, str, Any]]:
+    classic = importlib.import_module("tvm.topi")
+    parts = topi.nn, topi.generic, topi.x86, topi.cuda, topi.testing
     return [
-        (NDArray, "ctx", device),
-        (NDArray, "context", device),
-        (NDArray, "same_as", lambda array, other: array is other),
-        (NDArray, "to_dlpack", lambda array: array.__dlpack__()),
-        (te.runtime.Device, "max_thread_dimensions", property(_thread_dimensions)),
-        (te.Tensor, "axis", property(lambda tensor: tensor.op.axis)),
-        (te.Schedule, "normalize", lambda schedule: schedule),  # lowering needs no such step
-        (te.Schedule, "create_group", lambda *given, **named: schedules.Group(*given, **named)),
-        (te.Stage, "same_as", lambda stage, other: stage is other),
-        (Operand, "__truediv__", _divide),
-        (Operand, "__rtruediv__", lambda b, a: _divide(a, b)),
-        (te.Tensor, "__truediv__", tensor_operator("div")),
-        (te.Tensor, "__rtruediv__", tensor_operator("div", reflected=True)),
-        (Expr, "a", _operand(0)),
-        (Expr, "b", _operand(1)),
-        (Read, "producer", property(lambda read: read.tensor)),
-        (Read, "indices", property(lambda read: list(read.args))),
-        (Buffer, "vload", vectors.vload),
-        (Buffer, "vstore", vectors.vstore),
-        (IRBuilder, "for_range", _for_range_of_type),
-        (topi, "util", importlib.import_module("tvm.topi.util")),
-        *((topi, x, getattr(importlib.import_module("tvm.topi"), x)) for x in ("divide", "clip")),
+        *((topi, name, getattr(classic, name)) for name in ("util", "divide", "clip")),
         (topi.nn, "util", importlib.import_module("tvm.topi.nn.util")),
-        *((module, "__getattr__", _classic_names(module)) for module in _TOPI_PARTS),
+        *((module, "__getattr__", _classic_names(module)) for module in parts),
     ]
 
 
+_MEMBERS: dict[tuple[type, str], Any] = {
+    (NDArray, "ctx"): property(lambda array: array.device),
+    (NDArray, "context"): property(lambda array: array.device),
+    (NDArray, "same_as"): lambda array, other: array is other,
+    (NDArray, "to_dlpack"): lambda array: array.__dlpack__(),
+    (te.runtime.Device, "max_thread_dimensions"): property(_thread_dimensions),
+    (te.Tensor, "axis"): property(lambda tensor: tensor.op.axis),
+    (te.Schedule, "normalize"): lambda schedule: schedule,  # lowering needs no such step
+    (te.Schedule, "create_group"): lambda *given, **named: schedules.Group(*given, **named),
+    (te.Stage, "same_as"): lambda stage, other: stage is other,
+    (Operand, "__truediv__"): _divide,
+    (Operand, "__rtruediv__"): lambda b, a: _divide(a, b),
+    (te.Tensor, "__truediv__"): tensor_operator("div"),
+    (te.Tensor, "__rtruediv__"): tensor_operator("div", reflected=True),
+    (Expr, "a"): _operand(0),
+    (Expr, "b"): _operand(1),
+    (Read, "producer"): property(lambda read: read.tensor),
+    (Read, "indices"): property(lambda read: list(read.args)),
+    (Buffer, "vload"): vectors.vload,
+    (Buffer, "vstore"): vectors.vstore,
+    (IRBuilder, "for_range"): _for_range_of_type,
+}
+
+
 def add() -> None:
-    for owner, name, value in _additions():
-        _replaced.append((owner, name, vars(owner).get(name, _ABSENT)))
-        setattr(owner, name, value)
+    dialect.members.update(_MEMBERS)
+    for module, name, value in _topi_names():
+        _replaced.append((module, name, vars(module).get(name)))
+        setattr(module, name, value)
 
 
 def remove() -> None:
+    dialect.members.clear()
     while _replaced:
-        owner, name, value = _replaced.pop()
-        if value is _ABSENT:
-            delattr(owner, name)
+        module, name, value = _replaced.pop()
+        if value is None:
+            delattr(module, name)
         else:
-            setattr(owner, name, value)
+            setattr(module, name, value)

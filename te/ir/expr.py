@@ -29,6 +29,7 @@ from te import dtypes
 from te.dtypes import HANDLE, INDEX
 from te.errors import ArgumentError, BoundsError, DefinitionError, Error
 from te.forks import fork_safe_lock
+from te.ir.dialect import Hook
 from te.ir.operand import Operand
 
 if TYPE_CHECKING:
@@ -49,6 +50,7 @@ class Expr(Operand):
         "__weakref__", "args", "dtype", "form", "height", "op", "order", "payload", "reads_memory",
         "serial", "type", "variables", "weak",
     )  # fmt: skip
+    a, b = Hook(), Hook()
 
     op: str
     type: str  # what is computed: a dtype, INDEX or HANDLE
@@ -207,6 +209,7 @@ class Read(Expr):
     """An element of a tensor. Lowering turns it into a `Load`."""
 
     __slots__ = ()
+    producer, indices = Hook(), Hook()
 
     @property
     def tensor(self) -> Tensor:

@@ -11,6 +11,7 @@ import numpy as np
 
 from te.dtypes import INDEX
 from te.errors import DefinitionError
+from te.ir.dialect import overridable
 
 if TYPE_CHECKING:
     from te.ir.expr import Expr
@@ -66,7 +67,8 @@ class Operand:
     __add__, __radd__ = _forward("add"), _reflected("add")
     __sub__, __rsub__ = _forward("sub"), _reflected("sub")
     __mul__, __rmul__ = _forward("mul"), _reflected("mul")
-    __truediv__, __rtruediv__ = _forward("true_divide"), _reflected("true_divide")
+    __truediv__ = overridable(_forward("true_divide"))
+    __rtruediv__ = overridable(_reflected("true_divide"))
     __floordiv__, __rfloordiv__ = _forward("floordiv"), _reflected("floordiv")
     __mod__, __rmod__ = _forward("floormod"), _reflected("floormod")
     __lshift__, __rlshift__ = _forward("shift_left"), _reflected("shift_left")

@@ -10,6 +10,7 @@ from te.declare import as_shape
 from te.errors import DefinitionError
 from te.ir import make, walk
 from te.ir import stmt as ir
+from te.ir.dialect import overridable
 from te.ir.expr import ZERO, Expr, Load, Var, address, load
 from te.tensor import Shape
 from te.tir.statement import Stmt
@@ -82,6 +83,7 @@ class Buffer:
             f"{self.name} cannot be assigned to directly. Use builder.buffer_ptr, or vstore."
         )
 
+    @overridable
     def vload(self, begin: Any, dtype: str | None = None) -> Expr:
         """The element at `begin`."""
         if dtype not in (None, self.dtype):
@@ -91,6 +93,7 @@ class Buffer:
             )
         return self._element(begin)
 
+    @overridable
     def vstore(self, begin: Any, value: Any) -> Stmt:
         """The statement that stores `value` at `begin`."""
         return Stmt((ir.Store(self._element(begin), operators.cast(value, self.dtype)),))

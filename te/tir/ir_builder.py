@@ -9,6 +9,7 @@ from te import operators, threads
 from te.dtypes import INDEX
 from te.errors import DefinitionError
 from te.ir import stmt as ir
+from te.ir.dialect import overridable
 from te.ir.expr import TRUE, ZERO, Expr, IterVar, Var
 from te.tir.buffer import Buffer, decl_buffer
 from te.tir.statement import Stmt, as_body
@@ -119,6 +120,7 @@ class IRBuilder:
             body = _closed(self._open.pop())
         self._open[-1].append(close(body))
 
+    @overridable
     def for_range(
         self, begin: Any, end: Any, name: str = "i", dtype: Any = None, kind: str = "serial"
     ) -> AbstractContextManager[Any]:

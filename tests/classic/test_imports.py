@@ -11,6 +11,7 @@ import te
 import topi
 from te.frontend import classic
 from te.frontend.classic import namespaces
+from te.ir import dialect
 
 MATH = (
     "exp log log2 log10 sqrt rsqrt sigmoid tanh erf sin cos tan sinh cosh asin acos atan asinh "
@@ -129,6 +130,18 @@ def test_uninstall_leaves_nothing(tvm):
     classic.uninstall()
     assert not hasattr(te.Schedule, "normalize") and not hasattr(topi, "util")
     assert not any(name.startswith("tvm") for name in sys.modules)
+
+
+def test_installing_fills_the_declared_hooks_and_changes_no_class(tvm):
+    assert dialect.members
+    assert all(isinstance(vars(owner)[name], dialect.Hook) for owner, name in dialect.members)
+    A = te.placeholder((2,), "uint8")
+    assert (A[0] / A[1]).b.producer is A
+    classic.uninstall()
+    with pytest.raises(te.DefinitionError, match="divides integers"):
+        A[0] / A[1]
+    with pytest.raises(AttributeError, match=r"'axis'.*classic API"):
+        _ = A.axis
 
 
 def test_another_tvm_is_not_replaced(monkeypatch):
