@@ -27,7 +27,7 @@ from te.tensor import ComputeOp, ConstantOp, ScanOp, Tensor
 # What a symbolic size is taken to be, and the least that an expression of one is.
 _GUESS, _LEAST_GUESS = 768, 16
 
-# In additions of one vector. The other functions of floats call libm for each lane.
+# In units of one vector addition. Other float functions call libm for each lane.
 _COSTS = {
     "div": 6, "sqrt": 8, "rsqrt": 12, "exp": 12, "exp2": 11, "exp10": 13, "log": 18, "log2": 18,
     "log10": 18, "log1p": 22, "sigmoid": 16, "tanh": 14, "erf": 16, "sin": 16, "cos": 16,
@@ -35,8 +35,8 @@ _COSTS = {
     **dict.fromkeys(["floor", "ceil", "trunc", "round", "abs", "copysign"], 1),
 }  # fmt: skip
 _LIBM_COST = 200
-# Each reshape that does not cancel nests its indices one division deeper. Beyond this, a copy costs
-# less than they do, to run and to compile.
+# Each reshape that does not cancel nests its indices one division deeper. Beyond this depth, a
+# copy is cheaper than the index arithmetic, both to run and to compile.
 _DEEPEST_INDEX = 6
 
 
@@ -104,8 +104,8 @@ class Access:
 
     tensor: Tensor
     indices: tuple[Form, ...]
-    reader: Stage  # whose formula has it. That may be a stage that is inlined.
-    in_terms: bool  # it is inside the reduction
+    reader: Stage  # the stage whose body has the read, which may be inlined
+    in_reduction: bool
     guarded: bool  # by a condition
 
     def uses(self, axis: Var) -> bool:
@@ -124,8 +124,8 @@ class Access:
 
 
 @dataclass(eq=False)
-class Work:
-    """A compute that is not inlined, with all that is inlined into it."""
+class StageInfo:
+    """A compute stage that is not inlined, analysed together with all that is inlined into it."""
 
     stage: Stage
     decide: Decider
@@ -133,15 +133,15 @@ class Work:
     reduce_axes: list[IterVar]
     extents: dict[Var, int]  # of both kinds of axis
     reads: list[Access] = field(default_factory=list)
-    term_cost: float = 0.0  # for each term of the reduction
-    element_cost: float = 0.0  # for each element, besides that
+    iteration_cost: float = 0.0  # per reduction iteration
+    element_cost: float = 0.0  # per element, outside the reduction
     chosen_by: set[Var] = field(default_factory=set)  # axes that conditions compare to constants
-    consumers: list[Work] = field(default_factory=list)
+    consumers: list[StageInfo] = field(default_factory=list)
     # It must stay whole and at the root: an output, or what a scan or an extern stage takes.
     pinned: bool = False
     in_scan: bool = False  # it runs at each step of a scan
     is_constant: bool = False  # it is computed once, at build
-    # Those of a reduction that rarely runs. It is planned for as if it were not there.
+    # The axes of a reduction that rarely runs, which planning ignores.
     fallback_axes: list[IterVar] = field(default_factory=list)
 
     @property
@@ -158,12 +158,12 @@ class Work:
         return math.prod(self.extents[axis] for axis in self.axes)
 
     @property
-    def terms(self) -> int:
+    def iterations(self) -> int:
         return math.prod(self.extents[axis] for axis in self.reduce_axes)
 
     @property
     def operands(self) -> list[Access]:
-        return [read for read in self.reads if read.in_terms]
+        return [read for read in self.reads if read.in_reduction]
 
     @property
     def itemsize(self) -> int:
@@ -189,9 +189,9 @@ class Work:
 class Site(NamedTuple):
     """A place where an element of a stage is needed."""
 
-    host: Work
+    host: StageInfo
     indices: tuple[Expr, ...]
-    in_terms: bool
+    in_reduction: bool
     guarded: bool
     reader: Stage
     in_fallback: bool = False
@@ -200,7 +200,7 @@ class Site(NamedTuple):
     def evaluations(self) -> int:
         if self.in_fallback:
             return 0
-        return self.host.size * (self.host.terms if self.in_terms else 1)
+        return self.host.size * (self.host.iterations if self.in_reduction else 1)
 
 
 class Pipeline:
@@ -208,12 +208,12 @@ class Pipeline:
         self,
         schedule: Schedule,
         decisions: Decisions,
-        inlines: Callable[[Work, Sequence[Site]], bool] | None = None,
+        inlines: Callable[[StageInfo, Sequence[Site]], bool] | None = None,
     ) -> None:
         """Stages that `inlines` accepts, given where they are needed, are inlined on the way."""
         self.schedule, self.decisions = schedule, decisions
-        self.works: list[Work] = []  # producers first
-        self._by_stage: dict[Stage, Work] = {}
+        self.stages: list[StageInfo] = []  # producers first
+        self._by_stage: dict[Stage, StageInfo] = {}
         self._sites: dict[Tensor, dict[tuple[object, ...], Site]] = {}
         self._facts = Facts()
         stages = schedule._stages
@@ -229,34 +229,34 @@ class Pipeline:
         for stage in reversed(stages):
             sites = [x for t in stage.origin_op._outputs for x in self._sites.get(t, {}).values()]
             if isinstance(stage.op, ComputeOp):
-                work = self._work(stage, stage in pinned, stage._source in cells)
-                is_settled = stage._inlined or work.pinned or work.fallback_axes
+                info = self._analyse(stage, stage in pinned, stage._source in cells)
+                is_settled = stage._inlined or info.pinned or info.fallback_axes
                 divisions = _nested_divisions(x for site in sites for x in site.indices)
                 if (
                     inlines
                     and not is_settled
                     and divisions <= _DEEPEST_INDEX
-                    and inlines(work, sites)
+                    and inlines(info, sites)
                 ):
                     stage.compute_inline()
                 if stage._inlined:
                     for site in {_key(site): site for site in sites}.values():
-                        self._enter(work, site)
+                        self._enter(info, site)
                     continue
-                self._enter(work, Site(work, tuple(work.axes), False, False, stage))
-                work.consumers = list(dict.fromkeys(site.host for site in sites))
-                self.works.append(work)
-                self._by_stage[stage] = work
+                self._enter(info, Site(info, tuple(info.axes), False, False, stage))
+                info.consumers = list(dict.fromkeys(site.host for site in sites))
+                self.stages.append(info)
+                self._by_stage[stage] = info
             self._record_reads(stage)
-        self.works.reverse()
+        self.stages.reverse()
 
-    def producer(self, read: Access) -> Work | None:
+    def producer(self, read: Access) -> StageInfo | None:
         return self._by_stage.get(self.schedule[read.tensor])
 
     def is_constant(self, tensor: Tensor) -> bool:
         return self.schedule[tensor] in self._constants
 
-    def _work(self, stage: Stage, pinned: bool, in_scan: bool) -> Work:
+    def _analyse(self, stage: Stage, pinned: bool, in_scan: bool) -> StageInfo:
         assert isinstance(stage.op, ComputeOp)
         axes, reduction = stage.op.axis, stage._reduction
         extents: dict[Var, int] = dict(zip(axes, shape_of(stage.op.output(0)), strict=True))
@@ -266,28 +266,28 @@ class Pipeline:
             }
         if in_scan and axes and stage._source is stage.origin_op:
             extents[axes[0]] = 1
-        work = Work(stage, self.decisions.about(stage), axes, stage.op.reduce_axis, extents)
+        info = StageInfo(stage, self.decisions.about(stage), axes, stage.op.reduce_axis, extents)
         if reduction is not None and _is_fallback(reduction):
-            work.reduce_axes, work.fallback_axes = [], work.reduce_axes
-        work.pinned = pinned or stage.is_output
-        work.in_scan, work.is_constant = in_scan, stage in self._constants and not work.pinned
-        return work
+            info.reduce_axes, info.fallback_axes = [], info.reduce_axes
+        info.pinned = pinned or stage.is_output
+        info.in_scan, info.is_constant = in_scan, stage in self._constants and not info.pinned
+        return info
 
-    def _enter(self, work: Work, site: Site) -> None:
-        """Adds the formula of `work`, evaluated at `site`, to the host of that."""
-        formula, host = work.op._formula, site.host
-        values: dict[Var, Expr] = dict(zip(work.axes, site.indices, strict=True))
-        parts = [(formula.values, site.in_terms)]
+    def _enter(self, info: StageInfo, site: Site) -> None:
+        """Adds the formula of the stage, evaluated at `site`, to the host of that."""
+        formula, host = info.op._formula, site.host
+        values: dict[Var, Expr] = dict(zip(info.axes, site.indices, strict=True))
+        parts = [(formula.values, site.in_reduction)]
         if (reduction := formula.reduction) is not None:
             bounds = (bound for pair in reduction.ranges for bound in pair)
             parts = [((*formula.values, *reduction.initial, *bounds), False)]
             parts.append(((*reduction.sources, reduction.where), True))
-            host.term_cost += arithmetic(reduction.combiner.results)
-        for roots, in_terms in parts:
-            in_fallback = site.in_fallback or (in_terms and bool(host.fallback_axes))
-            in_terms = in_terms and not in_fallback
-            if in_terms:
-                host.term_cost += arithmetic(roots)
+            host.iteration_cost += arithmetic(reduction.combiner.results)
+        for roots, in_reduction in parts:
+            in_fallback = site.in_fallback or (in_reduction and bool(host.fallback_axes))
+            in_reduction = in_reduction and not in_fallback
+            if in_reduction:
+                host.iteration_cost += arithmetic(roots)
             elif not in_fallback:
                 host.element_cost += arithmetic(roots)
             for axis in () if in_fallback else choosing_axes(roots):
@@ -298,7 +298,7 @@ class Pipeline:
                     simplify(walk.substitute(x, values), self._facts) for x in read.args
                 )
                 guarded = site.guarded or bool(path)
-                found = Site(host, indices, in_terms, guarded, work.stage, in_fallback)
+                found = Site(host, indices, in_reduction, guarded, info.stage, in_fallback)
                 self._sites.setdefault(read.tensor, {}).setdefault(_key(found), found)
 
     def _record_reads(self, stage: Stage) -> None:
@@ -308,12 +308,12 @@ class Pipeline:
                     continue
                 forms = tuple(map(form_of, site.indices))
                 site.host.reads.append(
-                    Access(tensor, forms, site.reader, site.in_terms, site.guarded)
+                    Access(tensor, forms, site.reader, site.in_reduction, site.guarded)
                 )
 
 
 def _key(site: Site) -> tuple[object, ...]:
-    return site.host, site.in_terms, site.in_fallback, *(index.serial for index in site.indices)
+    return site.host, site.in_reduction, site.in_fallback, *(index.serial for index in site.indices)
 
 
 def _is_fallback(reduction: Reduction) -> bool:

@@ -20,11 +20,11 @@ from te.schedule.auto.cpu.streams import find_streams
 from te.schedule.auto.cpu.strides import flat_count
 from te.schedule.auto.cpu.tiles import Tile
 from te.schedule.auto.decisions import Decisions
-from te.schedule.auto.pipeline import Work
+from te.schedule.auto.pipeline import StageInfo
 from te.schedule.schedule import Schedule
 from te.target import Target
 
-# Work at build that takes fewer cycles than this is done sooner than fast code for it is compiled.
+# Constant stages cheaper than this many cycles take longer to optimize than to run.
 _LEAST_AT_BUILD = 2e7
 
 
@@ -35,27 +35,27 @@ def schedule_for_cpu(schedule: Schedule, target: Target, decisions: Decisions) -
     decisions.estimate = 1 + sum(x.cycles for x in groups if not x.members[0].is_constant)
     roots = (group.members[0] for group in groups)
     far: set[object] = {
-        work.stage.origin_op
-        for work in roots
-        if isinstance(plans[work], Panels) and work.size * work.itemsize > machine.caches[1]
+        info.stage.origin_op
+        for info in roots
+        if isinstance(plans[info], Panels) and info.size * info.itemsize > machine.caches[1]
     }
     for group in groups:
         if group.members[0].is_constant and group.cycles < _LEAST_AT_BUILD:
-            for work in group.members:
-                _lay_out(work, group.regions[work], plans)
+            for info in group.members:
+                _lay_out(info, group.regions[info], plans)
         else:
             _apply(group, plans, far, machine)
 
 
-def _lay_out(work: Work, extents: Sequence[int], plans: Plans) -> list[IterVar]:
+def _lay_out(info: StageInfo, extents: Sequence[int], plans: Plans) -> list[IterVar]:
     """Applies the stage's layout. Returns its spatial loops: by axis, or as panels have them."""
-    stage, packing = work.stage, plans.layouts.get(work.stage)
+    stage, packing = info.stage, plans.layouts.get(info.stage)
     if packing is None:
         return [loop for loop in stage.leaf_iter_vars if not loop.reduces]
     axes = stage.transform_layout(packing.layout)
-    row = math.prod(extents[n] for n in packing.order[-1:]) * work.itemsize
+    row = math.prod(extents[n] for n in packing.order[-1:]) * info.itemsize
     if not packing.width and len(axes) > 1 and row % 512 == 0:
-        line = CACHE_LINE // work.itemsize  # an odd number of lines spreads rows over the sets
+        line = CACHE_LINE // info.itemsize  # an odd count of cache lines avoids set conflicts
         stage.storage_align(axes[-2], 2 * line, line)
     return axes if packing.width else [axes[packing.order.index(n)] for n in range(len(axes))]
 
@@ -66,73 +66,76 @@ def _apply(group: Group, plans: Plans, far: set[object], machine: Machine) -> No
     if streams and not root.decide.whether("streams", True):
         streams = {}
     task: IterVar | None = None
-    term_blocks: dict[Work, IterVar | None] = {}
-    for work in group.members:
-        plan, stage = plans[work], work.stage
-        parts = plan.factor(schedule, work) if isinstance(plan, Dot) else []
-        extents = group.regions[work]
-        block = Block(stage, [*_lay_out(work, extents, plans)], extents, far)
-        if work is root and isinstance(plan, Panels):
+    reduction_blocks: dict[StageInfo, IterVar | None] = {}
+    for info in group.members:
+        plan, stage = plans[info], info.stage
+        parts = plan.factor(schedule, info) if isinstance(plan, Dot) else []
+        extents = group.regions[info]
+        block = Block(stage, [*_lay_out(info, extents, plans)], extents, far)
+        if info is root and isinstance(plan, Panels):
             plan.apply_alone(block, group.parallel)
             return
         if isinstance(plan, Map) and (count := _flat_axes(group, plans)):
             plan.apply_flat(block, count, SYMBOLIC_TASK if group.parallel else None)
             return
-        if work is root:
-            task = _cut_into_tasks(block, work, group)
+        if info is root:
+            task = _cut_into_tasks(block, info, group)
         elif (
-            _is_only_terms(work, plans) and (loop := term_blocks.get(work.consumers[0])) is not None
+            _packs_for_one_reduction(info, plans)
+            and (loop := reduction_blocks.get(info.consumers[0])) is not None
         ):
-            stage.compute_at(work.consumers[0].stage, loop)
+            stage.compute_at(info.consumers[0].stage, loop)
         elif task is not None:
             stage.compute_at(root.stage, task)
         if isinstance(plan, Tile):
-            term_blocks[work] = plan.apply(block, work)
+            reduction_blocks[info] = plan.apply(block, info)
         elif isinstance(plan, Dot):
             plan.apply(block, schedule, parts)
         elif isinstance(plan, Map):
-            plan.apply(block, streams.get(work, ()))
+            plan.apply(block, streams.get(info, ()))
         elif isinstance(plan, Panels):
             plan.apply(block)
-        arrange(stage, work.fallback_axes)  # innermost, where one test skips them for a vector
+        arrange(stage, info.fallback_axes)  # innermost, so one branch skips them for a whole vector
 
 
 def _flat_axes(group: Group, plans: Plans) -> int:
     """How many axes of a lone stage to fuse, since its symbolic rows may turn out to be short."""
-    work, *others = group.members
+    info, *others = group.members
     if (
         others
-        or work.in_scan
-        or work.fallback_axes
-        or work.stage in plans.layouts
-        or not work.reads
+        or info.in_scan
+        or info.fallback_axes
+        or info.stage in plans.layouts
+        or not info.reads
     ):
         return 0
-    if any(plans.pipeline.schedule[read.tensor] in plans.layouts for read in work.reads):
+    if any(plans.pipeline.schedule[read.tensor] in plans.layouts for read in info.reads):
         return 0
-    count = flat_count(work)
-    return 0 if all(map(work.is_exact, work.axes[len(work.axes) - count + 1 :])) else count
+    count = flat_count(info)
+    return 0 if all(map(info.is_exact, info.axes[len(info.axes) - count + 1 :])) else count
 
 
-def _is_only_terms(work: Work, plans: Plans) -> bool:
-    """Whether `work` is a copy into panels that just the terms of one reduction read."""
-    consumer, *others = work.consumers
-    reads = (read for read in consumer.reads if read.tensor is work.tensor)
-    return isinstance(plans[work], Panels) and not others and all(read.in_terms for read in reads)
+def _packs_for_one_reduction(info: StageInfo, plans: Plans) -> bool:
+    """Whether the stage is a copy into panels that only the body of one reduction reads."""
+    consumer, *others = info.consumers
+    reads = (read for read in consumer.reads if read.tensor is info.tensor)
+    return (
+        isinstance(plans[info], Panels) and not others and all(read.in_reduction for read in reads)
+    )
 
 
-def _cut_into_tasks(block: Block, work: Work, group: Group) -> IterVar | None:
+def _cut_into_tasks(block: Block, info: StageInfo, group: Group) -> IterVar | None:
     """Leaves `block` with the loops inside a task, and returns the loop over tasks."""
     stage, outer = block.stage, []
-    for n, (axis, size) in enumerate(zip(work.axes, group.block, strict=True)):
+    for n, (axis, size) in enumerate(zip(info.axes, group.block, strict=True)):
         loop = block.loops[n]
-        if loop is not None and size != work.extents[axis]:
+        if loop is not None and size != info.extents[axis]:
             tasks, block.loops[n] = block.split(loop, size)
             outer += [tasks] if tasks is not None else []
     if not outer:
         return None
     arrange(stage, [leaf for leaf in stage.leaf_iter_vars if leaf not in set(outer)])
-    if len(outer) > 1 and work.decide.whether("tasks_by_column", False):
+    if len(outer) > 1 and info.decide.whether("tasks_by_column", False):
         stage.reorder(*reversed(outer))
     task = fuse(stage, [leaf for leaf in stage.leaf_iter_vars if leaf in set(outer)])
     if task is not None and group.parallel:

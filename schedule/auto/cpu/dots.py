@@ -1,4 +1,4 @@
-"""Reductions whose lanes run along the terms: sums of rows, and products with few results."""
+"""Reductions vectorized along a reduction axis: row sums, and products with few results."""
 
 import itertools
 import math
@@ -12,7 +12,7 @@ from te.schedule.auto.cpu.loops import Block, arrange, fuse
 from te.schedule.auto.cpu.machine import Machine
 from te.schedule.auto.cpu.packing import Packing, packing_cycles
 from te.schedule.auto.cpu.strides import long_axes, stride, trailing_run
-from te.schedule.auto.pipeline import Access, Pipeline, Work
+from te.schedule.auto.pipeline import Access, Pipeline, StageInfo
 from te.schedule.schedule import Schedule
 from te.tensor import Tensor
 
@@ -33,17 +33,21 @@ class Dot:
             padded[position] = -(-extents[position] // count)
         return math.prod(padded) * self.cost
 
-    def factor(self, schedule: Schedule, work: Work) -> list[Tensor]:
+    def factor(self, schedule: Schedule, info: StageInfo) -> list[Tensor]:
         """Adds the stages of partial results, consumers first. The stage gets new axes."""
-        stage = work.stage
-        terms = fuse(stage, self.run)
-        assert terms is not None
+        stage = info.stage
+        reduce_loop = fuse(stage, self.run)
+        assert reduce_loop is not None
         parts = [
-            schedule.rfactor(work.tensor, stage.split(terms, self.lanes * self.vectors)[1], -1)
+            schedule.rfactor(
+                info.tensor, stage.split(reduce_loop, self.lanes * self.vectors)[1], -1
+            )
         ]
-        if self.vectors > 1:  # vectors are folded into one before its lanes are
-            (terms,) = stage.leaf_iter_vars[-1:]
-            parts.insert(0, schedule.rfactor(work.tensor, stage.split(terms, self.lanes)[1], -1))
+        if self.vectors > 1:  # the vectors are combined before the horizontal reduction
+            (reduce_loop,) = stage.leaf_iter_vars[-1:]
+            parts.insert(
+                0, schedule.rfactor(info.tensor, stage.split(reduce_loop, self.lanes)[1], -1)
+            )
         return [part[0] if isinstance(part, list) else part for part in parts]
 
     def apply(self, block: Block, schedule: Schedule, parts: Sequence[Tensor]) -> None:
@@ -59,14 +63,14 @@ class Dot:
         for part in map(schedule.__getitem__, parts):
             part.compute_at(stage, place)
             *axes, lane = (loop for loop in part.leaf_iter_vars if not loop.reduces)
-            terms = [loop for loop in part.leaf_iter_vars if loop.reduces]
+            reduce_axes = [loop for loop in part.leaf_iter_vars if loop.reduces]
             rows = [
                 axes[n]
                 for n, (_, piece) in zip(positions, splits, strict=True)
                 if piece is not None
             ]
-            arrange(part, [*terms, *rows, lane])
-            for loop in rows + (terms if part is not schedule[parts[-1]] else []):
+            arrange(part, [*reduce_axes, *rows, lane])
+            for loop in rows + (reduce_axes if part is not schedule[parts[-1]] else []):
                 part.unroll(loop)
             part.vectorize(lane)
 
@@ -77,8 +81,8 @@ class Choice(NamedTuple):
     packings: dict[Access, Packing]
 
 
-def choose_dot(work: Work, choices: Sequence[Choice]) -> tuple[Dot, dict[Access, Packing]]:
-    _, dot, packings = work.decide.among(
+def choose_dot(info: StageInfo, choices: Sequence[Choice]) -> tuple[Dot, dict[Access, Packing]]:
+    _, dot, packings = info.decide.among(
         choices,
         lambda choice: choice.cycles,
         results=lambda choice: choice.dot.tile,
@@ -87,36 +91,38 @@ def choose_dot(work: Work, choices: Sequence[Choice]) -> tuple[Dot, dict[Access,
     return dot, packings
 
 
-def list_dots(work: Work, pipeline: Pipeline, machine: Machine) -> list[Choice]:
-    reduction, terms = work.op._formula.reduction, long_axes(work, work.reduce_axes)
+def list_dots(info: StageInfo, pipeline: Pipeline, machine: Machine) -> list[Choice]:
+    reduction, reduce_axes = info.op._formula.reduction, long_axes(info, info.reduce_axes)
     assert reduction is not None
-    if not terms or not reassociation.is_proved(work.stage, reorders=True):
+    if not reduce_axes or not reassociation.is_proved(info.stage, reorders=True):
         return []
-    if not work.range_axes.isdisjoint(work.reduce_axes):
+    if not info.range_axes.isdisjoint(info.reduce_axes):
         return []
-    # The lanes go along the shortest steps, wherever that axis was declared.
-    terms.sort(key=lambda axis: -sum(abs(stride(read, axis, {})) for read in work.operands))
+    # Vectorize the axis with the smallest stride, wherever it was declared.
+    reduce_axes.sort(key=lambda axis: -sum(abs(stride(read, axis, {})) for read in info.operands))
     ragged = any(bound.reads_memory for pair in reduction.ranges for bound in pair)
     packings: dict[Access, Packing] = {}
     loads: dict[Access, float] = {}
-    lanes = machine.lanes(work.itemsize)
-    for read in work.operands:
-        step, found = abs(stride(read, terms[-1], {})), read.dimension_of(terms[-1])
+    lanes = machine.lanes(info.itemsize)
+    for read in info.operands:
+        step, found = abs(stride(read, reduce_axes[-1], {})), read.dimension_of(reduce_axes[-1])
         loads[read] = 1 if step <= 1 else 2.5 * step if step <= 4 else 4 * lanes
-        if any(x.reads_memory and terms[-1] in x.variables for i in read.indices for x in i.terms):
+        if any(
+            x.reads_memory and reduce_axes[-1] in x.variables for i in read.indices for x in i.terms
+        ):
             loads[read] *= 2  # each lane's index is also widened and checked
-        reused = work.size * work.terms > 2 * math.prod(read.box(work.extents))
-        if step > 1 and found and found[1] == 1 and reused and not (work.in_scan or read.guarded):
+        reused = info.size * info.iterations > 2 * math.prod(read.box(info.extents))
+        if step > 1 and found and found[1] == 1 and reused and not (info.in_scan or read.guarded):
             packings[read] = Packing(
                 (*(n for n in range(read.tensor.ndim) if n != found[0]), found[0])
             )
             loads[read] = 1
-    plain = not (packings or ragged or work.range_axes)
-    run = trailing_run(work, terms, work.operands, {}) if plain else terms[-1:]
-    length = math.prod(work.extents[axis] for axis in run)
-    free = [x for x in long_axes(work, work.axes) if x not in work.range_axes and not ragged]
-    shared = [x for x in free if not all(read.uses(x) for read in work.operands)][-2:]
-    operations = max(work.term_cost - 1, 1)
+    plain = not (packings or ragged or info.range_axes)
+    run = trailing_run(info, reduce_axes, info.operands, {}) if plain else reduce_axes[-1:]
+    length = math.prod(info.extents[axis] for axis in run)
+    free = [x for x in long_axes(info, info.axes) if x not in info.range_axes and not ragged]
+    shared = [x for x in free if not all(read.uses(x) for read in info.operands)][-2:]
+    operations = max(info.iteration_cost - 1, 1)
     extra = sum(packing_cycles(read, packing, pipeline) for read, packing in packings.items())
 
     choices = []
@@ -124,7 +130,7 @@ def list_dots(work: Work, pipeline: Pipeline, machine: Machine) -> list[Choice]:
         results, tile = math.prod(counts), dict(zip(shared, counts, strict=True))
         held = (results * len(reduction.sources) + min(counts, default=0) + 1) * vectors
         too_long = vectors > 1 and (ragged or vectors * lanes * 2 > length)
-        too_wide = any(count > work.extents[axis] for axis, count in tile.items())
+        too_wide = any(count > info.extents[axis] for axis, count in tile.items())
         if too_long or too_wide or (held > machine.registers and results * vectors > 1):
             continue
         loaded = sum(
@@ -132,15 +138,15 @@ def list_dots(work: Work, pipeline: Pipeline, machine: Machine) -> list[Choice]:
             for read, cost in loads.items()
         )
         step = max(results * vectors * operations / 2, loaded * vectors / 2, _LATENCY) + 0.5
-        steps = work.terms // length * -(-length // (lanes * vectors))
+        steps = info.iterations // length * -(-length // (lanes * vectors))
         cost = (
             steps * step
-            + results * (lanes + vectors + work.element_cost) * len(reduction.sources)
+            + results * (lanes + vectors + info.element_cost) * len(reduction.sources)
             + 10
         )
-        places = tuple((n, tile[x]) for n, x in enumerate(work.axes) if tile.get(x, 1) > 1)
+        places = tuple((n, tile[x]) for n, x in enumerate(info.axes) if tile.get(x, 1) > 1)
         dot = Dot(tuple(run), places, lanes, vectors, cost)
         choices.append(
-            Choice(dot.cycles([work.extents[x] for x in work.axes]) + extra, dot, packings)
+            Choice(dot.cycles([info.extents[x] for x in info.axes]) + extra, dot, packings)
         )
     return choices

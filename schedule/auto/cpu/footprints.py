@@ -5,12 +5,12 @@ from typing import NamedTuple
 
 from te.arith.form import Form
 from te.ir.expr import Var
-from te.schedule.auto.pipeline import Access, Work, shape_of, spread
+from te.schedule.auto.pipeline import Access, StageInfo, shape_of, spread
 from te.tensor import Tensor
 
 
 class Footprint(NamedTuple):
-    # For each dimension: one read's index and how far the others stray from it, or else None.
+    # For each dimension: one read's index and the range of the others' offsets, if constant.
     indices: list[tuple[Form, int] | None]
     shape: list[int]
 
@@ -22,9 +22,9 @@ class Footprint(NamedTuple):
         ]
 
 
-def footprints(work: Work) -> dict[Tensor, Footprint]:
+def footprints(info: StageInfo) -> dict[Tensor, Footprint]:
     by_tensor: dict[Tensor, list[Access]] = {}
-    for read in work.reads:
+    for read in info.reads:
         by_tensor.setdefault(read.tensor, []).append(read)
     return {
         tensor: Footprint([_around(reads, n) for n in range(tensor.ndim)], shape_of(tensor))

@@ -15,31 +15,31 @@ from te.schedule.auto.cpu.machine import Machine
 from te.schedule.auto.cpu.packing import Panels
 from te.schedule.auto.cpu.plans import Plans
 from te.schedule.auto.cpu.tiles import Tile
-from te.schedule.auto.pipeline import Work
+from te.schedule.auto.pipeline import StageInfo
 
 _LARGEST_GROUP = 10
 
 
 def make_groups(plans: Plans, machine: Machine) -> list[Group]:
     """Consumers first."""
-    search, works = _Search(plans, machine), plans.pipeline.works
+    search, stages = _Search(plans, machine), plans.pipeline.stages
     groups: list[Group] = []
-    taken: set[Work] = set()
-    for root in reversed(works):
+    taken: set[StageInfo] = set()
+    for root in reversed(stages):
         if root not in taken:
             groups.append(search.for_any_size(search.decided(_grow(root, search, taken))))
             taken.update(groups[-1].members)
     return groups
 
 
-def _grow(root: Work, search: "_Search", taken: set[Work]) -> Group:
+def _grow(root: StageInfo, search: "_Search", taken: set[StageInfo]) -> Group:
     group, refused = search.alone(root), set(taken)
     while len(group.members) < _LARGEST_GROUP and search.can_lead(root):
         producer = search.next_producer(group.members, refused)
         if producer is None:
             break
         larger, apart = search.joined(group, producer), group.cycles + search.alone(producer).cycles
-        # A stage may be worth it only as the way to one of its own producers.
+        # Fusing a stage may pay off only together with one of its producers.
         if apart <= larger.cycles < math.inf:
             further = search.next_producer(larger.members, refused, of=producer)
             if further is not None:
@@ -78,20 +78,20 @@ def _sizes(extent: int, steps: Sequence[int], threads: int) -> list[int]:
 class _Search:
     def __init__(self, plans: Plans, machine: Machine) -> None:
         self.plans, self.machine = plans, machine
-        self.place = {work: n for n, work in enumerate(plans.pipeline.works)}
+        self.place = {info: n for n, info in enumerate(plans.pipeline.stages)}
         self.cost = costs.Costs(plans, machine).cost
-        self.singles: dict[Work, Group] = {}
+        self.singles: dict[StageInfo, Group] = {}
         self.planned = tuple(plans.pipeline.decisions.answers)
 
-    def can_lead(self, root: Work) -> bool:
+    def can_lead(self, root: StageInfo) -> bool:
         return not root.in_scan and not isinstance(self.plans[root], Panels)
 
     def next_producer(
-        self, members: list[Work], refused: set[Work], of: Work | None = None
-    ) -> Work | None:
+        self, members: list[StageInfo], refused: set[StageInfo], of: StageInfo | None = None
+    ) -> StageInfo | None:
         """A stage that only members read, and `of` among them if that is given."""
         inside = set(members)
-        reads = (read for work in ([of] if of else members) for read in work.reads)
+        reads = (read for info in ([of] if of else members) for read in info.reads)
         ready = [
             x
             for x in map(self.plans.pipeline.producer, reads)
@@ -105,12 +105,12 @@ class _Search:
             default=None,
         )
 
-    def joined(self, group: Group, producer: Work) -> Group:
-        members = sorted([*group.members, producer], key=lambda work: -self.place[work])
+    def joined(self, group: Group, producer: StageInfo) -> Group:
+        members = sorted([*group.members, producer], key=lambda info: -self.place[info])
         return self.best(members, group.block)
 
     def for_any_size(self, group: Group) -> Group:
-        """Gives tasks to a symbolic group whose guessed size is too small to need any."""
+        """Parallelizes a group of symbolic size, even if the guessed size is too small for it."""
         root = group.members[0]
         unknown = [n for n, axis in enumerate(root.axes) if not root.is_exact(axis)]
         if not unknown or group.parallel or self.machine.threads == 1 or not self.can_lead(root):
@@ -126,16 +126,16 @@ class _Search:
             else replace(group, parallel=True)
         )
 
-    def alone(self, work: Work) -> Group:
-        if work not in self.singles:
-            self.singles[work] = self.best([work], None)
-        return self.singles[work]
+    def alone(self, info: StageInfo) -> Group:
+        if info not in self.singles:
+            self.singles[info] = self.best([info], None)
+        return self.singles[info]
 
-    def block_sizes(self, members: list[Work]) -> list[list[int]]:
+    def block_sizes(self, members: list[StageInfo]) -> list[list[int]]:
         """For each axis of the root."""
         root = members[0]
         steps = {1, 2 * self.machine.lanes(root.itemsize)}
-        for plan in (self.plans[work] for work in members):
+        for plan in (self.plans[info] for info in members):
             steps |= {plan.height, plan.width} if isinstance(plan, Tile) else set()
         return [_sizes(root.extents[x], sorted(steps), self.machine.threads) for x in root.axes]
 
@@ -151,12 +151,12 @@ class _Search:
         decide.note(cycles=group.cycles, tasks=group.tasks, held_bytes=group.held_bytes)
         return group
 
-    def best(self, members: list[Work], hint: Extents | None) -> Group:
-        key = "block", self.planned, hint, *(self.place[work] for work in members)
+    def best(self, members: list[StageInfo], hint: Extents | None) -> Group:
+        key = "block", self.planned, hint, *(self.place[info] for info in members)
         decisions = self.plans.pipeline.decisions
         return self.cost(members, decisions.recall(key, lambda: self.climb(members, hint).block))
 
-    def climb(self, members: list[Work], hint: Extents | None) -> Group:
+    def climb(self, members: list[StageInfo], hint: Extents | None) -> Group:
         root = members[0]
         whole = tuple(root.extents[axis] for axis in root.axes)
         best = self.cost(members, whole)
@@ -165,7 +165,7 @@ class _Search:
         options = self.block_sizes(members)
         if hint is not None:
             best = min(best, self.cost(members, hint), key=lambda group: group.cycles)
-        # The best change along any one axis, until there is none.
+        # Coordinate descent: take the best change along one axis, until none helps.
         seen = {whole, hint}
         for _ in range(len(whole) + 1):
             start = best.block

@@ -1,4 +1,4 @@
-"""The loops of a stage inside one task, and small steps for arranging them."""
+"""The loops of a stage inside one task, and helpers for arranging them."""
 
 from collections.abc import Container, Iterable, Sequence
 from dataclasses import dataclass
@@ -14,7 +14,7 @@ class Block:
     stage: Stage
     loops: list[IterVar | None]  # for each spatial axis. None if the task has one index of it.
     extents: Sequence[int]
-    far: Container[object] = ()  # the operations whose panels lie beyond the near caches
+    far: Container[object] = ()  # the operations whose panels do not fit the inner caches
 
     def take(self, positions: Iterable[int]) -> list[IterVar]:
         return [loop for n in positions if (loop := self.loops[n]) is not None]
@@ -70,7 +70,7 @@ def pieces(extent: int, size: int) -> list[tuple[int, int]]:
 
 
 def even_size(extent: int, most: int, step: int = 1) -> int:
-    """A multiple of `step`, about `most` at the most, that cuts `extent` into like pieces."""
+    """A multiple of `step`, up to about `most`, that cuts `extent` into nearly equal pieces."""
     count = -(-extent // max(most, 1))
     for pieces_ in range(count, 2 * count):
         if extent % (pieces_ * step) == 0:

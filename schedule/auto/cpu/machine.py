@@ -29,7 +29,7 @@ class Machine:
         return self.vector_bytes // max(itemsize, 4)
 
     def byte_cost(self, working_set: float) -> float:
-        """Of moving one byte, for data that is among so many bytes in use."""
+        """The cycles to move one byte of a working set of this size."""
         return _byte_cost(self.caches, working_set)
 
 

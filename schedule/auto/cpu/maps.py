@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from te.schedule.auto.cpu.loops import Block, fuse
 from te.schedule.auto.cpu.machine import CACHE_LINE, Machine
 from te.schedule.auto.cpu.strides import Orders, long_axes, order_of, stride, trailing_run
-from te.schedule.auto.pipeline import Work
+from te.schedule.auto.pipeline import StageInfo
 from te.tensor import Tensor
 
 _MOST_UNROLLED = 64
@@ -31,7 +31,7 @@ class Map:
     aliases: bool  # whether the rows along `across` compete for cache sets
 
     def vector_axes(self, extents: Sequence[int]) -> tuple[int, ...]:
-        """As much of the run as is contiguous in a block of these extents, and of use."""
+        """The part of the run that is contiguous in a block of these extents, and worth fusing."""
         for count in range(1, len(self.run)):
             inner = self.run[-count:]
             length = math.prod(extents[n] for n in inner)
@@ -41,7 +41,8 @@ class Map:
 
     def cycles(self, extents: Sequence[int]) -> float:
         length = math.prod(extents[n] for n in self.vector_axes(extents))
-        if any(extents[n] < self.extents[n] for n in self.unrolled):  # its tests would not fold
+        # Its conditions would not constant-fold.
+        if any(extents[n] < self.extents[n] for n in self.unrolled):
             return math.inf
         padded = list(extents)
         if self.across is not None:
@@ -91,19 +92,19 @@ class Map:
         block.vectorize(block.split(loop, self.vectors * self.lanes)[1])
 
 
-def plan_map(work: Work, machine: Machine, orders: Orders) -> Map:
-    order = tuple(order_of(work.tensor, orders))
-    position = {axis: n for n, axis in enumerate(work.axes)}
-    stored = long_axes(work, [work.axes[n] for n in order])
+def plan_map(info: StageInfo, machine: Machine, orders: Orders) -> Map:
+    order = tuple(order_of(info.tensor, orders))
+    position = {axis: n for n, axis in enumerate(info.axes)}
+    stored = long_axes(info, [info.axes[n] for n in order])
     unrolled, copies = [], 1
     for axis in reversed(stored[:-1]):
-        if axis in work.chosen_by and work.is_exact(axis) and work.extents[axis] <= 8:
-            copies *= work.extents[axis]
+        if axis in info.chosen_by and info.is_exact(axis) and info.extents[axis] <= 8:
+            copies *= info.extents[axis]
             unrolled += [position[axis]] if copies <= _MOST_UNROLLED else []
-    run = trailing_run(work, stored, work.reads, orders)
-    lanes, across = machine.lanes(work.itemsize), None
-    cost = 1 + work.element_cost / 2
-    for read in work.reads if run else ():
+    run = trailing_run(info, stored, info.reads, orders)
+    lanes, across = machine.lanes(info.itemsize), None
+    cost = 1 + info.element_cost / 2
+    for read in info.reads if run else ():
         step = abs(stride(read, run[-1], orders))
         along = [x for x in stored if x not in set(run) and stride(read, x, orders) == 1]
         if step <= 4:
@@ -111,17 +112,17 @@ def plan_map(work: Work, machine: Machine, orders: Orders) -> Map:
         elif along and not unrolled and across in (None, position[along[0]]):
             across, cost = position[along[0]], cost + 2.5
         else:
-            cost += lanes * (1 + (step * work.itemsize >= CACHE_LINE))
-    if unrolled:  # each copy keeps one of the formulas, and they share their reads
-        cost /= math.prod(work.extents[work.axes[n]] for n in unrolled) ** 0.75
-    masked = any(x.guarded and any(map(x.uses, run)) for x in work.reads) and all(
-        map(work.is_exact, run)
+            cost += lanes * (1 + (step * info.itemsize >= CACHE_LINE))
+    if unrolled:  # each unrolled copy keeps one branch, and they share loads
+        cost /= math.prod(info.extents[info.axes[n]] for n in unrolled) ** 0.75
+    masked = any(x.guarded and any(map(x.uses, run)) for x in info.reads) and all(
+        map(info.is_exact, run)
     )
-    extents = tuple(work.extents[axis] for axis in work.axes)
+    extents = tuple(info.extents[axis] for axis in info.axes)
     vector = tuple(position[axis] for axis in run)
-    vectors = work.decide("vectors", (1, 2, 4), 1 if unrolled else 2)
+    vectors = info.decide("vectors", (1, 2, 4), 1 if unrolled else 2)
     inside = () if across is None else order[order.index(across) + 1 :]
-    is_exact = all(work.is_exact(work.axes[n]) for n in inside)
-    aliases = is_exact and math.prod(extents[n] for n in inside) * work.itemsize % _PAGE == 0
+    is_exact = all(info.is_exact(info.axes[n]) for n in inside)
+    aliases = is_exact and math.prod(extents[n] for n in inside) * info.itemsize % _PAGE == 0
     copied = tuple(unrolled[::-1])
     return Map(order, vector, across, copied, extents, lanes, cost, masked, vectors, aliases)

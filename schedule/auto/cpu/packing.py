@@ -7,7 +7,7 @@ from typing import Any
 
 from te.schedule.auto.cpu.loops import Block, fuse
 from te.schedule.auto.cpu.strides import stride
-from te.schedule.auto.pipeline import Access, Pipeline, Work, shape_of
+from te.schedule.auto.pipeline import Access, Pipeline, StageInfo, shape_of
 
 # Cycles for each element, of a plain copy, of one that transposes, and of one that gathers.
 _COPY_COST, _TRANSPOSE_COST, _GATHER_COST = 0.25, 0.5, 2
@@ -88,9 +88,9 @@ class Panels:
             block.stage.parallel(task)
 
 
-def plan_panels(work: Work, packing: Packing, lanes: int) -> Panels:
-    last = work.axes[packing.order[-1]]
-    transposes = any(abs(stride(read, last, {})) > 4 for read in work.reads)
-    cost = lanes * (_TRANSPOSE_COST if transposes else _COPY_COST) + work.element_cost / 2
-    depth = (work.axes[n] for n in packing.order[-1 - packing.depth : -1])
-    return Panels(packing, transposes, lanes, cost, all(map(work.is_exact, depth)))
+def plan_panels(info: StageInfo, packing: Packing, lanes: int) -> Panels:
+    last = info.axes[packing.order[-1]]
+    transposes = any(abs(stride(read, last, {})) > 4 for read in info.reads)
+    cost = lanes * (_TRANSPOSE_COST if transposes else _COPY_COST) + info.element_cost / 2
+    depth = (info.axes[n] for n in packing.order[-1 - packing.depth : -1])
+    return Panels(packing, transposes, lanes, cost, all(map(info.is_exact, depth)))

@@ -15,7 +15,7 @@ from te.schedule.auto.cpu.packing import Packing, Panels, is_absorbed, plan_pane
 from te.schedule.auto.cpu.strides import long_axes
 from te.schedule.auto.cpu.tiles import Tile
 from te.schedule.auto.decisions import Decisions
-from te.schedule.auto.pipeline import Access, Pipeline, Work
+from te.schedule.auto.pipeline import Access, Pipeline, StageInfo
 from te.schedule.schedule import Schedule
 from te.schedule.stage import Stage
 
@@ -42,18 +42,18 @@ class Plans:
     inner: dict[Stage, Plan] = field(default_factory=dict)
     layouts: dict[Stage, Packing] = field(default_factory=dict)
 
-    def __getitem__(self, work: Work) -> Plan:
-        return self.inner[work.stage]
+    def __getitem__(self, info: StageInfo) -> Plan:
+        return self.inner[info.stage]
 
 
 def make_plans(schedule: Schedule, machine: Machine, decisions: Decisions) -> Plans:
     pipeline = inline_stages(schedule, machine, decisions)
-    if [work for work in pipeline.works if _cut_long_reduction(schedule, work, machine)]:
+    if [info for info in pipeline.stages if _cut_long_reduction(schedule, info, machine)]:
         pipeline = Pipeline(schedule, decisions)
     plans = Plans(pipeline)
-    for work in pipeline.works:
-        if work.reduce_axes:
-            _plan_reduction(work, plans, machine)
+    for info in pipeline.stages:
+        if info.reduce_axes:
+            _plan_reduction(info, plans, machine)
     if plans.layouts:
         plans.pipeline = inline_stages(schedule, machine, decisions, list(plans.layouts))
     orders = {
@@ -61,59 +61,59 @@ def make_plans(schedule: Schedule, machine: Machine, decisions: Decisions) -> Pl
         for stage, packing in plans.layouts.items()
         for tensor in stage.origin_op._outputs
     }
-    for work in plans.pipeline.works:
-        packing = plans.layouts.get(work.stage)
+    for info in plans.pipeline.stages:
+        packing = plans.layouts.get(info.stage)
         if packing is not None and packing.width:
-            plans.inner[work.stage] = plan_panels(work, packing, machine.lanes(work.itemsize))
-        elif not work.reduce_axes:
-            plans.inner[work.stage] = plan_map(work, machine, orders)
+            plans.inner[info.stage] = plan_panels(info, packing, machine.lanes(info.itemsize))
+        elif not info.reduce_axes:
+            plans.inner[info.stage] = plan_map(info, machine, orders)
     return plans
 
 
-def _cut_long_reduction(schedule: Schedule, work: Work, machine: Machine) -> bool:
-    """Gives the threads a piece each, where there are too few results to share out."""
-    reduction, terms = work.op._formula.reduction, long_axes(work, work.reduce_axes)
-    few = work.size < machine.threads or (work.size <= 16 and work.terms > 4096 * work.size)
-    if reduction is None or not terms or machine.threads == 1 or not few or work.in_scan:
+def _cut_long_reduction(schedule: Schedule, info: StageInfo, machine: Machine) -> bool:
+    """Splits the reduction among the threads, if there are too few results to parallelize."""
+    reduction, reduce_axes = info.op._formula.reduction, long_axes(info, info.reduce_axes)
+    few = info.size < machine.threads or (info.size <= 16 and info.iterations > 4096 * info.size)
+    if reduction is None or not reduce_axes or machine.threads == 1 or not few or info.in_scan:
         return False
-    dependent = work.range_axes or any(x.reads_memory for pair in reduction.ranges for x in pair)
-    exact = all(map(work.is_exact, terms))
-    if dependent or (exact and work.terms * work.size < 4 * _SHORTEST_PIECE):
+    dependent = info.range_axes or any(x.reads_memory for pair in reduction.ranges for x in pair)
+    exact = all(map(info.is_exact, reduce_axes))
+    if dependent or (exact and info.iterations * info.size < 4 * _SHORTEST_PIECE):
         return False
-    if not reassociation.is_proved(work.stage, terms[0] is not work.reduce_axes[0]):
+    if not reassociation.is_proved(info.stage, reduce_axes[0] is not info.reduce_axes[0]):
         return False
-    inner = work.terms // work.extents[terms[0]] * work.size
-    length = max(_SHORTEST_PIECE // inner, work.extents[terms[0]] // (8 * machine.threads), 1)
+    inner = info.iterations // info.extents[reduce_axes[0]] * info.size
+    length = max(_SHORTEST_PIECE // inner, info.extents[reduce_axes[0]] // (8 * machine.threads), 1)
     length = 1 << (length - 1).bit_length()
-    length = work.decide("piece", [-(-length // 4), length, 4 * length], length)
-    schedule.rfactor(work.tensor, work.stage.split(terms[0], length)[0])
+    length = info.decide("piece", [-(-length // 4), length, 4 * length], length)
+    schedule.rfactor(info.tensor, info.stage.split(reduce_axes[0], length)[0])
     return True
 
 
-def _plan_reduction(work: Work, plans: Plans, machine: Machine) -> None:
-    pipeline, stage = plans.pipeline, work.stage
-    plain = Plain(work.terms * max(work.term_cost / 2, 3) + work.element_cost + 2)
-    tiles = tile_search.list_tiles(work, pipeline, machine)
-    sums = dots.list_dots(work, pipeline, machine)
-    costs = {"plain": plain.cost * work.size}
+def _plan_reduction(info: StageInfo, plans: Plans, machine: Machine) -> None:
+    pipeline, stage = plans.pipeline, info.stage
+    plain = Plain(info.iterations * max(info.iteration_cost / 2, 3) + info.element_cost + 2)
+    tiles = tile_search.list_tiles(info, pipeline, machine)
+    dot_choices = dots.list_dots(info, pipeline, machine)
+    costs = {"plain": plain.cost * info.size}
     costs |= {"tile": min(x.cycles for x in tiles)} if tiles else {}
-    costs |= {"dot": min(x.cycles for x in sums)} if sums else {}
-    form = work.decide("form", costs, min(costs, key=costs.__getitem__))
+    costs |= {"dot": min(x.cycles for x in dot_choices)} if dot_choices else {}
+    form = info.decide("form", costs, min(costs, key=costs.__getitem__))
     chosen: Plan = plain
     packings: dict[Access, Packing] = {}
     if form == "tile":
-        chosen, packings = tile_search.choose_tile(work, tiles)
+        chosen, packings = tile_search.choose_tile(info, tiles)
     elif form == "dot":
-        chosen, packings = dots.choose_dot(work, sums)
+        chosen, packings = dots.choose_dot(info, dot_choices)
     packed = set()
     for read, packing in packings.items():
         if read.tensor not in packed:
             packed.add(read.tensor)
             _pack(read, packing, plans)
     if isinstance(chosen, Tile) and chosen.transposed:
-        cache = pipeline.schedule.cache_write(work.tensor, "global")
+        cache = pipeline.schedule.cache_write(info.tensor, "global")
         stage = pipeline.schedule[cache[0] if isinstance(cache, list) else cache]
-        order = [n for n in range(len(work.axes)) if n not in chosen.vector]
+        order = [n for n in range(len(info.axes)) if n not in chosen.vector]
         plans.layouts[stage] = Packing((*order, *chosen.vector))
     plans.inner[stage] = chosen
 

@@ -13,10 +13,10 @@ from te.schedule.auto.cpu.machine import Machine
 from te.schedule.auto.cpu.maps import Map
 from te.schedule.auto.cpu.plans import Plans
 from te.schedule.auto.cpu.strides import stride
-from te.schedule.auto.pipeline import Work, shape_of
+from te.schedule.auto.pipeline import StageInfo, shape_of
 from te.tensor import Tensor
 
-# A store does not wait for its line, so an output needs less of a lead.
+# A store does not stall on a cache miss, so an output needs a shorter prefetch distance.
 _OUTPUT_LEAD = 1024
 
 
@@ -25,13 +25,13 @@ class Stream(NamedTuple):
     lead: int  # in elements
 
 
-def find_streams(group: Group, plans: Plans, machine: Machine) -> dict[Work, list[Stream]]:
+def find_streams(group: Group, plans: Plans, machine: Machine) -> dict[StageInfo, list[Stream]]:
     def is_far(tensor: Tensor) -> bool:
         is_exact = all(hasattr(extent, "value") for extent in tensor.shape)
         size = math.prod(shape_of(tensor)) * dtypes.itemsize(tensor.dtype)
         return size > 4 * machine.caches[1] or (not is_exact and tensor.ndim > 1)
 
-    root, found = group.members[0], dict[Work, list[Stream]]()
+    root, found = group.members[0], dict[StageInfo, list[Stream]]()
     maps = {
         x: plan
         for x in group.members
@@ -40,15 +40,15 @@ def find_streams(group: Group, plans: Plans, machine: Machine) -> dict[Work, lis
     if len(group.members) == 1:
         return found
     taken: set[Tensor] = set()
-    for work in sorted(maps, key=lambda work: -maps[work].cost):
-        tensors = [read.tensor for read in work.reads]
-        for read in work.reads:
+    for info in sorted(maps, key=lambda info: -maps[info].cost):
+        tensors = [read.tensor for read in info.reads]
+        for read in info.reads:
             is_input = (
                 plans.pipeline.producer(read) not in group.members and read.tensor not in taken
             )
-            along = stride(read, work.axes[maps[work].run[-1]], {}) == 1 and not read.guarded
-            lead = math.prod(group.regions[work])
-            is_near = lead * work.itemsize <= machine.caches[1] // 4
+            along = stride(read, info.axes[maps[info].run[-1]], {}) == 1 and not read.guarded
+            lead = math.prod(group.regions[info])
+            is_near = lead * info.itemsize <= machine.caches[1] // 4
             if (
                 is_input
                 and along
@@ -57,7 +57,7 @@ def find_streams(group: Group, plans: Plans, machine: Machine) -> dict[Work, lis
                 and is_far(read.tensor)
             ):
                 taken.add(read.tensor)
-                found.setdefault(work, []).append(Stream(read.tensor, lead))
+                found.setdefault(info, []).append(Stream(read.tensor, lead))
     if root in maps and is_far(root.tensor):
         found.setdefault(root, []).append(Stream(root.tensor, _OUTPUT_LEAD))
     return found

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 
 from te.arith.form import form_of
 from te.ir.expr import IterVar, integer
-from te.schedule.auto.pipeline import Access, Work, shape_of
+from te.schedule.auto.pipeline import Access, StageInfo, shape_of
 from te.tensor import Tensor
 
 # For the tensors whose dimensions are stored in another order than declared: that order.
@@ -46,38 +46,38 @@ def are_contiguous(reads: Sequence[Access], outer: IterVar, inner: IterVar, orde
 
 
 def trailing_run(
-    work: Work, axes: Sequence[IterVar], reads: Sequence[Access], orders: Orders
+    info: StageInfo, axes: Sequence[IterVar], reads: Sequence[Access], orders: Orders
 ) -> list[IterVar]:
-    """The longest end of `axes` that all these reads see as one axis."""
+    """The longest suffix of `axes` that is contiguous in all these reads."""
     run = list(axes[-1:])
     for axis in reversed(axes[:-1]):
-        if axis in work.chosen_by or not are_contiguous(reads, axis, run[0], orders):
+        if axis in info.chosen_by or not are_contiguous(reads, axis, run[0], orders):
             break
         run.insert(0, axis)
     return run
 
 
-def flat_count(work: Work) -> int:
+def flat_count(info: StageInfo) -> int:
     """How many of the last axes each read either ignores or has as its own last dimensions.
 
     Unlike `trailing_run`, this compares no strides, so it holds for symbolic sizes.
     """
 
     def is_flat(read: Access, count: int) -> bool:
-        axes = work.axes[-count:]
+        axes = info.axes[-count:]
         if not any(map(read.uses, axes)):
             return True
         if read.tensor.ndim < count or any(x.variables & {*axes} for x in read.indices[:-count]):
             return False
-        own = map(form_of, [*axes, *work.tensor.shape[-count:]])
+        own = map(form_of, [*axes, *info.tensor.shape[-count:]])
         theirs = [*read.indices[-count:], *map(form_of, read.tensor.shape[-count:])]
         return not read.guarded and all(
             (a - b).value == 0 for a, b in zip(own, theirs, strict=True)
         )
 
-    counts = range(len(work.axes), 0, -1)
-    return next((n for n in counts if all(is_flat(read, n) for read in work.reads)), 0)
+    counts = range(len(info.axes), 0, -1)
+    return next((n for n in counts if all(is_flat(read, n) for read in info.reads)), 0)
 
 
-def long_axes(work: Work, axes: Sequence[IterVar]) -> list[IterVar]:
-    return [axis for axis in axes if work.extents[axis] > 1]
+def long_axes(info: StageInfo, axes: Sequence[IterVar]) -> list[IterVar]:
+    return [axis for axis in axes if info.extents[axis] > 1]

@@ -18,12 +18,12 @@ from te.schedule.auto.cpu.machine import CACHE_LINE, Machine
 from te.schedule.auto.cpu.packing import Packing, packing_cycles
 from te.schedule.auto.cpu.strides import long_axes, stride, trailing_run
 from te.schedule.auto.cpu.tiles import Operand, Tile
-from te.schedule.auto.pipeline import Access, Pipeline, Work
+from te.schedule.auto.pipeline import Access, Pipeline, StageInfo
 
 _TRANSPOSE_COST = 0.45  # for each element of the result
-# Rows this far apart compete for a few sets of the first cache.
+# Rows this many bytes apart conflict in the sets of the L1 cache.
 _ALIASING_BYTES = 1024
-_INDEPENDENT_SUMS = 10  # that keep the arithmetic units busy
+_INDEPENDENT_ACCUMULATORS = 10  # enough to hide the latency of the arithmetic units
 # What a search may try.
 _DEPTHS = 16, 32, 64, 128, 192, 256, 384, 512, 1024, 2048
 _UNROLLED_OPERATIONS = 1, 80, 160, 320, 640
@@ -37,8 +37,8 @@ class Choice(NamedTuple):
     tallest: int  # the height that fills the registers
 
 
-def choose_tile(work: Work, choices: Sequence[Choice]) -> tuple[Tile, dict[Access, Packing]]:
-    decide, reduction = work.decide, work.op._formula.reduction
+def choose_tile(info: StageInfo, choices: Sequence[Choice]) -> tuple[Tile, dict[Access, Packing]]:
+    decide, reduction = info.decide, info.op._formula.reduction
     _, tile, packings, _, tallest = decide.among(
         choices,
         lambda choice: choice.cycles,
@@ -47,50 +47,51 @@ def choose_tile(work: Work, choices: Sequence[Choice]) -> tuple[Tile, dict[Acces
         packs=lambda choice: choice.packs,
         width=lambda choice: choice.tile.width,
     )
-    can_block = reduction is not None and reduction.combiner.builtin and not work.range_axes
-    depths = [n for n in _DEPTHS if can_block and n < work.terms]
+    can_block = reduction is not None and reduction.combiner.builtin and not info.range_axes
+    depths = [n for n in _DEPTHS if can_block and n < info.iterations]
     tile = replace(
         tile,
         height=decide("height", range(1, tallest + 1), tile.height),
-        depth=decide("depth", [*depths, work.terms], tile.depth or work.terms) % work.terms,
+        depth=decide("depth", [*depths, info.iterations], tile.depth or info.iterations)
+        % info.iterations,
         columns_outer=decide.whether("columns_outer", tile.columns_outer),
         most_unrolled=decide("unrolled", _UNROLLED_OPERATIONS, tile.most_unrolled),
         prefetches=decide.whether("prefetch", tile.prefetches),
     )
     vectors = -(-tile.width // tile.lanes)
     decide.note(accumulators=tile.height * vectors, step=tile.step(tile.height, vectors))
-    return tile, {work.operands[n]: packing for n, packing in packings.items()}
+    return tile, {info.operands[n]: packing for n, packing in packings.items()}
 
 
-def list_tiles(work: Work, pipeline: Pipeline, machine: Machine) -> list[Choice]:
-    decisions = work.decide.decisions
-    key = "tiles", work.decide.label, *decisions.answers
-    return decisions.recall(key, lambda: _all_tiles(work, pipeline, machine))
+def list_tiles(info: StageInfo, pipeline: Pipeline, machine: Machine) -> list[Choice]:
+    decisions = info.decide.decisions
+    key = "tiles", info.decide.label, *decisions.answers
+    return decisions.recall(key, lambda: _all_tiles(info, pipeline, machine))
 
 
-def _all_tiles(work: Work, pipeline: Pipeline, machine: Machine) -> list[Choice]:
-    free = [x for x in long_axes(work, work.axes) if x not in work.range_axes]
-    stored = long_axes(work, work.axes)
-    vectors = [[axis] for axis in free if not work.in_scan or axis is stored[-1]]
-    run = trailing_run(work, stored, work.reads, {})
-    if len(run) > 1 and work.range_axes.isdisjoint(run):
+def _all_tiles(info: StageInfo, pipeline: Pipeline, machine: Machine) -> list[Choice]:
+    free = [x for x in long_axes(info, info.axes) if x not in info.range_axes]
+    stored = long_axes(info, info.axes)
+    vectors = [[axis] for axis in free if not info.in_scan or axis is stored[-1]]
+    run = trailing_run(info, stored, info.reads, {})
+    if len(run) > 1 and info.range_axes.isdisjoint(run):
         vectors.append(run)
-    return [x for vector in vectors for x in _Lanes(work, pipeline, machine, vector).choices(free)]
+    return [x for vector in vectors for x in _Lanes(info, pipeline, machine, vector).choices(free)]
 
 
 class _Lanes:
     """The tiles that have their lanes along given axes."""
 
     def __init__(
-        self, work: Work, pipeline: Pipeline, machine: Machine, vector: list[IterVar]
+        self, info: StageInfo, pipeline: Pipeline, machine: Machine, vector: list[IterVar]
     ) -> None:
-        self.work, self.pipeline, self.machine, self.vector = work, pipeline, machine, vector
-        self.lanes = machine.lanes(work.itemsize)
-        self.length = math.prod(work.extents[axis] for axis in vector)
+        self.info, self.pipeline, self.machine, self.vector = info, pipeline, machine, vector
+        self.lanes = machine.lanes(info.itemsize)
+        self.length = math.prod(info.extents[axis] for axis in vector)
         self.period = 0  # if not 0, some operand stays the same for this many lanes at a time
-        self.along = [read for read in work.operands if self.moves(read)]
-        self.terms = long_axes(work, work.reduce_axes)
-        self.has_border = any(has_border(work, read, machine) for read in work.operands)
+        self.along = [read for read in info.operands if self.moves(read)]
+        self.reduce_axes = long_axes(info, info.reduce_axes)
+        self.has_border = any(has_border(info, read, machine) for read in info.operands)
 
     def moves(self, read: Access) -> bool:
         axis = self.vector[-1]
@@ -104,16 +105,16 @@ class _Lanes:
         return bool(atoms)
 
     def is_whole_row(self, width: int) -> bool:
-        return width == self.length and self.vector[0] is self.work.axes[-1]
+        return width == self.length and self.vector[0] is self.info.axes[-1]
 
-    def panels(self, read: Access, width: int, terms: Sequence[IterVar]) -> Packing | None:
+    def panels(self, read: Access, width: int, reduce_axes: Sequence[IterVar]) -> Packing | None:
         """The layout in which a tile reads `read` in sequence."""
         found = read.dimension_of(self.vector[-1])
         if found is None or len(self.vector) > 1 or read.guarded:
             return None
         producer = self.pipeline.producer(read)
         if (
-            self.work.in_scan
+            self.info.in_scan
             and not self.pipeline.is_constant(read.tensor)
             and (producer is None or producer.in_scan)
         ):
@@ -122,8 +123,8 @@ class _Lanes:
             return None
         depth = [
             n
-            for axis in terms
-            if axis in set(self.terms)
+            for axis in reduce_axes
+            if axis in set(self.reduce_axes)
             for n, x in enumerate(read.indices)
             if axis in x.variables
         ]
@@ -132,28 +133,28 @@ class _Lanes:
         return Packing((*others, *depth, found[0]), width, len(depth))
 
     def slides(self, rows: Sequence[IterVar]) -> set[IterVar]:
-        """The terms that move a window along the rows, so that rows share their vectors."""
+        """The reduction axes that slide a window along the rows, so rows share vectors."""
         indices = (
             x for read in self.along for x in read.indices if not x.variables.isdisjoint(rows)
         )
-        return {axis for index in indices for axis in self.terms if axis in index.variables}
+        return {axis for index in indices for axis in self.reduce_axes if axis in index.variables}
 
     def repeats(self, rows: Sequence[IterVar]) -> set[IterVar]:
-        """The terms that move a window along the rows, so that rows share their scalars.
+        """The reduction axes that slide a window along the rows, so rows share scalars.
 
         Unrolled, LLVM would keep those scalars in registers, and spill the accumulators.
         """
-        reads = (read for read in self.work.operands if read not in self.along and len(rows) == 1)
+        reads = (read for read in self.info.operands if read not in self.along and len(rows) == 1)
         indices = (x for read in reads for x in read.indices if rows[0] in x.variables)
-        return {axis for index in indices for axis in self.terms if axis in index.variables}
+        return {axis for index in indices for axis in self.reduce_axes if axis in index.variables}
 
-    def term_order(self, rows: Sequence[IterVar]) -> list[IterVar]:
-        axes, reduction = self.work.reduce_axes, self.work.op._formula.reduction
-        if reduction is None or not reduction.combiner.builtin or self.work.range_axes:
+    def reduction_order(self, rows: Sequence[IterVar]) -> list[IterVar]:
+        axes, reduction = self.info.reduce_axes, self.info.op._formula.reduction
+        if reduction is None or not reduction.combiner.builtin or self.info.range_axes:
             return axes
-        # With those innermost, a shared vector is in a register for the shortest time.
-        last = self.slides(rows) if len(self.terms) <= 2 else set()
-        order = sorted(self.terms, key=lambda axis: axis in last)
+        # Putting those innermost shortens the live range of a shared vector.
+        last = self.slides(rows) if len(self.reduce_axes) <= 2 else set()
+        order = sorted(self.reduce_axes, key=lambda axis: axis in last)
         if len(order) > 2 and order[-1] in self.repeats(rows):
             order[-2:] = order[-1], order[-2]
         return order + [axis for axis in axes if axis not in set(order)]
@@ -162,7 +163,7 @@ class _Lanes:
         rest = [axis for axis in free if axis not in set(self.vector)]
         shared = [x for x in rest if not all(read.uses(x) for read in self.along)]
         rows = [[axis] for axis in (shared or rest)[-2:]] + [[]]
-        if len(shared) > 1 and all(map(self.work.is_exact, shared[-2:])):
+        if len(shared) > 1 and all(map(self.info.is_exact, shared[-2:])):
             rows.append(shared[-2:])
         most = min(WIDEST_VECTOR // self.lanes, -(-self.length // self.lanes), 8)
         widths = [n * self.lanes for n in range(1, most + 1)]
@@ -178,33 +179,39 @@ class _Lanes:
         self, rows: list[IterVar], shared: list[IterVar], width: int, packs: int
     ) -> Iterator[Choice]:
         """`packs` is 1 to pack the operands along the lanes, and 2 to pack the others too."""
-        work, machine = self.work, self.machine
+        info, machine = self.info, self.machine
         packings: dict[Access, Packing] = {}
-        operands, slowdown, terms = [], 1.0, self.term_order(rows)
-        reuse = math.prod(work.extents[axis] for axis in shared)
-        for read in work.operands:
+        operands, slowdown, reduce_axes = [], 1.0, self.reduction_order(rows)
+        reuse = math.prod(info.extents[axis] for axis in shared)
+        for read in info.operands:
             cost, by_lane = 1.0 + read.guarded, read in self.along
-            jump = abs(stride(read, self.terms[-1], {})) * work.itemsize if self.terms else 0
-            aliases = jump and jump % _ALIASING_BYTES == 0 and work.terms > 16
-            if by_lane and packs and (packing := self.panels(read, width, terms)) is not None:
+            jump = (
+                abs(stride(read, self.reduce_axes[-1], {})) * info.itemsize
+                if self.reduce_axes
+                else 0
+            )
+            aliases = jump and jump % _ALIASING_BYTES == 0 and info.iterations > 16
+            if by_lane and packs and (packing := self.panels(read, width, reduce_axes)) is not None:
                 packings[read] = packing
             elif by_lane:
                 step = abs(stride(read, self.vector[-1], {}))
                 cost *= 1.1 if step == 1 else 1.5 * step if step <= 4 else 4 * self.lanes
-                if jump > 2 * width * work.itemsize and work.terms > 16 and reuse > 1:
+                if jump > 2 * width * info.itemsize and info.iterations > 16 and reuse > 1:
                     slowdown *= 1.4 if aliases else 1.2 if jump % machine.vector_bytes else 1.06
             elif (
                 jump >= CACHE_LINE
                 and packs == 2
-                and (found := read.dimension_of(self.terms[-1]))
-                and not work.in_scan
+                and (found := read.dimension_of(self.reduce_axes[-1]))
+                and not info.in_scan
                 and not read.guarded
             ):
                 order = [n for n in range(read.tensor.ndim) if n != found[0]]
                 packings[read] = Packing((*order, found[0]))
-            elif jump and (jump >= CACHE_LINE or work.extents[self.terms[-1]] * jump < CACHE_LINE):
-                # Each line serves few terms, so it matters how many lines a tile's rows are in.
-                apart = abs(stride(read, rows[-1], {})) * work.itemsize if rows else 0
+            elif jump and (
+                jump >= CACHE_LINE or info.extents[self.reduce_axes[-1]] * jump < CACHE_LINE
+            ):
+                # A cache line serves few iterations, so the number of lines per tile matters.
+                apart = abs(stride(read, rows[-1], {})) * info.itemsize if rows else 0
                 slowdown *= (
                     1.4
                     if aliases
@@ -217,60 +224,70 @@ class _Lanes:
             operands.append(Operand(any(map(read.uses, rows)), by_lane, cost))
         if packs and not any(bool(x.width) == (packs == 1) for x in packings.values()):
             return
-        slowdown *= 1 if width.bit_count() == 1 else 1.03  # it is also twice the code
+        slowdown *= 1 if width.bit_count() == 1 else 1.03  # it also doubles the code
         folds_border = self.has_border and not rows and self.is_whole_row(width)
         slowdown *= 1.5 if self.has_border and not folds_border else 1  # its masks are computed
         if rows and shared and rows[-1] is not shared[-1]:  # tasks are best cut along outer axes
             slowdown *= 1.1
-        position = {axis: n for n, axis in enumerate(work.axes)}
-        transposed = self.vector[-1] is not long_axes(work, work.axes)[-1]
-        reduction = work.op._formula.reduction
+        position = {axis: n for n, axis in enumerate(info.axes)}
+        transposed = self.vector[-1] is not long_axes(info, info.axes)[-1]
+        reduction = info.op._formula.reduction
         assert reduction is not None
         fuses = reduction.combiner.results[0].op == "add" and reduction.sources[0].op == "mul"
         is_float = reduction.sources[0].type.startswith(("float", "bfloat"))
-        operations = max(work.term_cost - (fuses and is_float), 1)
+        operations = max(info.iteration_cost - (fuses and is_float), 1)
         panels = any(packing.width for packing in packings.values())
         is_packed_here = any(
             x.width and not self.pipeline.is_constant(read.tensor) for read, x in packings.items()
         )
-        # With few terms the stores matter most, and they are sequential along the rows.
-        columns_outer = reuse > 1 and not is_packed_here and not (panels and work.terms < 24)
+        # In a short reduction the stores dominate, and they are sequential along the rows.
+        columns_outer = reuse > 1 and not is_packed_here and not (panels and info.iterations < 24)
         depth = machine.caches[0] // 64
         if columns_outer:
-            depth = machine.caches[0] // 2 // (width * work.itemsize)
+            depth = machine.caches[0] // 2 // (width * info.itemsize)
         elif not panels and reuse == 1 and self.length > 4 * width:
             depth = 16  # nothing is reused, so a few rows at a time keep the reads sequential
-        if work.terms <= depth * 1.25 or work.range_axes or not reduction.combiner.builtin:
+        if info.iterations <= depth * 1.25 or info.range_axes or not reduction.combiner.builtin:
             depth = 0
-        numbers = {axis: n for n, axis in enumerate(work.reduce_axes)}
+        numbers = {axis: n for n, axis in enumerate(info.reduce_axes)}
         base = Tile(
-            tuple(position[axis] for axis in self.vector),
-            tuple(position[axis] for axis in rows),
-            tuple(n for n, x in enumerate(work.axes) if x not in {*self.vector, *rows, *shared}),
-            1, width, self.lanes, tuple(operands), operations, 1 + work.element_cost / 2,
-            work.terms,
-            tuple(work.extents[axis] for axis in work.axes), transposed, depth, columns_outer,
-            tuple(numbers[x] for x in terms), frozenset(numbers[x] for x in self.repeats(rows)),
-            panels or bool(self.period), slowdown,
-        )  # fmt: skip
+            vector=tuple(position[axis] for axis in self.vector),
+            rows=tuple(position[axis] for axis in rows),
+            outer=tuple(n for x, n in position.items() if x not in {*self.vector, *rows, *shared}),
+            height=1,
+            width=width,
+            lanes=self.lanes,
+            operands=tuple(operands),
+            operations=operations,
+            finish=1 + info.element_cost / 2,
+            iterations=info.iterations,
+            extents=tuple(info.extents[axis] for axis in info.axes),
+            transposed=transposed,
+            depth=depth,
+            columns_outer=columns_outer,
+            order=tuple(numbers[x] for x in reduce_axes),
+            kept_rolled=frozenset(numbers[x] for x in self.repeats(rows)),
+            aligned=panels or bool(self.period),
+            slowdown=slowdown,
+        )
         if folds_border:
             base = replace(base, most_unrolled=_UNROLLED_OPERATIONS[-1])
         extra = sum(packing_cycles(read, x, self.pipeline) for read, x in packings.items())
-        extra += work.size * _TRANSPOSE_COST * transposed
+        extra += info.size * _TRANSPOSE_COST * transposed
         vectors = -(-width // self.lanes)
         held = vectors * sum(x.by_lane and not x.by_row for x in operands) * bool(rows)
         spare = machine.registers - held - 1 - min(int(operations - 1), 4)
         tallest = min(
-            spare // (vectors * len(reduction.sources)), math.prod(work.extents[x] for x in rows)
+            spare // (vectors * len(reduction.sources)), math.prod(info.extents[x] for x in rows)
         )
         # Rows that are no constant distance apart each need a register for their address.
-        regular = len(rows) == 1 and all(map(work.is_exact, (*work.axes, *work.reduce_axes)))
+        regular = len(rows) == 1 and all(map(info.is_exact, (*info.axes, *info.reduce_axes)))
         tallest = min(tallest, 14 if regular else 6 if machine.registers <= 16 else 8)
         if self.slides(rows):
             tallest = min(tallest, max((spare - 1) // (2 * vectors), 1))
         elif all(operand.by_row for operand in operands):  # more rows would only hide latency
-            tallest = min(tallest, max(_INDEPENDENT_SUMS // vectors, 1))
-        placed = {work.operands.index(read): packing for read, packing in packings.items()}
+            tallest = min(tallest, max(_INDEPENDENT_ACCUMULATORS // vectors, 1))
+        placed = {info.operands.index(read): packing for read, packing in packings.items()}
         for height in range(max(tallest - 5, 1), tallest + 1):
             tile = replace(base, height=height)
             yield Choice(tile.cycles(tile.extents) + extra, tile, placed, packs, tallest)

@@ -12,12 +12,12 @@ from typing import NamedTuple
 
 from te.ir.expr import IterVar
 from te.schedule.auto.cpu.loops import Block, even_size, pieces
-from te.schedule.auto.pipeline import Work
+from te.schedule.auto.pipeline import StageInfo
 
-_LATENCY = 4.6  # of the operation that an accumulator waits for, with some slack
+_LATENCY = 4.6  # of the operation that updates an accumulator, with some slack
 _UNROLL = 4
-# Sums of more bytes than this have left the near caches before their next block of terms.
-_FAR_SUMS = 256 << 10
+# Accumulators larger than this are evicted from the inner caches between reduction blocks.
+_EVICTED_BYTES = 256 << 10
 
 
 class Operand(NamedTuple):
@@ -26,21 +26,21 @@ class Operand(NamedTuple):
     cost: float  # of loading one vector, in plain loads
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Tile:
     vector: tuple[int, ...]  # the axes along the lanes
     rows: tuple[int, ...]
-    outer: tuple[int, ...]  # those that no operand along the lanes can be reused across
+    outer: tuple[int, ...]  # the axes across which no vector operand is reused
     height: int
     width: int
     lanes: int
     operands: tuple[Operand, ...]
-    operations: float  # for each accumulator and term
+    operations: float  # per accumulator and reduction iteration
     finish: float  # the cycles of an accumulator's epilogue
-    terms: int
+    iterations: int
     extents: tuple[int, ...]
     transposed: bool  # the result is stored with the vector axis last, and then copied out
-    depth: int = 0  # how many terms are summed before the accumulators go back to memory
+    depth: int = 0  # the reduction iterations between spills of the accumulators to memory
     columns_outer: bool = False
     order: tuple[int, ...] = ()  # of the reduction's axes
     kept_rolled: frozenset[int] = frozenset()  # those of them that must not be unrolled
@@ -50,36 +50,38 @@ class Tile:
     prefetches: bool = True
 
     def step(self, height: int, vectors: int) -> float:
-        """The cycles for one term of a tile."""
+        """The cycles for one reduction iteration of a tile."""
         loads = sum(
             (height if x.by_row else 1) * (vectors if x.by_lane else 1) * x.cost
             for x in self.operands
         )
-        work = height * vectors * self.operations
-        # A tile that only just keeps one unit busy is held up by the other now and then.
-        return max(work / 2, loads / 2, _LATENCY) + 0.08 * min(work / 2, loads / 2) + 0.15
+        operations = height * vectors * self.operations
+        # If loads and FMAs both run near their port limits, they stall each other.
+        return (
+            max(operations / 2, loads / 2, _LATENCY) + 0.08 * min(operations / 2, loads / 2) + 0.15
+        )
 
     def cycles(self, extents: Sequence[int]) -> float:
         columns, rows = (math.prod(extents[n] for n in axes) for axes in (self.vector, self.rows))
         cut = [n for n in self.vector if extents[n] < self.extents[n]]
         if cut and (cut[-1] != self.vector[0] or (self.aligned and columns % self.width)):
             return math.inf
-        total, passes = 0.0, -(-self.terms // (self.depth or self.terms))
+        total, passes = 0.0, -(-self.iterations // (self.depth or self.iterations))
         for (height, m), (width, n) in itertools.product(
             pieces(rows, self.height), pieces(columns, self.width)
         ):
             vectors = -(-width // self.lanes)
             edge = 1 + 0.05 * (height < self.height < rows) + 0.1 * bool(width % self.lanes)
             setup = passes * (12 + height * (vectors + 3 * (len(self.rows) > 1)))
-            steps = self.terms * self.step(height, vectors) * edge
+            steps = self.iterations * self.step(height, vectors) * edge
             total += m * n * (steps + setup + height * vectors * self.finish)
         return total * math.prod(extents) / (columns * rows) * self.slowdown
 
-    def apply(self, block: Block, work: Work) -> IterVar | None:
-        """Returns the loop over blocks of terms."""
+    def apply(self, block: Block, info: StageInfo) -> IterVar | None:
+        """Returns the loop over reduction blocks."""
         column_tiles, lane = block.split(block.fused(self.vector), self.width)
         row_tiles, row = block.split(block.fused(self.rows), self.height)
-        blocks, rolled, unrolled = self.split_terms(block, work)
+        blocks, rolled, unrolled = self.split_reduction(block, info)
         others = block.take(block.rest(self.vector, self.rows, self.outer))
         tiles = [blocks, *others, row_tiles, column_tiles]
         if self.columns_outer:
@@ -87,40 +89,42 @@ class Tile:
         block.arrange(*block.take(self.outer), *tiles, *rolled, *unrolled, row, lane)
         block.unroll(*unrolled, row)
         block.vectorize(lane)
-        sums = math.prod(block.extents) * work.itemsize
-        is_far = sums > _FAR_SUMS and self.terms >= 64 and not self.columns_outer
+        accumulator_bytes = math.prod(block.extents) * info.itemsize
+        is_far = (
+            accumulator_bytes > _EVICTED_BYTES and self.iterations >= 64 and not self.columns_outer
+        )
         if self.prefetches and is_far and column_tiles is not None:
-            # The sums arrive during the tile's terms.
-            block.stage.prefetch(work.tensor, column_tiles, 0)
+            # The prefetch of the accumulators overlaps with the tile's reduction loop.
+            block.stage.prefetch(info.tensor, column_tiles, 0)
         return blocks
 
-    def split_terms(
-        self, block: Block, work: Work
+    def split_reduction(
+        self, block: Block, info: StageInfo
     ) -> tuple[IterVar | None, list[IterVar], list[IterVar]]:
-        """The loop over blocks of terms, the plain loops inside it, and those to unroll."""
-        terms = [work.reduce_axes[n] for n in self.order]
-        rolled, blocks = list(terms), None
-        steps = work.extents[terms[0]]  # of the first loop
+        """The loop over reduction blocks, the rolled loops inside it, and those to unroll."""
+        reduce_axes = [info.reduce_axes[n] for n in self.order]
+        rolled, blocks = list(reduce_axes), None
+        steps = info.extents[reduce_axes[0]]  # of the first loop
         if self.depth:
-            most = max(self.depth * steps // self.terms, 1)
-            steps = even_size(steps, most, 1 if steps < self.terms else _UNROLL)
-            blocks, rolled[0] = block.stage.split(terms[0], steps)
+            most = max(self.depth * steps // self.iterations, 1)
+            steps = even_size(steps, most, 1 if steps < self.iterations else _UNROLL)
+            blocks, rolled[0] = block.stage.split(reduce_axes[0], steps)
         unrolled: list[IterVar] = []
         room = self.most_unrolled / (self.height * self.width / self.lanes * self.operations)
         copies = 1
-        for axis in reversed(terms[bool(self.depth) :]):
-            if any(axis is work.reduce_axes[n] for n in self.kept_rolled):
+        for axis in reversed(reduce_axes[bool(self.depth) :]):
+            if any(axis is info.reduce_axes[n] for n in self.kept_rolled):
                 break
-            if not work.is_exact(axis) or copies * work.extents[axis] > max(min(room, 25), 1):
+            if not info.is_exact(axis) or copies * info.extents[axis] > max(min(room, 25), 1):
                 break
             unrolled.insert(0, rolled.pop())
-            copies *= work.extents[axis]
+            copies *= info.extents[axis]
         if (
             copies == 1
             and rolled
             and not self.kept_rolled
             and room >= _UNROLL
-            and all(map(work.is_exact, terms))
+            and all(map(info.is_exact, reduce_axes))
         ):
             factor = _UNROLL if room > 20 else 2
             rolled[-1], last = block.stage.split(rolled[-1], factor)
@@ -128,7 +132,7 @@ class Tile:
             steps //= factor if len(rolled) == 1 else 1
         # Weights that come from memory are fetched a block ahead, while the rows reuse this one.
         streamed = (
-            x.tensor for x in work.operands if x.reader is work.stage and x.tensor.op in block.far
+            x.tensor for x in info.operands if x.reader is info.stage and x.tensor.op in block.far
         )
         if self.prefetches and self.columns_outer and len(rolled) == 1:
             for tensor in dict.fromkeys(streamed):

@@ -15,22 +15,22 @@ from te.schedule.auto.gpu.stencils import schedule_stencil
 from te.schedule.auto.gpu.tensor_cores import find_product, schedule_product
 from te.schedule.auto.gpu.threads import fused, spread_over_grid
 from te.schedule.auto.gpu.tiling import schedule_tiled
-from te.schedule.auto.pipeline import Pipeline, Work
+from te.schedule.auto.pipeline import Pipeline, StageInfo
 from te.schedule.schedule import Schedule
 from te.target import Target
 
 
 def schedule_for_gpu(schedule: Schedule, target: Target, decisions: Decisions) -> None:
     planner = Planner(inline_stages(schedule, decisions), target._gpu)
-    if sum(split_long_reduction(planner, work) for work in planner.pipeline.works):
+    if sum(split_long_reduction(planner, info) for info in planner.pipeline.stages):
         planner = Planner(Pipeline(schedule, decisions), target._gpu)
-    for work in reversed(planner.pipeline.works):
-        if work not in planner.placed:
-            planner.placed.add(work)
-            _schedule_kernel(planner, work)
+    for info in reversed(planner.pipeline.stages):
+        if info not in planner.placed:
+            planner.placed.add(info)
+            _schedule_kernel(planner, info)
 
 
-def _schedule_kernel(planner: Planner, root: Work) -> None:
+def _schedule_kernel(planner: Planner, root: StageInfo) -> None:
     if root.fallback_axes:
         if root.axes and not root.in_scan:
             spread_over_grid(root.stage, fused(root.stage, root.axes))
@@ -41,5 +41,5 @@ def _schedule_kernel(planner: Planner, root: Work) -> None:
             schedule_tiled(planner, root, contraction)
     elif schedule_stencil(planner, root) or schedule_rows(planner, root):
         pass
-    elif not root.in_scan:  # left as it is, a step may run in the same launch as all the others
+    elif not root.in_scan:  # unscheduled, all steps of a scan may share one launch
         schedule_map(planner, root)

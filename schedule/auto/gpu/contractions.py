@@ -12,11 +12,11 @@ from te.ir.expr import IterVar, Read, Var, integer
 from te.schedule.auto.gpu.maps import long_axes
 from te.schedule.auto.gpu.planner import Planner
 from te.schedule.auto.gpu.reducers import is_rectangular, may_reorder, reduction_of
-from te.schedule.auto.pipeline import Access, Work
+from te.schedule.auto.pipeline import Access, StageInfo
 from te.schedule.stage import Stage
 
-# With fewer terms, writing the result takes longer than computing it.
-_FEWEST_TERMS = 4
+# In a shorter reduction, writing the result takes longer than computing it.
+_FEWEST_ITERATIONS = 4
 _SMALLEST_GROUP = 4
 
 
@@ -24,22 +24,22 @@ _SMALLEST_GROUP = 4
 class Contraction:
     """The other spatial axes are a batch."""
 
-    work: Work
+    info: StageInfo
     rows: list[IterVar]
     columns: list[IterVar]  # the later axes of the result
     groups: dict[Var, int]  # axes along which an operand changes only after so many steps
 
 
-def direct_reads(work: Work) -> list[Read]:
-    """The reads in the terms as they are written. Some may be of inlined stages."""
-    reduction = reduction_of(work.stage)
+def direct_reads(info: StageInfo) -> list[Read]:
+    """The reads in the reduction's body as written. Some may be of inlined stages."""
+    reduction = reduction_of(info.stage)
     nodes = walk.memory_nodes([*reduction.sources, reduction.where])
     return [expr for expr in nodes if isinstance(expr, Read)]
 
 
 def as_access(read: Read, reader: Stage) -> Access:
     indices = tuple(simple_form(index, Facts()) for index in read.args)
-    return Access(read.tensor, indices, reader, in_terms=True, guarded=False)
+    return Access(read.tensor, indices, reader, in_reduction=True, guarded=False)
 
 
 def group_size(read: Access, axis: Var) -> int | None:
@@ -50,14 +50,18 @@ def group_size(read: Access, axis: Var) -> int | None:
     return None
 
 
-def find_contraction(work: Work) -> Contraction | None:
-    if not work.reduce_axes or work.terms < _FEWEST_TERMS or not is_rectangular(work.stage):
+def find_contraction(info: StageInfo) -> Contraction | None:
+    if (
+        not info.reduce_axes
+        or info.iterations < _FEWEST_ITERATIONS
+        or not is_rectangular(info.stage)
+    ):
         return None
-    if len(work.reduce_axes) > 1 and not may_reorder(work.stage):
+    if len(info.reduce_axes) > 1 and not may_reorder(info.stage):
         return None
-    axes = long_axes(work)
-    reads = (as_access(read, work.stage) for read in direct_reads(work))
-    moving = [read for read in reads if any(map(read.uses, work.reduce_axes))]
+    axes = long_axes(info)
+    reads = (as_access(read, info.stage) for read in direct_reads(info))
+    moving = [read for read in reads if any(map(read.uses, info.reduce_axes))]
     moved = {
         frozenset(a for a in axes if x.uses(a) and (group_size(x, a) or 1) < _SMALLEST_GROUP): None
         for x in moving
@@ -70,27 +74,27 @@ def find_contraction(work: Work) -> Contraction | None:
             if rows and columns and last is columns[-1]:
                 sizes = ((axis, group_size(read, axis)) for read in moving for axis in axes)
                 groups: dict[Var, int] = {a: n for a, n in sizes if n and n >= _SMALLEST_GROUP}
-                return Contraction(work, rows, columns, groups)
+                return Contraction(info, rows, columns, groups)
     return None
 
 
-def contraction_under(planner: Planner, root: Work) -> Contraction | None:
+def contraction_under(planner: Planner, root: StageInfo) -> Contraction | None:
     """The contraction that `root` is, or of which it is the only reader, element by element."""
     if root.reduce_axes:
         return find_contraction(root)
-    for work in planner.producers(root):
-        if is_read_in_place(planner, work, root) and (found := find_contraction(work)):
+    for info in planner.producers(root):
+        if is_read_in_place(planner, info, root) and (found := find_contraction(info)):
             return found
     return None
 
 
-def is_read_in_place(planner: Planner, work: Work, root: Work) -> bool:
-    """Whether `work` has the shape of `root`, which alone reads it, and at its own indices."""
-    if len(work.consumers) > 1 or work.consumers[0] is not root or not planner.can_join(work, root):
+def is_read_in_place(planner: Planner, info: StageInfo, root: StageInfo) -> bool:
+    """Whether the stage has the shape of `root`, which alone reads it, and at its own indices."""
+    if len(info.consumers) > 1 or info.consumers[0] is not root or not planner.can_join(info, root):
         return False
-    return len(work.axes) == len(root.axes) and all(
+    return len(info.axes) == len(root.axes) and all(
         ours.bounds.extent is theirs.bounds.extent
         and (index.expr() is ours or integer(ours.bounds.extent) == 1)
-        for read in planner.reads_of(work, root)
-        for ours, theirs, index in zip(root.axes, work.axes, read.indices, strict=True)
+        for read in planner.reads_of(info, root)
+        for ours, theirs, index in zip(root.axes, info.axes, read.indices, strict=True)
     )

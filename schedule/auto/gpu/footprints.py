@@ -13,7 +13,7 @@ from typing import TypeAlias
 from te.arith.form import Form, atom_form, form_of
 from te.ir import make
 from te.ir.expr import Expr, IterVar, Var, integer
-from te.schedule.auto.pipeline import Access, Work
+from te.schedule.auto.pipeline import Access, StageInfo
 from te.tensor import Tensor
 
 
@@ -62,9 +62,9 @@ def own_spans(axes: Iterable[IterVar]) -> Spans:
     return {axis: Span(atom_form(axis)) for axis in axes}
 
 
-def window_spans(work: Work) -> Spans:
+def window_spans(info: StageInfo) -> Spans:
     """For the reduction axes that have a fixed range."""
-    reduction = work.op._formula.reduction
+    reduction = info.op._formula.reduction
     pairs = zip(reduction.axes, reduction.ranges, strict=True) if reduction else ()
     ranges = {axis: (integer(bounds.min), integer(bounds.extent)) for axis, bounds in pairs}
     return {

@@ -2,11 +2,10 @@
 
 from collections.abc import Sequence
 
-from te.ir import walk
-from te.ir.expr import Read
 from te.schedule.auto.decisions import Decisions
 from te.schedule.auto.gpu.device import MEMORY_COST
-from te.schedule.auto.pipeline import Pipeline, Site, Work, arithmetic
+from te.schedule.auto.inlining import Recomputation
+from te.schedule.auto.pipeline import Pipeline, Site, StageInfo
 from te.schedule.schedule import Schedule
 from te.tensor import ComputeOp
 
@@ -20,25 +19,21 @@ def inline_stages(schedule: Schedule, decisions: Decisions) -> Pipeline:
     return Pipeline(schedule, decisions, _inlines)
 
 
-def _inlines(work: Work, sites: Sequence[Site]) -> bool:
-    if work.reduce_axes or len(sites) > _MOST_SITES:
+def _inlines(info: StageInfo, sites: Sequence[Site]) -> bool:
+    if info.reduce_axes or len(sites) > _MOST_SITES:
         return False
-    return work.decide.whether("inline", _is_worth_it(work, sites))
+    inlined = Recomputation(info, sites, _CACHED_READ_COST)
+    usual = inlined.is_cheaper_than(_STORING_COST) or _saves_a_launch(info, inlined, sites)
+    return info.decide.whether("inline", usual)
 
 
-def _is_worth_it(work: Work, sites: Sequence[Site]) -> bool:
-    values = work.op._formula.values
-    reads = sum(isinstance(expr, Read) for expr in walk.memory_nodes(values))
-    cost = arithmetic(values) + _CACHED_READ_COST * max(reads - 1, 0)
-    if work.is_constant and not all(site.host.is_constant for site in sites):
-        return not cost and not reads  # at the root, it costs nothing at a call
-    if cost * (sum(site.evaluations for site in sites) - work.size) <= _STORING_COST * work.size:
-        return True
-    # A little arithmetic hides behind the stores of an elementwise kernel, and saves a launch.
-    # What follows from a reduction is better kept next to that, once for each row.
-    inputs = (tensor.op for tensor in work.op.input_tensors)
+def _saves_a_launch(info: StageInfo, inlined: Recomputation, sites: Sequence[Site]) -> bool:
+    """Whether the arithmetic is little enough to overlap with an elementwise kernel's stores."""
+    # The epilogue of a reduction is better fused with that, where it runs once for each row.
+    inputs = (tensor.op for tensor in info.op.input_tensors)
     return (
-        cost * len(sites) <= MEMORY_COST
-        and not any(site.in_terms for site in sites)
+        inlined.cost * len(sites) <= MEMORY_COST
+        and not inlined.loses_constant
+        and not any(site.in_reduction for site in sites)
         and not any(isinstance(op, ComputeOp) and op.reduce_axis for op in inputs)
     )

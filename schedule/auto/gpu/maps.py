@@ -8,16 +8,16 @@ from te.schedule.auto.gpu import device
 from te.schedule.auto.gpu.footprints import footprint, own_spans, tile_shape
 from te.schedule.auto.gpu.planner import Planner
 from te.schedule.auto.gpu.threads import fused, share_out, spread_over_grid, tile_for_blocks
-from te.schedule.auto.pipeline import Access, Work
+from te.schedule.auto.pipeline import Access, StageInfo
 from te.tensor import Tensor
 
 _TILE_ELEMENTS = gpus.WARP_SIZE**2
 _BLOCK = {"threadIdx.x": device.BLOCK_THREADS}
 
 
-def long_axes(work: Work) -> list[IterVar]:
+def long_axes(info: StageInfo) -> list[IterVar]:
     """The spatial axes of more than one element."""
-    return [axis for axis in work.axes if work.extents[axis] > 1]
+    return [axis for axis in info.axes if info.extents[axis] > 1]
 
 
 def innermost_dimension(tensor: Tensor) -> int | None:
@@ -30,22 +30,23 @@ def runs_along(read: Access, axis: Var) -> bool:
     return read.dimension_of(axis) == (innermost_dimension(read.tensor), 1)
 
 
-def schedule_map(planner: Planner, work: Work) -> None:
-    if not long_axes(work) or _transpose_through_tiles(planner, work):
+def schedule_map(planner: Planner, info: StageInfo) -> None:
+    if not long_axes(info) or _transpose_through_tiles(planner, info):
         return
-    stage, loops, last = work.stage, list(work.axes), long_axes(work)[-1]
-    moving = [read for read in work.reads if read.uses(last)]
+    stage, loops, last = info.stage, list(info.axes), long_axes(info)[-1]
+    moving = [read for read in info.reads if read.uses(last)]
     lanes = device.WIDEST_BYTES // max(
-        [work.itemsize, *(dtypes.itemsize(read.tensor.dtype) for read in moving)]
+        [info.itemsize, *(dtypes.itemsize(read.tensor.dtype) for read in moving)]
     )
-    if all(map(work.is_exact, work.axes)):  # a small stage needs threads more than width
-        lanes = min(lanes, device.power_at_most(work.size * 4 / device.busy_threads(planner.gpu)))
-    lanes = work.decide("lanes", (n for n in (1, 2, 4, 8) if n < lanes), lanes)
-    threads = work.decide("threads", (64, 128, 512, 1024), device.BLOCK_THREADS)
-    if lanes > 1 and all(_is_flat(read, work) for read in work.reads):
+    # A small stage gains more from threads than from vectors.
+    if all(map(info.is_exact, info.axes)):
+        lanes = min(lanes, device.power_at_most(info.size * 4 / device.busy_threads(planner.gpu)))
+    lanes = info.decide("lanes", (n for n in (1, 2, 4, 8) if n < lanes), lanes)
+    threads = info.decide("threads", (64, 128, 512, 1024), device.BLOCK_THREADS)
+    if lanes > 1 and all(_is_flat(read, info) for read in info.reads):
         run, lane = stage.split(fused(stage, loops), lanes)
     else:
-        lanes = math.gcd(lanes, work.extents[last]) if work.is_exact(last) else lanes
+        lanes = math.gcd(lanes, info.extents[last]) if info.is_exact(last) else lanes
         if lanes == 1 or last is not loops[-1] or not all(runs_along(x, last) for x in moving):
             spread_over_grid(stage, fused(stage, loops), threads)
             return
@@ -55,26 +56,26 @@ def schedule_map(planner: Planner, work: Work) -> None:
     spread_over_grid(stage, run, threads)
 
 
-def _is_flat(read: Access, work: Work) -> bool:
+def _is_flat(read: Access, info: StageInfo) -> bool:
     """Whether the read is of one element, or of the same place in a tensor of the same shape."""
-    if not any(map(read.uses, work.axes)):
+    if not any(map(read.uses, info.axes)):
         return True
-    return read.tensor.ndim == len(work.axes) and all(
+    return read.tensor.ndim == len(info.axes) and all(
         index.expr() is axis and size is axis.bounds.extent
-        for index, size, axis in zip(read.indices, read.tensor.shape, work.axes, strict=True)
+        for index, size, axis in zip(read.indices, read.tensor.shape, info.axes, strict=True)
     )
 
 
-def _transpose_through_tiles(planner: Planner, work: Work) -> bool:
+def _transpose_through_tiles(planner: Planner, info: StageInfo) -> bool:
     """Reads along one axis and writes along another, with a shared tile between the two."""
-    (*others, last), reads = long_axes(work), work.reads
+    (*others, last), reads = long_axes(info), info.reads
     crossing = (x for read in reads if read.uses(last) for x in others if runs_along(read, x))
     if (across := next(crossing, None)) is None:
         return False
-    # A short axis is taken whole, and the other makes up for it.
-    short, long = sorted((across, last), key=work.extents.__getitem__)
-    tile: dict[Var, int] = {short: min(work.extents[short], gpus.WARP_SIZE)}
-    tile[long] = min(work.extents[long], device.power_at_most(_TILE_ELEMENTS / tile[short]))
+    # A short axis is not tiled, and the other gets a longer tile.
+    short, long = sorted((across, last), key=info.extents.__getitem__)
+    tile: dict[Var, int] = {short: min(info.extents[short], gpus.WARP_SIZE)}
+    tile[long] = min(info.extents[long], device.power_at_most(_TILE_ELEMENTS / tile[short]))
     if math.prod(tile.values()) < device.BLOCK_THREADS // 2:
         return False  # so small a matrix is a few cache lines
 
@@ -83,7 +84,7 @@ def _transpose_through_tiles(planner: Planner, work: Work) -> bool:
     for read in reads:
         by_tensor.setdefault(read.tensor, []).append(read)
     for tensor, uses in by_tensor.items():
-        covered = footprint([(read, own_spans(work.axes)) for read in uses])
+        covered = footprint([(read, own_spans(info.axes)) for read in uses])
         place = uses[0].dimension_of(last)
         if not (covered and place and runs_along(uses[0], across)):
             continue
@@ -91,19 +92,19 @@ def _transpose_through_tiles(planner: Planner, work: Work) -> bool:
         size = 2 * elements * dtypes.itemsize(tensor.dtype)  # padding at most doubles it
         is_dense = elements <= 2 * math.prod(tile.values())
         readers = dict.fromkeys(read.reader for read in uses)
-        is_own = all(reader is work.stage or planner.is_used_once(reader) for reader in readers)
+        is_own = all(reader is info.stage or planner.is_used_once(reader) for reader in readers)
         if is_dense and is_own and size <= room:
             room -= size
             copy = planner.schedule.cache_read(tensor, "shared", [x.origin_op for x in readers])
             copies.append((copy, place[0]))
     if not copies:
         return False
-    block, inner = tile_for_blocks(work.stage, work.axes, tile)
-    share_out(work.stage, list(inner.values()), _BLOCK)
+    block, inner = tile_for_blocks(info.stage, info.axes, tile)
+    share_out(info.stage, list(inner.values()), _BLOCK)
     for copy, dimension in copies:
         stage = planner.schedule[copy]
         axes = stage.leaf_iter_vars
-        stage.compute_at(work.stage, block)
+        stage.compute_at(info.stage, block)
         # An odd number of words from row to row puts a column in different banks.
         word = max(4 // dtypes.itemsize(copy.dtype), 1)
         stage.storage_align(axes[dimension], 2 * word, word)

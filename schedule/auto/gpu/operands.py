@@ -14,7 +14,7 @@ from te.schedule.auto.gpu.footprints import Footprint, footprint, own_spans, til
 from te.schedule.auto.gpu.maps import innermost_dimension
 from te.schedule.auto.gpu.planner import Planner
 from te.schedule.auto.gpu.reducers import reduction_of
-from te.schedule.auto.pipeline import Work
+from te.schedule.auto.pipeline import StageInfo
 from te.schedule.stage import Stage
 from te.tensor import ComputeOp, Tensor
 
@@ -25,7 +25,7 @@ _MOST_FETCH_COST = 32
 @dataclass(frozen=True)
 class Operand:
     tensor: Tensor
-    view: Stage | None  # the inlined stage through which the terms read it
+    view: Stage | None  # the inlined stage through which the reduction reads it
     covered: Footprint
     aligned: bool  # the result's tiles start at multiples of their extents
 
@@ -62,27 +62,27 @@ class Operand:
         return math.prod(shape) / run * sectors * device.SECTOR_BYTES
 
 
-def shared_operands(planner: Planner, work: Work) -> list[Operand]:
+def shared_operands(planner: Planner, info: StageInfo) -> list[Operand]:
     """The operands of which a tile of the result needs a box of fixed size.
 
     The others are left to the cache: a gather, or a tensor that is read in two ways, as in `A @ A`.
     """
-    reads, spans = direct_reads(work), own_spans([*work.axes, *work.reduce_axes])
-    first = walk.memory_nodes(reduction_of(work.stage).initial)
+    reads, spans = direct_reads(info), own_spans([*info.axes, *info.reduce_axes])
+    first = walk.memory_nodes(reduction_of(info.stage).initial)
     read_before = {expr.tensor for expr in first if isinstance(expr, Read)}
     found = []
     for tensor in dict.fromkeys(read.tensor for read in reads if read.tensor not in read_before):
         uses = [read for read in reads if read.tensor is tensor]
-        # Behind a view, the tile is fetched in the order of memory.
+        # Through a view, the tile is still fetched in memory order.
         _, shown, view = through_views(planner, uses[0])
         for each, reader in ([shown], view), (uses, None):
-            covered = footprint([(as_access(read, work.stage), spans) for read in each])
+            covered = footprint([(as_access(read, info.stage), spans) for read in each])
             if covered and len(each) == len(uses):
                 divides = any(atom.op == "floordiv" for x in covered for atom in x.low.terms)
-                aligned = divides and planner.is_whole(work)
+                aligned = divides and planner.is_whole(info)
                 found.append(Operand(each[0].tensor, reader, covered, aligned))
                 break
-    return [operand for operand in found if not operand.axes.isdisjoint(work.reduce_axes)]
+    return [operand for operand in found if not operand.axes.isdisjoint(info.reduce_axes)]
 
 
 def through_views(planner: Planner, read: Read) -> tuple[list[str], Read, Stage | None]:
@@ -107,19 +107,19 @@ def through_views(planner: Planner, read: Read) -> tuple[list[str], Read, Stage 
     return casts, read, view
 
 
-def inline_into_fetch(planner: Planner, work: Work, tensor: Tensor) -> None:
+def inline_into_fetch(planner: Planner, info: StageInfo, tensor: Tensor) -> None:
     """Inlines a cheap operand, such as a padded one, now that a block reads each element once."""
     reads = [
-        read for read in work.reads if planner.schedule[read.tensor] is planner.schedule[tensor]
+        read for read in info.reads if planner.schedule[read.tensor] is planner.schedule[tensor]
     ]
     producer = planner.pipeline.producer(reads[0]) if reads else None
     if (
         producer is not None
         and not producer.reduce_axes
         and len(producer.consumers) == 1
-        and planner.can_join(producer, work)
+        and planner.can_join(producer, info)
         and producer.element_cost <= _MOST_FETCH_COST
-        and all(read.in_terms and read.tensor is tensor for read in reads)
+        and all(read.in_reduction and read.tensor is tensor for read in reads)
         # A reduction would lose the reader that it can share a kernel with.
         and not any(x.reduce_axes and x.size < producer.size for x in planner.producers(producer))
     ):

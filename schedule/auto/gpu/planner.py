@@ -1,4 +1,4 @@
-"""A pipeline on its way to kernels: which stages have a place, and which can join a kernel."""
+"""Tracks which stages are assigned to a kernel, and which can still join one."""
 
 import heapq
 from collections.abc import Callable
@@ -11,80 +11,82 @@ from te.gpus import Properties
 from te.ir import make
 from te.ir.expr import ZERO, integer
 from te.schedule.auto.gpu.footprints import Footprint, Spans, footprint, window_spans
-from te.schedule.auto.pipeline import Access, Pipeline, Work
+from te.schedule.auto.pipeline import Access, Pipeline, StageInfo
 from te.schedule.lowering.demand import Demand, analyse_demand
 from te.schedule.stage import Stage
 from te.tensor import Operation, Tensor
 
-# More stages than this in one kernel would crowd its registers.
+# More stages than this in one kernel would use too many registers.
 _MOST_MEMBERS = 12
 
 
 class Planner:
     def __init__(self, pipeline: Pipeline, gpu: Properties) -> None:
         self.pipeline, self.schedule, self.gpu = pipeline, pipeline.schedule, gpu
-        # What is computed at build, or has nothing to compute, is best left as it is.
-        self.placed = {work for work in pipeline.works if work.is_constant or _is_empty(work)}
-        self._order = {work: position for position, work in enumerate(pipeline.works)}
-        self._reads: dict[Work, dict[Work, list[Access]]] = {work: {} for work in pipeline.works}
-        for work in pipeline.works:
-            for read in work.reads:
+        # Constant and empty stages stay unscheduled.
+        self.placed = {info for info in pipeline.stages if info.is_constant or _is_empty(info)}
+        self._order = {info: position for position, info in enumerate(pipeline.stages)}
+        self._reads: dict[StageInfo, dict[StageInfo, list[Access]]] = {
+            info: {} for info in pipeline.stages
+        }
+        for info in pipeline.stages:
+            for read in info.reads:
                 if producer := pipeline.producer(read):
-                    self._reads[work].setdefault(producer, []).append(read)
+                    self._reads[info].setdefault(producer, []).append(read)
 
     def stage_of(self, made: Tensor | list[Tensor]) -> Stage:
         """The stage that `cache_write` or `rfactor` made."""
         return self.schedule[made[0] if isinstance(made, list) else made]
 
-    def producers(self, work: Work) -> list[Work]:
-        return list(self._reads[work])
+    def producers(self, info: StageInfo) -> list[StageInfo]:
+        return list(self._reads[info])
 
-    def reads_of(self, producer: Work, consumer: Work) -> list[Access]:
+    def reads_of(self, producer: StageInfo, consumer: StageInfo) -> list[Access]:
         return self._reads[consumer][producer]
 
     def is_used_once(self, inlined: Stage) -> bool:
-        """Whether a stage is inlined in one place, which alone a `cache_read` for it concerns."""
+        """Whether a stage is inlined at one site only, so that `cache_read` affects no other."""
         sites = (self.pipeline._sites.get(tensor, ()) for tensor in inlined.origin_op._outputs)
         return sum(map(len, sites)) == 1
 
-    def inline(self, work: Work) -> None:
-        work.stage.compute_inline()
-        self.placed.add(work)
+    def inline(self, info: StageInfo) -> None:
+        info.stage.compute_inline()
+        self.placed.add(info)
 
-    def can_join(self, producer: Work, root: Work) -> bool:
+    def can_join(self, producer: StageInfo, root: StageInfo) -> bool:
         free = not (producer.pinned or producer.fallback_axes or producer in self.placed)
         return free and producer.in_scan == root.in_scan
 
     def gather(
-        self, root: Work, spans: Spans, admits: Callable[[Work, Footprint], bool]
-    ) -> dict[Work, Footprint]:
+        self, root: StageInfo, spans: Spans, admits: Callable[[StageInfo, Footprint], bool]
+    ) -> dict[StageInfo, Footprint]:
         """The stages that serve only `root` and each other, consumers first, as far as admitted.
 
         `spans` are those of the axes of `root`.
         """
-        members: dict[Work, Footprint] = {}
+        members: dict[StageInfo, Footprint] = {}
         known, seen = {root: spans | window_spans(root)}, {root}
         pending: list[int] = []
 
-        def enqueue(consumer: Work) -> None:
+        def enqueue(consumer: StageInfo) -> None:
             for producer in set(self.producers(consumer)) - seen:
                 seen.add(producer)
                 heapq.heappush(pending, -self._order[producer])
 
         enqueue(root)
         while pending and len(members) < _MOST_MEMBERS:
-            work = self.pipeline.works[-heapq.heappop(pending)]
-            if not self.can_join(work, root) or not all(x in known for x in work.consumers):
+            info = self.pipeline.stages[-heapq.heappop(pending)]
+            if not self.can_join(info, root) or not all(x in known for x in info.consumers):
                 continue
             reads = [
                 (read, known[consumer])
-                for consumer in work.consumers
-                for read in self.reads_of(work, consumer)
+                for consumer in info.consumers
+                for read in self.reads_of(info, consumer)
             ]
-            if (covered := footprint(reads)) is not None and admits(work, covered):
-                members[work] = covered
-                known[work] = dict(zip(work.axes, covered, strict=True)) | window_spans(work)
-                enqueue(work)
+            if (covered := footprint(reads)) is not None and admits(info, covered):
+                members[info] = covered
+                known[info] = dict(zip(info.axes, covered, strict=True)) | window_spans(info)
+                enqueue(info)
         return members
 
     @cached_property
@@ -93,24 +95,24 @@ class Planner:
         sizes = (size for x in tensors if not x.op.input_tensors for size in x.shape)
         return analyse_demand(self.schedule, [], Facts().adding(map(form_of, sizes)))
 
-    def is_whole(self, work: Work) -> bool:
-        """Whether all of a stage is computed. The tiles of a part start where that does."""
-        box = self._demand.box_of(work.stage)
+    def is_whole(self, info: StageInfo) -> bool:
+        """Whether all of a stage is computed. If only a part is, tiles start at its origin."""
+        box = self._demand.box_of(info.stage)
         return all(
             bounds.min is ZERO and simplify(make.sub(bounds.extent, size), Facts()) is ZERO
-            for bounds, size in zip(box, work.stage._source.output(0).shape, strict=True)
+            for bounds, size in zip(box, info.stage._source.output(0).shape, strict=True)
         )
 
     @cached_property
     def _checking(self) -> set[Operation]:
         return {reader for (reader, _, _), needed in self._demand.checks.items() if needed}
 
-    def has_checks(self, work: Work) -> bool:
-        """Whether a read in the terms might be out of range, so that the kernel must test it."""
-        readers = {work.stage, *(read.reader for read in work.operands)}
+    def has_checks(self, info: StageInfo) -> bool:
+        """Whether a read in the reduction might be out of range, and so needs a bounds check."""
+        readers = {info.stage, *(read.reader for read in info.operands)}
         return any(reader._source in self._checking for reader in readers)
 
 
-def _is_empty(work: Work) -> bool:
-    extents = (integer(axis.bounds.extent) for axis in (*work.axes, *work.reduce_axes))
+def _is_empty(info: StageInfo) -> bool:
+    extents = (integer(axis.bounds.extent) for axis in (*info.axes, *info.reduce_axes))
     return any(extent is not None and extent <= 0 for extent in extents)

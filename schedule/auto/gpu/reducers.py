@@ -1,4 +1,4 @@
-"""What may be done to the terms of a reduction."""
+"""Which reorderings of a reduction's iterations are legal."""
 
 from te.ir.expr import IterVar
 from te.reduction import Reduction
@@ -21,10 +21,10 @@ def is_rectangular(stage: Stage) -> bool:
 
 
 def may_regroup(stage: Stage) -> bool:
-    """Whether runs of neighbouring terms may be folded on their own."""
+    """Whether runs of consecutive iterations may be reduced separately."""
     return reassociation.is_proved(stage, reorders=False)
 
 
 def may_reorder(stage: Stage) -> bool:
-    """Whether the terms may be folded in any groups and in any order."""
+    """Whether the iterations may be regrouped and reordered freely."""
     return reassociation.is_proved(stage, reorders=True)

@@ -1,4 +1,4 @@
-"""How the threads of a block are laid over the rows of a reduction, and over their terms."""
+"""How the threads of a block are mapped to the rows of a reduction, and to its iterations."""
 
 import math
 from dataclasses import dataclass
@@ -9,7 +9,7 @@ from te.ir.expr import IterVar, integer
 from te.schedule.auto.gpu import device
 from te.schedule.auto.gpu.maps import innermost_dimension, long_axes
 from te.schedule.auto.gpu.reducers import is_rectangular, may_regroup, may_reorder
-from te.schedule.auto.pipeline import Access, Work
+from te.schedule.auto.pipeline import Access, StageInfo
 
 # A thread takes about this many accesses of a long row before the row gets more threads.
 _TURNS = 4
@@ -23,7 +23,7 @@ class Stream:
     """The order in memory of the largest operand of a reduction."""
 
     axis: IterVar | None  # neighbouring threads should differ in this
-    lanes: int  # terms in one access
+    lanes: int  # reduction iterations per vector access
 
     @property
     def is_along_rows(self) -> bool:
@@ -37,7 +37,7 @@ class RowLayout:
     rows: int  # in a block
 
     @property
-    def term_tag(self) -> str:
+    def reduction_tag(self) -> str:
         return "threadIdx.x" if self.along_rows else "threadIdx.y"
 
     @property
@@ -45,20 +45,22 @@ class RowLayout:
         return "threadIdx.y" if self.along_rows and self.width > 1 else "threadIdx.x"
 
 
-def stream_of(work: Work) -> Stream:
-    reads = work.operands
-    terms = [axis for axis in work.reduce_axes if work.extents[axis] > 1]
+def stream_of(info: StageInfo) -> Stream:
+    reads = info.operands
+    reduce_axes = [axis for axis in info.reduce_axes if info.extents[axis] > 1]
     if not reads:
-        return Stream(terms[-1] if terms else None, 1)
-    main = max(reads, key=lambda read: math.prod(read.box(work.extents)))
+        return Stream(reduce_axes[-1] if reduce_axes else None, 1)
+    main = max(reads, key=lambda read: math.prod(read.box(info.extents)))
     last = [index for index in main.indices if index.variables][-1:]
     # In a sliding window, both kinds of axis move the last index. The window is the shorter.
-    axes = [a for a in (*long_axes(work), *terms) if any(a in index.variables for index in last)]
-    axis = max(axes, key=lambda a: (work.extents[a], a.reduces), default=None)
-    is_plain = may_reorder(work.stage) and is_rectangular(work.stage)
+    axes = [
+        a for a in (*long_axes(info), *reduce_axes) if any(a in index.variables for index in last)
+    ]
+    axis = max(axes, key=lambda a: (info.extents[a], a.reduces), default=None)
+    is_plain = may_reorder(info.stage) and is_rectangular(info.stage)
     if axis is None or not (axis.reduces and is_plain):
         return Stream(axis, 1)
-    return Stream(axis, min(_lanes(main, axis), device.power_at_most(work.terms)))
+    return Stream(axis, min(_lanes(main, axis), device.power_at_most(info.iterations)))
 
 
 def _lanes(read: Access, axis: IterVar) -> int:
@@ -75,34 +77,36 @@ def _lanes(read: Access, axis: IterVar) -> int:
     return math.gcd(lanes, row, index.constant, *index.without(axis).terms.values())
 
 
-def choose_layout(gpu: gpus.Properties, work: Work, stream: Stream, columns: int = 1) -> RowLayout:
+def choose_layout(
+    gpu: gpus.Properties, info: StageInfo, stream: Stream, columns: int = 1
+) -> RowLayout:
     """`columns` is how many elements the kernel stores for each row."""
-    rows, length = work.size, max(work.terms, columns)
-    if not may_regroup(work.stage):
+    rows, length = info.size, max(info.iterations, columns)
+    if not may_regroup(info.stage):
         return RowLayout(False, 1, device.BLOCK_THREADS // 2)
     if stream.is_along_rows:
         runs = device.ceildiv(length, stream.lanes)
         most = device.BLOCK_THREADS if rows >= gpu.processors else gpus.MOST_THREADS
         width = max(device.power_at_most(runs / _TURNS), gpus.WARP_SIZE)
         width = min(width, most, device.power_at_least(runs))
-        if not all(map(work.is_exact, work.reduce_axes)) and is_rectangular(work.stage):
+        if not all(map(info.is_exact, info.reduce_axes)) and is_rectangular(info.stage):
             width = max(width, device.BLOCK_THREADS // 2)  # the rows may be far longer
-        width = work.decide("row_threads", _powers(device.power_at_least(runs)), width)
-        # Rows that span warps need barriers, which should hold up no other row.
+        width = info.decide("row_threads", _powers(device.power_at_least(runs)), width)
+        # Rows that span warps need barriers, so each gets a block of its own.
         height = 1 if width > gpus.WARP_SIZE else device.BLOCK_THREADS // 2 // width
         if width <= gpus.WARP_SIZE:
-            height = work.decide("rows", _powers(min(rows, 512 // width)), min(height, rows))
+            height = info.decide("rows", _powers(min(rows, 512 // width)), min(height, rows))
         return RowLayout(True, width, min(height, rows))
     if length <= _SHORT_COLUMN or rows >= device.busy_threads(gpu):
         return RowLayout(False, 1, min(device.BLOCK_THREADS // 2, rows))
-    # A whole warp of rows reads best. Fewer make more blocks, and still read whole sectors.
+    # A full warp of rows coalesces best. Fewer make more blocks, and still read whole sectors.
     height = device.power_at_most(rows / gpu.processors)
-    neighbours = rows if stream.axis is None else work.extents[stream.axis]
+    neighbours = rows if stream.axis is None else info.extents[stream.axis]
     height = min(max(height, device.SECTOR_BYTES // 4), gpus.WARP_SIZE, neighbours)
     wanted = max(device.busy_threads(gpu) / rows, device.BLOCK_THREADS / height)
     width = device.power_at_most(min(wanted, length / _TURNS, 2 * device.BLOCK_THREADS / height))
     widths = _powers(min(length, gpus.MOST_THREADS // height))
-    return RowLayout(False, work.decide("column_threads", widths, width), height)
+    return RowLayout(False, info.decide("column_threads", widths, width), height)
 
 
 def _powers(most: int) -> list[int]:

@@ -16,7 +16,7 @@ from te.schedule.auto.gpu.maps import long_axes
 from te.schedule.auto.gpu.planner import Planner
 from te.schedule.auto.gpu.rows import unroll_window
 from te.schedule.auto.gpu.threads import arrange, bind, fused, tile_for_blocks
-from te.schedule.auto.pipeline import Work
+from te.schedule.auto.pipeline import StageInfo
 from te.schedule.stage import Stage
 
 _LARGEST_WINDOW = 128
@@ -25,18 +25,18 @@ _TILE_ELEMENTS = _RUN * device.BLOCK_THREADS
 _MOST_RECOMPUTATION = 2.5
 
 
-def schedule_stencil(planner: Planner, root: Work) -> bool:
+def schedule_stencil(planner: Planner, root: StageInfo) -> bool:
     """Schedules `root`, if its neighbouring elements share what an earlier stage computes."""
     if root.in_scan or not _has_small_window(root) or not long_axes(root):
         return False
 
-    def admits(work: Work, covered: Footprint) -> bool:
+    def admits(info: StageInfo, covered: Footprint) -> bool:
         used = frozenset().union(*(span.axes for span in covered))
-        return _has_small_window(work) and used.issuperset(long_axes(root))
+        return _has_small_window(info) and used.issuperset(long_axes(root))
 
     members = planner.gather(root, own_spans(root.axes), admits)
     private = [x for x in members if not root.reduce_axes and is_read_in_place(planner, x, root)]
-    shared = {work: covered for work, covered in members.items() if work not in private}
+    shared = {info: covered for info, covered in members.items() if info not in private}
     while _has_halo(shared) and not _fits(
         root, shared, tile := _choose_tile(planner.gpu, root, shared)
     ):
@@ -48,30 +48,30 @@ def schedule_stencil(planner: Planner, root: Work) -> bool:
     shape = [tile[axis] for axis in inner]
     run = _run_length(root, shape)
     element = _share_out_runs(root.stage, list(inner.values()), shape, run)
-    for work in private:
-        work.stage.set_scope("local")
-        work.stage.compute_at(root.stage, element)
+    for info in private:
+        info.stage.set_scope("local")
+        info.stage.compute_at(root.stage, element)
     threads = math.prod(shape) // run
-    for work, covered in shared.items():
-        work.stage.set_scope("shared")
-        work.stage.compute_at(root.stage, block)
-        extents = tile_shape(work.tensor, covered, tile)
+    for info, covered in shared.items():
+        info.stage.set_scope("shared")
+        info.stage.compute_at(root.stage, block)
+        extents = tile_shape(info.tensor, covered, tile)
         others = math.prod(extents) // extents[_tall_dimension(extents)]
         run = device.ceildiv(extents[_tall_dimension(extents)], max(threads // others, 1))
-        _share_out_runs(work.stage, work.axes, extents, min(run, 2 * _RUN), threads)
-    for work in (root, *private, *shared):
-        unroll_window(work)
+        _share_out_runs(info.stage, info.axes, extents, min(run, 2 * _RUN), threads)
+    for info in (root, *private, *shared):
+        unroll_window(info)
     planner.placed.update(private, shared)
     return True
 
 
 def _tall_dimension(shape: Sequence[int]) -> int:
-    """The longest but for the last, along which neighbouring threads lie."""
+    """The longest axis other than the last, which is mapped to neighbouring threads."""
     *others, last = [n for n, extent in enumerate(shape) if extent > 1] or [0]
     return max(others, key=shape.__getitem__, default=last)
 
 
-def _run_length(root: Work, shape: Sequence[int]) -> int:
+def _run_length(root: StageInfo, shape: Sequence[int]) -> int:
     """How many elements of the result a thread has."""
     most = min(device.ceildiv(math.prod(shape), device.BLOCK_THREADS), _RUN)
     runs = [n for n in range(1, 2 * _RUN + 1) if shape[_tall_dimension(shape)] % n == 0]
@@ -99,25 +99,25 @@ def _share_out_runs(
     return element
 
 
-def _has_small_window(work: Work) -> bool:
-    is_fixed = len(window_spans(work)) == len(work.reduce_axes)
-    return is_fixed and work.terms <= _LARGEST_WINDOW and find_contraction(work) is None
+def _has_small_window(info: StageInfo) -> bool:
+    is_fixed = len(window_spans(info)) == len(info.reduce_axes)
+    return is_fixed and info.iterations <= _LARGEST_WINDOW and find_contraction(info) is None
 
 
-def _has_halo(shared: Mapping[Work, Footprint]) -> bool:
+def _has_halo(shared: Mapping[StageInfo, Footprint]) -> bool:
     return any(span.reach and span.axes for covered in shared.values() for span in covered)
 
 
-def _elements(work: Work, covered: Footprint, tile: Mapping[Var, int]) -> int:
-    return math.prod(tile_shape(work.tensor, covered, tile))
+def _elements(info: StageInfo, covered: Footprint, tile: Mapping[Var, int]) -> int:
+    return math.prod(tile_shape(info.tensor, covered, tile))
 
 
-def _blocks(root: Work, tile: Mapping[Var, int]) -> int:
+def _blocks(root: StageInfo, tile: Mapping[Var, int]) -> int:
     return math.prod(device.ceildiv(root.extents[axis], tile.get(axis, 1)) for axis in root.axes)
 
 
 def _choose_tile(
-    gpu: gpus.Properties, root: Work, shared: Mapping[Work, Footprint]
+    gpu: gpus.Properties, root: StageInfo, shared: Mapping[StageInfo, Footprint]
 ) -> dict[Var, int]:
     """Starts from a run for one warp, and grows along the axis that saves most of the halo."""
     axes = long_axes(root)
@@ -129,7 +129,7 @@ def _choose_tile(
         return tile | {axis: device.ceildiv(even, _RUN) * _RUN if even > _RUN else even}
 
     def computed(tile: dict[Var, int]) -> int:
-        each = sum(_elements(work, covered, tile) for work, covered in shared.items())
+        each = sum(_elements(info, covered, tile) for info, covered in shared.items())
         return _blocks(root, tile) * (each + math.prod(tile.values()))
 
     tile: dict[Var, int] = {axes[-1]: min(root.extents[axes[-1]], gpus.WARP_SIZE)}
@@ -152,17 +152,17 @@ def _choose_tile(
         tile = min(options, key=computed)
 
 
-def _bytes(shared: Mapping[Work, Footprint], tile: Mapping[Var, int]) -> int:
+def _bytes(shared: Mapping[StageInfo, Footprint], tile: Mapping[Var, int]) -> int:
     return sum(
-        _elements(work, covered, tile) * dtypes.itemsize(tensor.dtype) + device.WIDEST_BYTES
-        for work, covered in shared.items()
-        for tensor in work.op._outputs
+        _elements(info, covered, tile) * dtypes.itemsize(tensor.dtype) + device.WIDEST_BYTES
+        for info, covered in shared.items()
+        for tensor in info.op._outputs
     )
 
 
-def _fits(root: Work, shared: Mapping[Work, Footprint], tile: Mapping[Var, int]) -> bool:
+def _fits(root: StageInfo, shared: Mapping[StageInfo, Footprint], tile: Mapping[Var, int]) -> bool:
     return _bytes(shared, tile) <= device.SHARED_BYTES and all(
-        _elements(work, covered, tile) * _blocks(root, tile)
-        <= _MOST_RECOMPUTATION * max(work.size, root.size)
-        for work, covered in shared.items()
+        _elements(info, covered, tile) * _blocks(root, tile)
+        <= _MOST_RECOMPUTATION * max(info.size, root.size)
+        for info, covered in shared.items()
     )

@@ -11,7 +11,7 @@ from te.schedule.auto.gpu.operands import Operand
 
 class Storage(NamedTuple):
     order: list[int]  # of the dimensions
-    is_wide: bool  # for each term, a thread reads an aligned run of the last one
+    is_wide: bool  # in each iteration, a thread reads an aligned run of the last one
     skew: int  # rows are an odd multiple of this apart, unless it is 0
 
 
@@ -26,7 +26,7 @@ def choose_storage(
             # If that transposes the tile, the skew spreads its stores over the banks.
             skew = 0 if dimension == order[-1] else device.WIDEST_BYTES // operand.itemsize
             return Storage(sorted(order, key=lambda n: n == dimension), True, skew)
-    # Threads that differ only in the row that they read would all meet in one bank.
+    # Threads that read the same column of different rows would conflict in one bank.
     is_across = len(order) > 1 and operand.covered[-1].axes.isdisjoint(registers)
     return Storage(order, False, max(4 // operand.itemsize, 1) if is_across else 0)
 

@@ -13,7 +13,7 @@ from te.schedule.auto.gpu.operands import inline_into_fetch, through_views
 from te.schedule.auto.gpu.planner import Planner
 from te.schedule.auto.gpu.reducers import reduction_of
 from te.schedule.auto.gpu.threads import arrange, bind, share_out, tile_for_blocks
-from te.schedule.auto.pipeline import Work
+from te.schedule.auto.pipeline import StageInfo
 from te.schedule.stage import Stage
 from te.tensor import Tensor
 from te.tensor_cores import WmmaIntrinsics, wmma_intrinsics
@@ -23,7 +23,7 @@ _FIRST_CAPABILITY = {"float16": 70, "bfloat16": 80}
 # Along one side of a block: its warps, and the fragments of each.
 _ROWS = (2, 4), (2, 2), (2, 1), (1, 1)
 _COLUMNS = (4, 2), (2, 2), (2, 1), (1, 1)
-# In the time of a product of two fragments.
+# In units of the time of one fragment product.
 _LOAD_COST, _FETCH_COST = 0.5, 2
 
 
@@ -38,22 +38,22 @@ class Matrix:
 class Product:
     """`sum(a[..., i, k] * b[..., k, j])`, in which either operand may be transposed."""
 
-    work: Work
+    info: StageInfo
     a: Matrix
     b: Matrix
 
 
 def find_product(planner: Planner, contraction: Contraction) -> Product | None:
-    work = contraction.work
-    reduction = reduction_of(work.stage)
+    info = contraction.info
+    reduction = reduction_of(info.stage)
     source, start = reduction.sources[0], reduction.initial[0]
     is_sum = reduction.combiner.builtin and reduction.combiner.results[0].op == "add"
     is_plain = reduction.where is TRUE and isinstance(start, Const) and start.value == 0
     if not (is_sum and is_plain and source.op == "mul" and source.type == "float32"):
         return None
-    if len(work.reduce_axes) > 1 or work.in_scan or reduction.ranges[0].min is not ZERO:
+    if len(info.reduce_axes) > 1 or info.in_scan or reduction.ranges[0].min is not ZERO:
         return None
-    (i, j), (k,) = work.axes[-2:], work.reduce_axes
+    (i, j), (k,) = info.axes[-2:], info.reduce_axes
     left, right = source.args if i in source.args[0].variables else source.args[::-1]
     a, b = _matrix(planner, left, (i, k), j), _matrix(planner, right, (k, j), i)
     if a is None or b is None or a.tensor.dtype != b.tensor.dtype:
@@ -61,12 +61,12 @@ def find_product(planner: Planner, contraction: Contraction) -> Product | None:
     is_fit = (
         planner.gpu.capability >= _FIRST_CAPABILITY.get(a.tensor.dtype, math.inf)
         and (a.tensor is not b.tensor or a.view is not b.view)  # each needs a copy of its own
-        # A fragment has no elements to guard or to check, so it must be all there.
+        # The elements of a fragment cannot be guarded, so all of them must be in bounds.
         and all(_is_multiple(axis.bounds.extent) for axis in (i, j, k))
-        and planner.is_whole(work)
-        and not planner.has_checks(work)
+        and planner.is_whole(info)
+        and not planner.has_checks(info)
     )
-    return Product(work, a, b) if is_fit else None
+    return Product(info, a, b) if is_fit else None
 
 
 def _is_multiple(extent: Expr, factor: int = _FRAGMENT) -> bool:
@@ -93,28 +93,28 @@ def _matrix(
     return None
 
 
-def schedule_product(planner: Planner, root: Work, product: Product) -> None:
+def schedule_product(planner: Planner, root: StageInfo, product: Product) -> None:
     """`root` is the product, or its epilogue."""
-    schedule, work = planner.schedule, product.work
+    schedule, info = planner.schedule, product.info
     a, b = product.a, product.b
     wmma = wmma_intrinsics(a.tensor.dtype, transpose_a=a.is_transposed, transpose_b=b.is_transposed)
-    has_epilogue = root is not work or work.op._formula.has_epilogue
+    has_epilogue = root is not info or info.op._formula.has_epilogue
     room = planner.gpu.shared_bytes if has_epilogue else math.inf
-    (warps_i, tiles_i), (warps_j, tiles_j) = _choose_warps(planner.gpu, work, room)
+    (warps_i, tiles_i), (warps_j, tiles_j) = _choose_warps(planner.gpu, info, room)
     threads = {"threadIdx.x": gpus.WARP_SIZE, "threadIdx.y": warps_j, "threadIdx.z": warps_i}
     tile = {-2: _FRAGMENT * warps_i * tiles_i, -1: _FRAGMENT * warps_j * tiles_j}
 
-    # What follows the sums needs their elements, so it gets them through shared memory.
+    # Fragments are opaque, so the epilogue reads the accumulators through shared memory.
     stored = root.stage
     if has_epilogue:
-        summed = schedule.cache_write(work.tensor, "shared")
+        summed = schedule.cache_write(info.tensor, "shared")
         stored = schedule[summed]
-    sums = schedule[schedule.cache_write(stored.origin_op.output(0), "wmma.accumulator")]
+    accumulators = schedule[schedule.cache_write(stored.origin_op.output(0), "wmma.accumulator")]
     block, inner = tile_for_blocks(root.stage, root.axes, {root.axes[n]: tile[n] for n in tile})
     i, j = inner.values()
     if has_epilogue:
-        if root is not work:
-            planner.inline(work)
+        if root is not info:
+            planner.inline(info)
         share_out(root.stage, [i, j], threads, 4)
         stored.compute_at(root.stage, block)
         i, j = stored.leaf_iter_vars[-2:]
@@ -123,9 +123,9 @@ def schedule_product(planner: Planner, root: Work, product: Product) -> None:
     warp_i, warp_j, i, j = stored.tile(i, j, tiles_i, tiles_j)
     _unroll(stored, i, j)
     bind(stored, warp_i, "threadIdx.z")
-    sums.compute_at(stored, bind(stored, warp_j, "threadIdx.y"))
+    accumulators.compute_at(stored, bind(stored, warp_j, "threadIdx.y"))
     stored.tensorize(row, wmma.store)
-    _arrange_sums(planner, sums, product, wmma, threads, max(tile.values()))
+    _arrange_accumulators(planner, accumulators, product, wmma, threads, max(tile.values()))
 
 
 def _unroll(stage: Stage, *loops: IterVar) -> None:
@@ -135,16 +135,16 @@ def _unroll(stage: Stage, *loops: IterVar) -> None:
 
 
 def _choose_warps(
-    gpu: gpus.Properties, work: Work, room: float
+    gpu: gpus.Properties, info: StageInfo, room: float
 ) -> tuple[tuple[int, int], tuple[int, int]]:
-    """`room` is the bytes that the block's tile of sums may take."""
-    extents = [work.extents[axis] for axis in work.axes[-2:]]
+    """`room` is the bytes that the block's tile of accumulators may take."""
+    extents = [info.extents[axis] for axis in info.axes[-2:]]
 
     def time(sides: tuple[tuple[int, int], ...]) -> float:
         rows, columns = (warps * tiles for warps, tiles in sides)
         if rows * _FRAGMENT * (columns * _FRAGMENT + 4) * 4 > room:
             return math.inf
-        blocks = work.size // math.prod(extents)
+        blocks = info.size // math.prod(extents)
         for extent, count in zip(extents, (rows, columns), strict=True):
             blocks *= device.ceildiv(extent, count * _FRAGMENT)
         warps = sides[0][0] * sides[1][0]
@@ -153,42 +153,42 @@ def _choose_warps(
         return device.time_of_grid(gpu, blocks, warps, step)
 
     shapes = list(itertools.product(_ROWS, _COLUMNS))
-    return work.decide.among(shapes, time, warp_rows=lambda x: x[0], warp_columns=lambda x: x[1])
+    return info.decide.among(shapes, time, warp_rows=lambda x: x[0], warp_columns=lambda x: x[1])
 
 
-def _arrange_sums(
+def _arrange_accumulators(
     planner: Planner,
-    sums: Stage,
+    accumulators: Stage,
     product: Product,
     wmma: WmmaIntrinsics,
     threads: dict[str, int],
     longest_side: int,
 ) -> None:
     schedule = planner.schedule
-    *_, i, j, k = sums.leaf_iter_vars
+    *_, i, j, k = accumulators.leaf_iter_vars
     depth = 64 if longest_side <= 64 and _is_multiple(k.bounds.extent, 64) else 32
-    depth = product.work.decide("depth", (16, 32), depth)
-    i, j, row, column = sums.tile(i, j, _FRAGMENT, _FRAGMENT)
-    step, rest = sums.split(k, depth)
-    part, term = sums.split(rest, _FRAGMENT)
-    arrange(sums, [step, part, i, j, row, column, term])
-    _unroll(sums, part, i, j)
-    sums.tensorize(row, wmma.mma)
-    fetches_ahead = product.work.decide.whether("double_buffer", True)
+    depth = product.info.decide("depth", (16, 32), depth)
+    i, j, row, column = accumulators.tile(i, j, _FRAGMENT, _FRAGMENT)
+    step, rest = accumulators.split(k, depth)
+    part, iteration = accumulators.split(rest, _FRAGMENT)
+    arrange(accumulators, [step, part, i, j, row, column, iteration])
+    _unroll(accumulators, part, i, j)
+    accumulators.tensorize(row, wmma.mma)
+    fetches_ahead = product.info.decide.whether("double_buffer", True)
     for matrix, scope, load in (
         (product.a, "wmma.matrix_a", wmma.load_a),
         (product.b, "wmma.matrix_b", wmma.load_b),
     ):
-        inline_into_fetch(planner, product.work, matrix.tensor)
-        reader = (matrix.view or sums).origin_op
+        inline_into_fetch(planner, product.info, matrix.tensor)
+        reader = (matrix.view or accumulators).origin_op
         copy = schedule.cache_read(matrix.tensor, "shared", [reader])
         shared, fragment = schedule[copy], schedule[schedule.cache_read(copy, scope, [reader])]
-        fragment.compute_at(sums, part)
+        fragment.compute_at(accumulators, part)
         *_, i, j = fragment.leaf_iter_vars
         i, j, row, _ = fragment.tile(i, j, _FRAGMENT, _FRAGMENT)
         _unroll(fragment, i, j)
         fragment.tensorize(row, load)
-        shared.compute_at(sums, step)
+        shared.compute_at(accumulators, step)
         shared.storage_align(shared.leaf_iter_vars[-2], 16, 8)  # rows start in different banks
         if fetches_ahead:
             shared.double_buffer()

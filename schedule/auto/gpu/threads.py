@@ -55,7 +55,7 @@ def tile_for_blocks(
 def share_out(
     stage: Stage, loops: Sequence[IterVar], threads: Mapping[str, int], lanes: int = 1
 ) -> None:
-    """Has the threads of a block take turns at a tile, `lanes` elements each."""
+    """Has the threads of a block fetch a tile cooperatively, `lanes` elements each."""
     arrange(stage, loops)
     turn = fused(stage, loops)
     if lanes > 1:
@@ -64,5 +64,5 @@ def share_out(
     for tag, count in threads.items():
         turn, thread = stage.split(turn, count)
         bind(stage, thread, tag)
-    # Unrolled, all the loads are under way at once. Unlike `unroll`, this accepts any extent.
+    # Unrolled, all the loads are in flight at once. Unlike `unroll`, this accepts any extent.
     stage.pragma(turn, "auto_unroll_max_step", _MOST_UNROLLED_TURNS)

@@ -16,12 +16,12 @@ from te.schedule.auto.gpu.contractions import Contraction
 from te.schedule.auto.gpu.operands import Operand
 from te.schedule.auto.gpu.reducers import reduction_of
 from te.schedule.auto.gpu.reduction_tiles import Tiling, fit_step, shallowest_step
-from te.schedule.auto.pipeline import Work
+from te.schedule.auto.pipeline import StageInfo
 
 _LONGEST_SIDE, _MOST_AXES = 128, 3
 _LARGE = 2048  # what a side of symbolic size is taken to be
 _MOST_ACCUMULATOR_WORDS = 64
-_MOST_INSTRUCTIONS = 512  # for one term of a thread's tile
+_MOST_INSTRUCTIONS = 512  # for one reduction iteration of a thread's tile
 # In instructions of one thread.
 _SHARED_READ_COST, _FETCH_COST_OF_BYTE, _STEP_COST = 2, 4, 40
 
@@ -31,24 +31,24 @@ def choose_tiling(
 ) -> Tiling | None:
     """None if no tiles of the operands fit shared memory."""
     sides = contraction.rows, contraction.columns
-    large = [x[0] for x in sides if len(x) == 1 and not contraction.work.is_exact(x[0])]
-    work = replace(
-        contraction.work, extents=contraction.work.extents | dict.fromkeys(large, _LARGE)
+    large = [x[0] for x in sides if len(x) == 1 and not contraction.info.is_exact(x[0])]
+    info = replace(
+        contraction.info, extents=contraction.info.extents | dict.fromkeys(large, _LARGE)
     )
-    contraction = replace(contraction, work=work)
-    words = sum(max(dtypes.itemsize(x.type) // 4, 1) for x in reduction_of(work.stage).sources)
-    most = max(min(_MOST_ACCUMULATOR_WORDS / words, _MOST_INSTRUCTIONS / work.term_cost), 1)
-    depth = shallowest_step(work, operands)
+    contraction = replace(contraction, info=info)
+    words = sum(max(dtypes.itemsize(x.type) // 4, 1) for x in reduction_of(info.stage).sources)
+    most = max(min(_MOST_ACCUMULATOR_WORDS / words, _MOST_INSTRUCTIONS / info.iteration_cost), 1)
+    depth = shallowest_step(info, operands)
     offers = [_sides(contraction, axes, operands, depth) for axes in sides]
     pairs = [
-        (_time(gpu, work, rows, columns, depth), n, rows, columns)
+        (_time(gpu, info, rows, columns, depth), n, rows, columns)
         for n, (rows, columns) in enumerate(itertools.product(*offers))
         if rows.threads * columns.threads <= device.BLOCK_THREADS
         and rows.elements * columns.elements <= most
     ]
     pairs.sort()
     if pairs:
-        wanted = work.decide.among(
+        wanted = info.decide.among(
             pairs,
             lambda pair: pair[0],
             rows=lambda pair: pair[2].threads * pair[2].elements,
@@ -59,7 +59,7 @@ def choose_tiling(
         pairs.insert(0, wanted)
     for _, _, rows, columns in pairs:
         tiling = Tiling(rows.tile | columns.tile | depth, rows.registers | columns.registers)
-        if fit_step(work, operands, tiling):
+        if fit_step(info, operands, tiling):
             return tiling
     return None
 
@@ -76,11 +76,11 @@ class _Side:
 
 def _lengths(contraction: Contraction, axis: IterVar) -> list[int]:
     """Powers of two and divisors. A tile stays inside one group, where it has reuse."""
-    work, group = contraction.work, contraction.groups.get(axis)
-    extent = group or work.extents[axis]
+    info, group = contraction.info, contraction.groups.get(axis)
+    extent = group or info.extents[axis]
     powers = {1 << n for n in range(min(extent, _LONGEST_SIDE).bit_length())}
     divisors = {n for n in range(1, min(extent, _LONGEST_SIDE) + 1) if not extent % n}
-    return sorted(divisors if group else powers | divisors if work.is_exact(axis) else powers)
+    return sorted(divisors if group else powers | divisors if info.is_exact(axis) else powers)
 
 
 def _shapes(lengths: Sequence[tuple[IterVar, list[int]]], room: int) -> Iterator[dict[Var, int]]:
@@ -89,7 +89,7 @@ def _shapes(lengths: Sequence[tuple[IterVar, list[int]]], room: int) -> Iterator
         return
     *outer, (axis, options) = lengths
     for length in (option for option in options if option <= room):
-        # An outer axis only helps once the inner is a good part of a sector.
+        # Tiling an outer axis only helps once the inner one fills most of a sector.
         is_short = length < min(options[-1], 4)
         for rest in _shapes(outer, 1 if is_short else room // length):
             yield rest | {axis: length}
@@ -101,17 +101,17 @@ def _sides(
     operands: Sequence[Operand],
     depth: dict[Var, int],
 ) -> list[_Side]:
-    """For each size up to a power of two, the shapes that fetch least, shared out in all ways."""
-    work = contraction.work
+    """For each size up to a power of two: the shapes that fetch least, in all thread layouts."""
+    info = contraction.info
     own = [each for each in operands if any(x.low.terms.keys() & axes for x in each.covered)]
 
     def traffic_of(tile: dict[Var, int]) -> float:
-        uncached = math.prod((tile | depth).values()) * work.itemsize
+        uncached = math.prod((tile | depth).values()) * info.itemsize
         return sum(operand.traffic(tile | depth) for operand in own) or uncached
 
     sized: dict[int, list[tuple[float, int, dict[Var, int]]]] = {}
     for tile in _shapes([(x, _lengths(contraction, x)) for x in axes[-_MOST_AXES:]], _LONGEST_SIDE):
-        blocks = math.prod(device.ceildiv(work.extents[a], tile.get(a, 1)) for a in axes)
+        blocks = math.prod(device.ceildiv(info.extents[a], tile.get(a, 1)) for a in axes)
         sized.setdefault(device.power_at_least(math.prod(tile.values())), []).append(
             (blocks * math.prod(tile.values()), blocks, tile)
         )
@@ -138,15 +138,16 @@ def _registers(tile: dict[Var, int], most: int) -> dict[Var, int]:
 
 
 def _time(
-    gpu: gpus.Properties, work: Work, rows: _Side, columns: _Side, depth: dict[Var, int]
+    gpu: gpus.Properties, info: StageInfo, rows: _Side, columns: _Side, depth: dict[Var, int]
 ) -> float:
-    """Of one step of all blocks."""
+    """The time of one reduction step of all blocks."""
     tiled = rows.tile | columns.tile
-    batch = math.prod(work.extents[axis] for axis in work.axes if axis not in tiled)
-    blocks = batch * math.prod(device.ceildiv(work.extents[a], n) for a, n in tiled.items())
+    batch = math.prod(info.extents[axis] for axis in info.axes if axis not in tiled)
+    blocks = batch * math.prod(device.ceildiv(info.extents[a], n) for a, n in tiled.items())
     warps = device.ceildiv(rows.threads * columns.threads, gpus.WARP_SIZE)
-    term = rows.elements * columns.elements * max(work.term_cost - 1, 1)  # one is fused
-    term += (rows.elements + columns.elements) * _SHARED_READ_COST
-    step = (term * math.prod(depth.values()) + _STEP_COST) * warps * gpus.WARP_SIZE
+    # The multiply and the add are one instruction.
+    iteration = rows.elements * columns.elements * max(info.iteration_cost - 1, 1)
+    iteration += (rows.elements + columns.elements) * _SHARED_READ_COST
+    step = (iteration * math.prod(depth.values()) + _STEP_COST) * warps * gpus.WARP_SIZE
     step += (rows.traffic + columns.traffic) * _FETCH_COST_OF_BYTE
     return device.time_of_grid(gpu, blocks, warps, step)

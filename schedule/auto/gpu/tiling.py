@@ -1,8 +1,8 @@
 """The kernel of a contraction, with tiles in shared memory and in registers.
 
-for each step of the terms:
+for each step of the reduction:
     the block fetches a tile of each operand, one step ahead
-    for each term of the step:
+    for each iteration of the step:
         a thread reads its rows and its columns, and updates its tile of the result
 the thread applies the epilogue to its tile, and stores it
 """
@@ -19,41 +19,41 @@ from te.schedule.auto.gpu.reduction_tiles import Tiling, is_window
 from te.schedule.auto.gpu.storage import choose_storage
 from te.schedule.auto.gpu.threads import arrange, bind, fused, share_out, tile_for_blocks
 from te.schedule.auto.gpu.tile_sizes import choose_tiling
-from te.schedule.auto.pipeline import Work
+from te.schedule.auto.pipeline import StageInfo
 from te.schedule.stage import Stage
 
 _PATCH = 4  # neighbouring elements of a thread
 _MOST_UNROLLED_INSTRUCTIONS = 2048
 
 
-def schedule_tiled(planner: Planner, root: Work, contraction: Contraction) -> None:
+def schedule_tiled(planner: Planner, root: StageInfo, contraction: Contraction) -> None:
     """`root` is the contraction, or its epilogue."""
-    work, operands = contraction.work, shared_operands(planner, contraction.work)
+    info, operands = contraction.info, shared_operands(planner, contraction.info)
     tiling = choose_tiling(planner.gpu, contraction, operands)
     if tiling is None:
         operands, tiling = [], choose_tiling(planner.gpu, contraction, [])
     assert tiling is not None
-    sums = planner.stage_of(planner.schedule.cache_write(work.tensor, "local"))
-    if work is not root:
-        planner.inline(work)
-    sums.compute_at(root.stage, _arrange_result(root, work, tiling))
-    step, term = _arrange_terms(sums, work, operands, tiling)
+    accumulators = planner.stage_of(planner.schedule.cache_write(info.tensor, "local"))
+    if info is not root:
+        planner.inline(info)
+    accumulators.compute_at(root.stage, _arrange_result(root, info, tiling))
+    step, iteration = _arrange_reduction(accumulators, info, operands, tiling)
     has_steps = any(
-        tiling.tile[axis] < work.extents[axis] or not work.is_exact(axis)
-        for axis in work.reduce_axes
+        tiling.tile[axis] < info.extents[axis] or not info.is_exact(axis)
+        for axis in info.reduce_axes
     )
-    fetches_ahead = has_steps and bool(operands) and work.decide.whether("double_buffer", True)
+    fetches_ahead = has_steps and bool(operands) and info.decide.whether("double_buffer", True)
     for operand in operands:
-        inline_into_fetch(planner, work, operand.tensor)
-        shared = _fetch(planner, operand, sums, term, tiling)
-        shared.compute_at(sums, step)
+        inline_into_fetch(planner, info, operand.tensor)
+        shared = _fetch(planner, operand, accumulators, iteration, tiling)
+        shared.compute_at(accumulators, step)
         if fetches_ahead:
             shared.double_buffer()
 
 
-def _arrange_result(root: Work, work: Work, tiling: Tiling) -> IterVar:
+def _arrange_result(root: StageInfo, info: StageInfo, tiling: Tiling) -> IterVar:
     """Returns the loop in which a thread has its tile."""
-    stage, pairs = root.stage, list(zip(root.axes, work.axes, strict=True))
+    stage, pairs = root.stage, list(zip(root.axes, info.axes, strict=True))
     tile: dict[Var, int] = {ours: tiling.tile.get(theirs, 1) for ours, theirs in pairs}
     block, inner = tile_for_blocks(stage, root.axes, tile)
     patches, threads, elements = [], [], []
@@ -80,33 +80,37 @@ def _arrange_result(root: Work, work: Work, tiling: Tiling) -> IterVar:
     return bind(stage, fused(stage, threads), "threadIdx.x") if threads else block
 
 
-def _arrange_terms(
-    sums: Stage, work: Work, operands: Sequence[Operand], tiling: Tiling
+def _arrange_reduction(
+    accumulators: Stage, info: StageInfo, operands: Sequence[Operand], tiling: Tiling
 ) -> tuple[IterVar, IterVar]:
-    """Returns the loop over steps, and the innermost loop over the terms of one."""
-    spatial = [leaf for leaf in sums.leaf_iter_vars if not leaf.reduces]
-    # Windows go inside, where neighbouring terms share what they read.
-    axes = sorted(work.reduce_axes, key=lambda axis: is_window(work, operands, axis))
-    steps, terms = zip(*(sums.split(axis, tiling.tile[axis]) for axis in axes), strict=True)
-    arrange(sums, [*steps, *terms, *spatial])
-    instructions = tiling.elements * max(work.term_cost, 1)
-    most = work.decide("unrolled", (1, 512, 8192), _MOST_UNROLLED_INSTRUCTIONS)
-    for axis, term in zip(reversed(axes), reversed(terms), strict=True):
+    """Returns the loop over steps, and the innermost reduction loop within a step."""
+    spatial = [leaf for leaf in accumulators.leaf_iter_vars if not leaf.reduces]
+    # Window axes go innermost, where consecutive iterations share their loads.
+    axes = sorted(info.reduce_axes, key=lambda axis: is_window(info, operands, axis))
+    steps, inner_loops = zip(
+        *(accumulators.split(axis, tiling.tile[axis]) for axis in axes), strict=True
+    )
+    arrange(accumulators, [*steps, *inner_loops, *spatial])
+    instructions = tiling.elements * max(info.iteration_cost, 1)
+    most = info.decide("unrolled", (1, 512, 8192), _MOST_UNROLLED_INSTRUCTIONS)
+    for axis, iteration in zip(reversed(axes), reversed(inner_loops), strict=True):
         instructions *= tiling.tile[axis]
         if tiling.tile[axis] > 1 and instructions <= most:
-            sums.unroll(term)
-    return fused(sums, steps), terms[-1]
+            accumulators.unroll(iteration)
+    return fused(accumulators, steps), inner_loops[-1]
 
 
-def _fetch(planner: Planner, operand: Operand, sums: Stage, term: IterVar, tiling: Tiling) -> Stage:
-    """Gives `sums` a shared copy of the operand, and returns the stage of that."""
-    schedule, reader = planner.schedule, (operand.view or sums).origin_op
+def _fetch(
+    planner: Planner, operand: Operand, accumulators: Stage, iteration: IterVar, tiling: Tiling
+) -> Stage:
+    """Caches the operand in shared memory for `accumulators`, and returns the new stage."""
+    schedule, reader = planner.schedule, (operand.view or accumulators).origin_op
     copy = schedule.cache_read(operand.tensor, "shared", [reader])
     shared, loops = schedule[copy], schedule[copy].leaf_iter_vars
     order, is_wide, skew = choose_storage(operand, tiling.tile, tiling.registers)
     if is_wide:
         held = schedule[schedule.cache_read(copy, "local", [reader])]
-        held.compute_at(sums, term)
+        held.compute_at(accumulators, iteration)
         arrange(held, [held.leaf_iter_vars[n] for n in order])
         held.vectorize(held.leaf_iter_vars[-1])
     stored = loops
