@@ -49,6 +49,7 @@ def product(
     return te.compute((m, n), element, "C")
 
 
+@pytest.mark.sweep(cases=12)
 @pytest.mark.parametrize(
     "flip_a, flip_b", [(False, False), (False, True), (True, False), (True, True)]
 )
@@ -249,21 +250,22 @@ def test_the_schedule_prints_as_python_and_can_be_edited():
     np.testing.assert_array_equal(te.build(s)(a, b), a @ b.T * 2)
 
 
-def test_a_thousand_stages():
+def test_a_thousand_stages(sweep_size):
     def mixed(x):
         return te.compute(x.shape, lambda i, j: (x[i, j] + x[j, i] - x[i, 63 - j]) % 1009)
 
     last, expected = te.placeholder((64, 64), "int32"), (a := signed(64, 64, dtype="int32"))
     for number in range(1000):
-        if number % 50:
+        if number % sweep_size(250, 50):
             last, expected = last + 1, expected + 1
         else:
             last, expected = mixed(last), (expected + expected.T - expected[:, ::-1]) % 1009
     np.testing.assert_array_equal(run(last, a), expected)
 
 
-def test_random_pipelines():
-    sources = [run_automatic(random.Random(seed)).as_python() for seed in range(100)]
+def test_random_pipelines(sweep_size):
+    seeds = range(sweep_size(20, 100))
+    sources = [run_automatic(random.Random(seed)).as_python() for seed in seeds]
     for primitive in "compute_at", "compute_inline", "rfactor", "cache_read", "parallel":
         assert any(primitive in source for source in sources), primitive
 

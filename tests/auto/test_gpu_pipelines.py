@@ -9,6 +9,7 @@ from tests.auto.gpu_checks import build, launches, rebuilt, run_random_pipelines
 from tests.auto.gpu_operators import placeholder, product, rectified
 
 
+@pytest.mark.sweep(cases=1)
 @pytest.mark.parametrize("first", range(0, 60, 20))
 def test_random_pipelines_are_right(first, cuda_target):
     run_random_pipelines(range(first, first + 20), cuda_target)

@@ -9,9 +9,8 @@ from tests.autodiff import random_reads
 from tests.autodiff.checks import against_pytorch, evaluate, normal, work
 
 
-@pytest.mark.parametrize("first", range(0, 120, 40))
-def test_random_reads_are_transposed(first):
-    for seed in range(first, first + 40):
+def test_random_reads_are_transposed(sweep_size):
+    for seed in range(sweep_size(25, 120)):
         random_reads.check(seed)
 
 

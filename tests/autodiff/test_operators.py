@@ -141,6 +141,7 @@ def test_an_operator(name):
     check(name)
 
 
+@pytest.mark.sweep(cases=3)
 @pytest.mark.parametrize("name", ["strided", "conv2d", "layer norm", "softmax", "take", "max pool"])
 def test_under_automatic_schedules(name):
     check(name, automatic=True)

@@ -60,6 +60,7 @@ def test_the_first_trial_is_the_default_and_none_is_repeated():
     assert max(trial.estimate for trial in trials) <= 1.8
 
 
+@pytest.mark.sweep(cases=2)
 @pytest.mark.parametrize("seed", range(6))
 def test_noise_does_not_pick_a_slower_schedule(seed):
     def template(knobs):
@@ -157,9 +158,8 @@ def test_a_knob_may_choose_only_the_body_of_an_intrinsic():
 
 def test_the_last_trial_of_a_budget_is_not_given_up():
     task = Task(topi.nn.relu(matmul(48, 48, 48)))
-    assert [len(searched(task, Pretence(), 2, seed=n).standings.trials) for n in range(8)] == [
-        2
-    ] * 8
+    for seed in range(8):
+        assert len(searched(task, Pretence(), 2, seed=seed).standings.trials) == 2, seed
 
 
 def test_finals_that_fail_give_the_default_with_a_warning():

@@ -71,8 +71,8 @@ def check_random_schedules(name, target, count):
 
 
 @pytest.mark.parametrize("name", OPERATORS)
-def test_random_decisions_are_right_on_a_cpu(name):
-    check_random_schedules(name, "llvm -num-cores=2", 4)
+def test_random_decisions_are_right_on_a_cpu(name, sweep_size):
+    check_random_schedules(name, "llvm -num-cores=2", sweep_size(2, 4))
 
 
 @pytest.mark.parametrize("name", OPERATORS)
@@ -80,8 +80,8 @@ def test_random_decisions_are_right_on_a_gpu(name, cuda_target):
     check_random_schedules(name, cuda_target, 2)
 
 
-def test_random_decisions_about_random_pipelines_are_right():
-    for seed in range(25):
+def test_random_decisions_about_random_pipelines_are_right(sweep_size):
+    for seed in range(sweep_size(6, 25)):
         run_automatic(random.Random(seed), at_random=True)
 
 

@@ -105,6 +105,7 @@ def test_only_the_schedule_vectorizes(cpu):
     assert count(cpu.add, assembly(add_one(1024)[0], cpu)) == 0
 
 
+@pytest.mark.sweep(cases=9)
 @pytest.mark.parametrize("size", [1024, 1021, te.var("n")], ids=str)
 @pytest.mark.parametrize("parallel", [False, True])
 def test_main_loop_of_a_split_is_whole_vectors_with_no_mask(cpu, size, parallel):
@@ -162,6 +163,7 @@ def register_tile(sizes, cpu, cached):
     return s
 
 
+@pytest.mark.sweep(cases=6)
 @pytest.mark.parametrize("cached", [False, True], ids=["direct", "cache_write"])
 @pytest.mark.parametrize(
     "sizes", [(64, 128, 64), (61, 131, 67), tuple(map(te.var, "mnl"))], ids=["even", "prime", "any"]
@@ -172,6 +174,7 @@ def test_accumulators_stay_in_registers(cpu, sizes, cached):
     assert count(cpu.store, loop) == count(cpu.stack, loop) == 0, loop
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("sizes", [(512, 512, 512), (997, 1003, 511)], ids=["even", "prime"])
 def test_packed_product_fills_the_registers_and_spills_none(cpu, sizes):
     target = te.Target(cpu.target)

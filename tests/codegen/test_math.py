@@ -103,6 +103,7 @@ def library_calls(built: Any) -> set[str]:
     return set(re.findall(pattern, built.get_source("asm")))
 
 
+@pytest.mark.sweep(cases=2 * len(FUNCTIONS))
 @pytest.mark.parametrize("target", TARGETS)
 @pytest.mark.parametrize("dtype", DTYPES)
 @pytest.mark.parametrize("name", FUNCTIONS)
@@ -133,6 +134,7 @@ def test_float32_calls_libm_only_for_huge_angles(name: str, target: str) -> None
     assert library_calls(kernel(name, "float32", 16, target)) == expected
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("lanes", [3, 7, 8, 64])
 @pytest.mark.parametrize("name", ["exp", "log", "tanh", "erf", "cos", "atan", "power", "ldexp"])
 def test_lane_count_does_not_change_the_result(name: str, lanes: int) -> None:

@@ -154,6 +154,7 @@ def with_constant(pair, number, dtype, on_the_left):
     )
 
 
+@pytest.mark.sweep(cases=3)
 @pytest.mark.parametrize("dtype", ["int8", "uint8", "int32", "uint32", "int64", "uint64"])
 def test_division_and_shift_by_a_constant_match_those_by_data(dtype):
     info = np.iinfo(dtype)
@@ -195,6 +196,7 @@ def test_float_operators_follow_ieee(dtype):
     check_every_way(table, *all_pairs(edges(dtype), edges(dtype)))
 
 
+@pytest.mark.sweep(cases=2)
 @pytest.mark.parametrize("dtype", FLOATS)
 def test_float_constants_allow_no_algebra(dtype):
     pairs = alike(add=operator.add, sub=operator.sub, mul=operator.mul, div=operator.truediv)

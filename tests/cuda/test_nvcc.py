@@ -3,7 +3,6 @@
 import re
 import subprocess
 import sysconfig
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -19,22 +18,19 @@ pytestmark = pytest.mark.skipif(nvcc.find() is None, reason="nvcc is not install
 ARCHES = ["sm_75", "sm_80", "sm_90"]
 
 
-def compile_strictly(kernel, folder, arches=ARCHES):
-    """For each architecture, with every warning an error."""
+def compile_strictly(kernel, folder, arch):
+    """With every warning an error."""
     (source := folder / "kernel.cu").write_text(kernel.get_source())
-
-    def compile_for(arch):
-        command = [nvcc.find(), "-cubin", f"-arch={arch}", "-Werror=all-warnings", source]
-        return subprocess.run([*command, "-o", folder / arch], capture_output=True, text=True)
-
-    with ThreadPoolExecutor() as pool:
-        for result in pool.map(compile_for, arches):
-            assert result.returncode == 0, result.stdout + result.stderr
+    command = [nvcc.find(), "-cubin", f"-arch={arch}", "-Werror=all-warnings", source]
+    result = subprocess.run([*command, "-o", folder / arch], capture_output=True, text=True)
+    assert result.returncode == 0, result.stdout + result.stderr
 
 
+@pytest.mark.sweep
+@pytest.mark.parametrize("arch", ARCHES)
 @pytest.mark.parametrize("feature", FEATURES)
-def test_each_feature_compiles_with_no_warning(feature, tmp_path):
-    compile_strictly(FEATURES[feature]().build(), tmp_path)
+def test_each_feature_compiles_with_no_warning(feature, arch, tmp_path):
+    compile_strictly(FEATURES[feature]().build(), tmp_path, arch)
 
 
 def test_every_operator_and_cast_compiles(tmp_path):
@@ -54,7 +50,7 @@ def test_every_operator_and_cast_compiles(tmp_path):
             return values + [A[i].astype(other) for other in te.dtypes.ALL] + ends
 
         outputs.append(te.compute((4,), body)[0])
-    compile_strictly(te.build(te.create_schedule(outputs), target="cuda"), tmp_path, ["sm_75"])
+    compile_strictly(te.build(te.create_schedule(outputs), target="cuda"), tmp_path, "sm_75")
 
 
 def test_no_name_is_left_as_a_macro_of_the_headers(tmp_path):
@@ -69,7 +65,7 @@ def test_awkward_names_compile(tmp_path):
     words = ["float", "threadIdx", "NULL", "2", "", "a b", "a_b", "é\n\\", "expf", "te_max", "half"]
     inputs = [te.placeholder((te.var(word),), "float16", word) for word in words]
     C = te.compute((1,), lambda i: te.exp(te.max(*(x[i] for x in inputs))), "int\\")
-    compile_strictly(te.build(te.create_schedule(C.op), target="cuda"), tmp_path, ["sm_80"])
+    compile_strictly(te.build(te.create_schedule(C.op), target="cuda"), tmp_path, "sm_80")
 
 
 def disassemble(cubin):
@@ -84,6 +80,7 @@ def machine_code(kernel, arch, folder):
     return disassemble(cubin)
 
 
+@pytest.mark.sweep(cases=1)
 @pytest.mark.parametrize("arch", ARCHES)
 def test_ptxas_fuses_no_multiply_with_an_add(arch, tmp_path):
     """The emulator cannot show this, so the machine code is compared with that of -fmad=false."""
@@ -103,6 +100,7 @@ def test_ptxas_fuses_no_multiply_with_an_add(arch, tmp_path):
     assert listing(source) == listing(source, "-fmad=false") != listing(plain)
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("arch", ARCHES)
 @pytest.mark.parametrize(
     "schedule, work", [(gpu_schedules.sgemm, "FFMA"), (gpu_schedules.tensor_core_gemm, "HMMA")]

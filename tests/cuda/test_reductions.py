@@ -10,6 +10,7 @@ from benchmarks import gpu_schedules
 from tests.cuda.kernels import Case, bind, row_sum, small
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("along", "xy")
 @pytest.mark.parametrize(
     "width, per_block",

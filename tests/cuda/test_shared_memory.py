@@ -140,6 +140,7 @@ def test_a_shared_buffer_of_symbolic_size():
         kernel(small(3, 100000))
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("symbolic", [False, True])
 @pytest.mark.parametrize("k", [0, 5, 16, 32, 40, 80])
 def test_double_buffering_at_any_number_of_steps(k, symbolic):

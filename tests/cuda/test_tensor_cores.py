@@ -11,6 +11,7 @@ def exact(a, b):
     return a.astype("float64") @ b.astype("float64")
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
 @pytest.mark.parametrize("shape", [(128, 128, 64), (48, 80, 48), (16, 16, 16), (144, 16, 80)])
 def test_a_tiled_product_whose_blocks_need_not_be_full(shape, dtype):

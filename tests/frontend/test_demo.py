@@ -30,13 +30,17 @@ def test_bad_arguments_show_the_usage(arguments, capsys):
 SHAPES = [(1, 1, 1), (5, 3, 0), (0, 7, 2), (6, 16, 4), (13, 1100, 7), (97, 83, 1031), (200, 9, 513)]
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("threads", [1, 2, 5])
 @pytest.mark.parametrize("symbolic", [False, True])
 def test_the_packed_schedule_is_right_on_any_shape(threads, symbolic):
+    def build(*sizes):
+        return te.build(matmul.packed(matmul.declare(*sizes), te.Target(), threads))
+
     random = np.random.default_rng(0)
+    for_any_shape = build(*map(te.var, "MNK")) if symbolic else None
     for rows, columns, depth in SHAPES:
-        sizes = map(te.var, "MNK") if symbolic else (rows, columns, depth)
-        kernel = te.build(matmul.packed(matmul.declare(*sizes), te.Target(), threads))
+        kernel = for_any_shape if symbolic else build(rows, columns, depth)
         a = guarded(random.integers(-9, 10, (rows, depth)).astype("float32"))
         b = guarded(random.integers(-9, 10, (depth, columns)).astype("float32"))
         c = guarded(np.full((rows, columns), np.nan, "float32"))

@@ -27,28 +27,32 @@ ROOT = Path(__file__).parents[2]
 SEEDED = {"derandomize": True, "database": None, "deadline": None}
 
 
-@settings(max_examples=120, suppress_health_check=list(HealthCheck), **SEEDED)
-@given(st.randoms(use_true_random=False))
-def test_no_schedule_changes_the_answer(rng):
-    run_trial(rng)
+def test_no_schedule_changes_the_answer(sweep_size):
+    @settings(max_examples=sweep_size(20, 120), suppress_health_check=list(HealthCheck), **SEEDED)
+    @given(st.randoms(use_true_random=False))
+    def check(rng):
+        run_trial(rng)
+
+    check()
 
 
-def test_most_random_schedules_are_accepted_and_right():
+def test_most_random_schedules_are_accepted_and_right(sweep_size):
     # Hypothesis favours small cases, and these are drawn evenly.
-    refusals = [run_trial(random.Random(seed))[0] for seed in range(200)]
+    refusals = [run_trial(random.Random(seed))[0] for seed in range(sweep_size(50, 200))]
     assert refusals.count(None) > 0.85 * len(refusals)
 
 
-def test_random_gpu_schedules_are_accepted_and_right(cuda_target):
-    kinds = enumerate([Program, Program, FloatProgram] * 36)
+def test_random_gpu_schedules_are_accepted_and_right(cuda_target, sweep_size):
+    kinds = enumerate([Program, Program, FloatProgram] * sweep_size(7, 36))
     refusals = [run_trial(random.Random(n), [cuda_target], kind=kind)[0] for n, kind in kinds]
     assert refusals.count(None) > 0.85 * len(refusals)
 
 
-def test_floats_keep_their_bits_under_any_schedule():
-    refusals = [run_trial(random.Random(seed), kind=FloatProgram)[0] for seed in range(150)]
+def test_floats_keep_their_bits_under_any_schedule(sweep_size):
+    seeds = range(sweep_size(35, 150))
+    refusals = [run_trial(random.Random(seed), kind=FloatProgram)[0] for seed in seeds]
     assert refusals.count(None) > 0.85 * len(refusals)
-    for seed in range(50):
+    for seed in range(sweep_size(10, 50)):
         run_automatic(random.Random(seed), at_random=seed % 2, kind=FloatProgram)
 
 

@@ -40,6 +40,7 @@ def check(seed, target):
             np.testing.assert_array_equal(result, item.array)
 
 
+@pytest.mark.sweep(cases=8)
 @pytest.mark.parametrize("target", ["llvm", "cuda"])
 @pytest.mark.parametrize("seed", range(12))
 def test_a_random_schedule(seed, target, monkeypatch):

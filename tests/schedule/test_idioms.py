@@ -68,6 +68,7 @@ def test_gemm_tutorial_has_no_guards_when_its_blocks_divide():
     assert "C_global = allocate(float32[32, 32])" in texts[-1]
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("symbolic", [False, True])
 @pytest.mark.parametrize("threads", [1, 3])
 def test_packed_product_is_right_at_every_edge(symbolic, threads):

@@ -58,6 +58,7 @@ BOX = list(itertools.product(range(3), repeat=2))
 CROSS = [(0, 1), (1, 0), (1, 1), (1, 2), (2, 1)]
 
 
+@pytest.mark.sweep(cases=10)
 @pytest.mark.parametrize("factor", [1, 2, 5, 16, 37, 50, 200])
 @pytest.mark.parametrize(
     "shape, taps",

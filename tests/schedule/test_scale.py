@@ -110,8 +110,9 @@ def test_a_deep_chain_of_indirect_reads():
     np.testing.assert_array_equal(te.build(s)(successor), (np.arange(5) + 301) % 5)
 
 
-def test_stacking_thousands_of_inputs():
-    inputs = [te.placeholder((2,), "int32", "x") for _ in range(6000)]
+def test_stacking_thousands_of_inputs(sweep_size):
+    count = sweep_size(1200, 6000)  # beyond the recursion limit, and ctypes' 1024 arguments
+    inputs = [te.placeholder((2,), "int32", "x") for _ in range(count)]
 
     def stack(i, j):
         value = inputs[-1][j]
@@ -120,7 +121,7 @@ def test_stacking_thousands_of_inputs():
         return value
 
     Stack = te.compute((len(inputs), 2), stack)
-    rows = np.arange(12000, dtype="int32").reshape(6000, 2)
+    rows = np.arange(2 * count, dtype="int32").reshape(count, 2)
     np.testing.assert_array_equal(te.build(te.create_schedule(Stack.op))(*rows), rows)
 
 

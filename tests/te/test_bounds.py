@@ -169,6 +169,7 @@ def test_an_index_made_from_a_float(target):
         kernel(signed(4), np.float32([0, np.inf, 0]))
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize(
     "guard",
     [

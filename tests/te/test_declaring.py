@@ -271,6 +271,7 @@ ODD_NAMES = [
 ]
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("name", ODD_NAMES, ids=range(len(ODD_NAMES)))
 def test_names_are_only_labels(target, name):
     n, scale = te.var(name), te.var(name, "float32")

@@ -81,6 +81,7 @@ def over(begin, end, term):
     return te.sum(term(k), k)
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("change", SCHEDULES)
 def test_lower_triangle(target, change):
     A = te.placeholder((7, 7), name="A")
@@ -88,6 +89,7 @@ def test_lower_triangle(target, change):
     check(run(scheduled(C, change), target, signed(7, 7)), np.tril(signed(7, 7)).sum(1))
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("change", SCHEDULES)
 def test_upper_triangle_of_symbolic_size(target, change):
     n = te.var("n")
@@ -116,6 +118,7 @@ def test_a_ragged_loop_cannot_be_fused_with_the_rows_that_bound_it():
         te.lower(s)
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("change", SCHEDULES)
 def test_ragged_rows(target, change):
     starts, values = np.int32([0, 3, 3, 4, 11, 9, 13, 13]), signed(13)

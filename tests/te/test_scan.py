@@ -125,6 +125,7 @@ def test_an_update_that_reads_another_at_the_same_step(target):
     check(run(te.scan([Zero, Zero], [NextH, NextC], [H, C]), target, x), [h, c])
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("how", ["root", "inline", "at", "at time", "rfactor", "cache_read"])
 def test_a_cell_with_stages_and_a_reduction(target, how):
     steps = te.var("steps")

@@ -110,6 +110,7 @@ def test_the_body_runs_on_whole_tiles_and_plain_loops_on_the_tail(target, column
     assert surplus(s, target, columns, 6) == [row] * 3
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("symbolic", [False, True])
 @pytest.mark.parametrize("columns, length", [(8, 6), (11, 7), (5, 2)])
 def test_reset_runs_once_and_update_for_each_piece(target, symbolic, columns, length):
