@@ -79,7 +79,7 @@ def _run(options: argparse.Namespace) -> int:
         return info.run()
     if options.command == "demo":
         return demo.run(options.size)
-    from te.frontend import model_commands
+    from te.frontend.cli import model_commands
 
     model_commands.COMMANDS[options.command](options)
     return 0
