@@ -92,7 +92,7 @@ def _compiler_version() -> str:
     """A recipe skips the compiler, so any change to that must make it stale."""
     stamps = [te.__version__]
     for folder, inside, names in os.walk(os.path.dirname(te.__file__), followlinks=True):
-        inside[:] = sorted(set(inside) - {"__pycache__", "frontend"})
+        inside[:] = sorted(set(inside) - {"__pycache__", "frontend", "graph"})
         for status in (os.stat(os.path.join(folder, name)) for name in sorted(names)):
             stamps.append(f"{status.st_size} {status.st_mtime_ns}")
     return cache.make_key(*stamps)

@@ -142,7 +142,7 @@ _displayed.render = _render
 
 
 def __getattr__(name: str) -> _typing.Any:
-    if name in ("autotune", "frontend", "runtime", "schedule", "tir"):
+    if name in ("autotune", "frontend", "graph", "runtime", "schedule", "tir"):
         return _importlib.import_module(f"te.{name}")
     for module, names in _LAZY.items():
         if name in names:

@@ -22,7 +22,8 @@ LAYERS = {
     "schedule": {"te"},
     "codegen": {"te", "runtime", "schedule"},
     "autotune": {"te", "runtime", "schedule", "codegen"},
-    "frontend": {"te", "runtime", "schedule", "codegen", "autotune"},
+    "graph": {"te"},
+    "frontend": {"te", "runtime", "schedule", "codegen", "autotune", "graph"},
 }
 EXEMPT = {ROOT / "te/__init__.py", ROOT / "te/__main__.py"}
 
@@ -90,13 +91,19 @@ def test_topi_uses_only_the_public_names_of_te():
         assert not private_uses_of_te(path.read_text()), path
 
 
-@pytest.mark.parametrize("folder", ["frontend/graph", "frontend/onnx"])
+@pytest.mark.parametrize("folder", ["graph", "frontend/onnx"])
 def test_the_model_compiler_uses_only_the_public_names_of_te(folder):
     for path in sources(folder):
         found = private_uses_of_te(path.read_text())
         own = "._replace", "._fields", "other._places"  # of named tuples, and of its own class
         found = {x for x in found if not x.endswith(own)}
-        assert not {x for x in found if not x.startswith(("te.frontend.graph", "te.frontend.onnx"))}
+        assert not {x for x in found if not x.startswith(("te.graph", "te.frontend.onnx"))}
+
+
+def test_the_onnx_front_end_defines_no_operator():
+    for path in sources("frontend/onnx"):
+        defines = r"\bimport topi|\b(compute|extern|scan|operator|Operator|elementwise)\("
+        assert not re.search(defines, path.read_text()), path
 
 
 def python(*arguments, cwd=ROOT):

@@ -12,7 +12,7 @@ from typing import IO, Any
 import numpy as np
 
 import te
-from te.frontend.graph.ir import Array
+from te.graph.ir import Array
 from te.runtime import files
 from te.runtime.export.writing import as_path
 

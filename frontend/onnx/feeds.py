@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 import te
-from te.frontend.graph.ir import Shape
 from te.frontend.onnx.importer import Input
+from te.graph.ir import Shape
 
 # What exporters call any size that they do not know. Two of those need not be equal.
 _ANY_SIZE = {"none", "null", "unk", "unknown", "-1", "*"}

@@ -8,7 +8,6 @@ from typing import NamedTuple
 import onnx
 
 import te
-from te.frontend.graph.ir import Array, Graph, Value, constant
 from te.frontend.onnx import structure
 from te.frontend.onnx.converters import CONVERTERS
 from te.frontend.onnx.errors import NeedsValues, Refusals, Unsupported
@@ -17,6 +16,7 @@ from te.frontend.onnx.precision import widest
 from te.frontend.onnx.scope import Scope, domain_of
 from te.frontend.onnx.support import check_nodes, check_supported
 from te.frontend.onnx.tensors import DTYPES, array_of, dtype_of
+from te.graph.ir import Array, Graph, Value, constant
 
 # None is an optional input that was left out. What could not be imported has no entry.
 _Values = MutableMapping[str, Value | None]
@@ -163,7 +163,7 @@ class _Walk:
         operation = Operation(node, scope, schema, inputs, run)
         found = CONVERTERS[node.op_type].convert(operation)
         results = [found] if isinstance(found, Value) else found
-        for problem in operation.overlooked(results):
+        for problem in operation.unread(results):
             self.refusals.add(problem, f"node {operation.name!r}")
         return results
 

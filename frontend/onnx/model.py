@@ -1,4 +1,4 @@
-"""A compiled model: one program for each set of shapes that it has met."""
+"""A compiled model: one compiled graph for each set of shapes that it has met."""
 
 import os
 import re
@@ -11,15 +11,15 @@ from typing import Any
 import numpy as np
 
 import te
-from te.frontend.graph.compiler import PASSES, Options, Program, compile_graph
-from te.frontend.graph.ir import Array, Graph, Shape
-from te.frontend.graph.kernels import Group
-from te.frontend.graph.profiles import Profile
 from te.frontend.onnx import feeds
 from te.frontend.onnx.errors import NeedsValues
 from te.frontend.onnx.importer import declared_inputs, import_graph
 from te.frontend.onnx.loading import load
 from te.frontend.onnx.support import check_supported
+from te.graph.compiler import PASSES, CompiledGraph, Options, compile_graph
+from te.graph.ir import Array, Graph, Shape
+from te.graph.kernels import FusedGroup
+from te.graph.profiles import Profile
 
 _QUIET_SECONDS = 2  # a shorter compile shows no progress
 _UNNAMED = "model"  # also what most exporters call the file, so it tells no two models apart
@@ -84,7 +84,7 @@ class Model:
         self._name = name
         self._inputs = feeds.narrowed(declared_inputs(proto), shapes)
         self._fixed: frozenset[str] = frozenset()  # the inputs whose values decide shapes
-        self._programs: dict[Hashable, Program] = {}
+        self._programs: dict[Hashable, CompiledGraph] = {}
         self._latest: tuple[dict[str, Shape], dict[str, Array]] | None = None
         self._lock = te.runtime.fork_safe_lock()
         required = [each for each in self._inputs if not each.has_default]
@@ -172,7 +172,7 @@ class Model:
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state, _lock=te.runtime.fork_safe_lock())
 
-    def _current(self) -> Program:
+    def _current(self) -> CompiledGraph:
         if self._latest is None:
             feeds.require_shapes([each for each in self._inputs if not each.has_default])
             raise te.Error(
@@ -181,7 +181,7 @@ class Model:
             )
         return self._program(*self._latest)
 
-    def _prepare(self, inputs: Any) -> tuple[Program, list[Any]]:
+    def _prepare(self, inputs: Any) -> tuple[CompiledGraph, list[Any]]:
         arrays = feeds.checked_arrays(self._inputs, inputs)
         while True:
             fixed = {name: _copied(x) for name, x in arrays.items() if name in self._fixed}
@@ -194,7 +194,7 @@ class Model:
                 with self._lock:
                     self._fixed |= set(needed.names)
 
-    def _program(self, shapes: dict[str, Shape], fixed: dict[str, Array]) -> Program:
+    def _program(self, shapes: dict[str, Shape], fixed: dict[str, Array]) -> CompiledGraph:
         key = *shapes.items(), *((name, x.shape, x.tobytes()) for name, x in fixed.items())
         if (program := self._programs.get(key)) is None:
             with self._lock:
@@ -204,11 +204,13 @@ class Model:
         self._latest = shapes, fixed
         return program
 
-    def _compile(self, shapes: dict[str, Shape], fixed: dict[str, Array], name: str) -> Program:
+    def _compile(
+        self, shapes: dict[str, Shape], fixed: dict[str, Array], name: str
+    ) -> CompiledGraph:
         graph = import_graph(self._proto, shapes, fixed)
         return compile_graph(graph, self._options, name, self._tracked)
 
-    def _tracked(self, groups: Sequence[Group]) -> Iterable[Group]:
+    def _tracked(self, groups: Sequence[FusedGroup]) -> Iterable[FusedGroup]:
         from tqdm import tqdm
 
         # A notebook shows standard error as a warning.

@@ -7,14 +7,16 @@ import numpy as np
 import onnx
 
 import te
-from te.frontend.graph import ir, operators
-from te.frontend.graph.evaluation import inputs_behind, value_of
-from te.frontend.graph.ir import Array, Kind, Operator, Shape, Value
 from te.frontend.onnx.errors import NeedsValues, Unsupported
-from te.frontend.onnx.precision import narrow, unrounded, widest
+from te.frontend.onnx.precision import unrounded, widest
 from te.frontend.onnx.schemas import Schema
 from te.frontend.onnx.scope import Scope
 from te.frontend.onnx.tensors import array_of
+from te.graph import ir, operators
+from te.graph.evaluation import inputs_behind, value_of
+from te.graph.ir import Array, Kind, Operator, Shape, Value
+from te.graph.operators import narrow
+from te.graph.operators.common import working_dtype
 
 # A larger input is data, and a model would be compiled again for every call.
 _LARGEST_FIXED_INPUT = 64
@@ -144,7 +146,7 @@ class Operation:
 
     def matmul(self, a: Value, b: Value) -> Value:
         """Its operands are not widened, since reading the weights may be what takes the time."""
-        is_narrow = operators.working_dtype(a.dtype) != a.dtype
+        is_narrow = working_dtype(a.dtype) != a.dtype
         if not is_narrow or a.dtype != b.dtype or self.scope.precision != "float32":
             return self.call(operators.matmul, a, b)
         operands = unrounded(a), unrounded(b)
@@ -187,7 +189,7 @@ class Operation:
         self.require(vector.shape == (x.shape[axis],), f"{vector.type} does not fit {x.type}")
         return self.reshape(vector, (vector.size, *[1] * (x.ndim - axis - 1)))
 
-    def overlooked(self, results: Sequence[Value | None]) -> Iterator[str]:
+    def unread(self, results: Sequence[Value | None]) -> Iterator[str]:
         for name in self._attributes:
             if name not in self._read:
                 yield f"the attribute {name} of {self.type}"

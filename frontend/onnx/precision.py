@@ -7,14 +7,10 @@ that node instead. So `narrow` stays in the graph only before an output, whateve
     y = Mul(Add(a, b), c)    ->    y = narrow(multiply(add(cast(a), cast(b)), cast(c)))
 """
 
-from dataclasses import replace
-
 import numpy as np
 
-from te.frontend.graph import operators
-from te.frontend.graph.ir import Value
-
-narrow = replace(operators.cast, name="narrow")
+from te.graph.ir import Value
+from te.graph.operators import narrow
 
 
 def unrounded(x: Value) -> Value:

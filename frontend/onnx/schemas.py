@@ -8,8 +8,8 @@ import onnx
 from onnx import defs
 
 import te
-from te.frontend.graph.ir import Value
 from te.frontend.onnx.tensors import ELEMENT_TYPES
+from te.graph.ir import Value
 
 NEWEST_OPSET = defs.onnx_opset_version()
 

@@ -5,8 +5,8 @@ import onnx
 from onnx import TensorProto
 
 import te
-from te.frontend.graph.ir import Array
 from te.frontend.onnx.errors import Unsupported
+from te.graph.ir import Array
 
 DTYPES: dict[int, str] = {
     TensorProto.BOOL: "bool",

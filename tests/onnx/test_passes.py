@@ -1,16 +1,12 @@
 """What each pass does, and that none changes a result."""
 
-import itertools
-import random
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 import te
-from te.frontend.graph import compiler
-from te.frontend.graph.ir import Value
-from te.frontend.graph.passes import plan_memory
+from te.graph import compiler
 from tests.onnx.networks import checked, convolutional, network, normal, transformer
 
 X = {"x": normal(2, 3, 4)}
@@ -56,7 +52,10 @@ def test_a_pass_removes_nodes_and_can_be_switched_off(name, proto, left):
 
 def test_each_pass_is_a_file_and_the_manual_has_it():
     folder, manual = Path(compiler.__file__).with_name("passes"), Path(__file__).parents[2] / "docs"
-    assert {path.stem for path in folder.glob("[a-z]*.py")} == set(compiler.PASSES)
+    # te.compose plans the memory.
+    assert {path.stem for path in folder.glob("[a-z]*.py")} == set(compiler.PASSES) - {
+        "plan_memory"
+    }
     assert all(f"| `{name}` |" in (manual / "onnx.md").read_text() for name in compiler.PASSES)
 
 
@@ -161,18 +160,3 @@ def test_attention_and_norms_are_fused():
 def test_memory_is_reused():
     usual, wasteful = checked(*convolutional()), checked(*convolutional(), disable="plan_memory")
     assert usual._current().live_bytes == usual.kernel.arena_bytes < wasteful.kernel.arena_bytes
-
-
-@pytest.mark.parametrize("seed", range(5))
-def test_a_plan_keeps_live_values_apart(seed):
-    rng = random.Random(seed)
-    values = [Value("v", (rng.randrange(1, 5000),), "float32") for _ in range(60)]
-    steps = [[x, *rng.sample(values[max(n - 4, 0) : n], min(n, 2))] for n, x in enumerate(values)]
-    lives = plan_memory.lives(steps)
-    plan = plan_memory.plan_memory(lives)
-    for step in range(60):
-        spans = sorted(
-            (plan[x], x.bytes) for x in values if lives[x].first <= step <= lives[x].last
-        )
-        assert all(a + size <= b for (a, size), (b, _) in itertools.pairwise(spans))
-    assert max(plan[x] + x.bytes for x in values) <= 1.3 * plan_memory.largest_live_bytes(lives)

@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 
 import te
-from te.frontend.graph.compiler import PASSES
 from te.frontend.onnx.importer import import_graph
+from te.graph.compiler import PASSES
 from tests.onnx.networks import network
 from tests.onnx.small_models import one_node, random, run
 

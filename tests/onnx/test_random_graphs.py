@@ -4,12 +4,12 @@ import numpy as np
 import pytest
 
 import te
-from te.frontend.graph import compiler, operators
-from te.frontend.graph.ir import call, constant
-from te.frontend.graph.passes import cancel_views, fold_batch_norm, fold_constants, simplify_algebra
-from te.frontend.graph.rewriting import Rewriter
 from te.frontend.onnx import operation
 from te.frontend.onnx.importer import import_graph
+from te.graph import compiler, operators
+from te.graph.ir import call, constant
+from te.graph.passes import cancel_views, fold_batch_norm, fold_constants, simplify_algebra
+from te.graph.rewriting import Rewriter
 from tests.onnx.random_graphs import RandomGraph
 
 _SWEEP, _CHUNK = 2000, 100

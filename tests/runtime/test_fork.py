@@ -91,7 +91,7 @@ def test_a_fork_waits_for_a_progress_bar_that_is_being_written(run_python):
 
 def test_every_lock_is_known_to_the_fork_handlers():
     root = Path(__file__).parents[2]
-    for folder in "te", "runtime", "schedule", "codegen", "autotune", "frontend", "topi":
+    for folder in "te", "runtime", "schedule", "codegen", "autotune", "graph", "frontend", "topi":
         for path in (root / folder).rglob("*.py"):
             plain = re.search(r"(?<!await_at_fork\()threading\.R?Lock\(\)", path.read_text())
             assert not plain or path.name == "forks.py", path

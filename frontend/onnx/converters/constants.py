@@ -4,10 +4,10 @@ import math
 
 import numpy as np
 
-from te.frontend.graph.ir import Value
 from te.frontend.onnx.converters.shapes import broadcast
 from te.frontend.onnx.operation import Operation, converter
 from te.frontend.onnx.tensors import dtype_of
+from te.graph.ir import Value
 
 _CONSTANT_FORMS = {
     "value": None,

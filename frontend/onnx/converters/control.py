@@ -2,10 +2,10 @@
 
 import itertools
 
-from te.frontend.graph.ir import Value
-from te.frontend.onnx.converters.shapes import pick, stack
+from te.frontend.onnx.converters.shapes import select, stack
 from te.frontend.onnx.errors import Unsupported
 from te.frontend.onnx.operation import Operation, converter
+from te.graph.ir import Value
 
 _MOST_STEPS = 1024
 
@@ -51,7 +51,9 @@ def _scan(op: Operation) -> list[Value]:
     _check_length(op, steps)
     rows = []
     for step in range(steps):
-        items = [pick(op, x, axis, steps - 1 - step if back else step) for x, axis, back in sources]
+        items = [
+            select(op, x, axis, steps - 1 - step if back else step) for x, axis, back in sources
+        ]
         found = op.run(op["body"], [*states, *items])
         states, row = found[: len(states)], found[len(states) :]
         rows.append(row)

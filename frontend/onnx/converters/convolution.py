@@ -2,19 +2,16 @@
 
 import math
 
-import te
-import topi
-from te.frontend.graph import operators
-from te.frontend.graph.ir import Kind, Shape, Value, operator
-from te.frontend.onnx.converters.elements import Scalar, compute, shape_of
 from te.frontend.onnx.converters.windows import (
     AUTO_PADS,
-    Window,
     declared_window,
-    shared_out,
     sliding_window,
+    split_padding,
 )
 from te.frontend.onnx.operation import Operation, converter
+from te.graph import operators as ops
+from te.graph.ir import Shape, Value
+from te.graph.operators.common import Window
 
 
 def _kernel_shape(op: Operation, x: Value, weight: Value) -> Shape:
@@ -29,25 +26,18 @@ def convolve(op: Operation, x: Value, weight: Value, bias: Value | None) -> Valu
     groups = op["group"]
     op.require(x.shape[1] == weight.shape[1] * groups, f"the channels do not fit {groups} groups")
     found = op.call(
-        operators.conv, x, weight, strides=strides, pads=pads, dilations=dilations, groups=groups
+        ops.conv, x, weight, strides=strides, pads=pads, dilations=dilations, groups=groups
     )
     return _biased(op, found, bias)
 
 
 def _biased(op: Operation, x: Value, bias: Value | None) -> Value:
-    return x if bias is None else op.call(operators.add, x, op.along(bias, 1, x))
+    return x if bias is None else op.call(ops.add, x, op.along(bias, 1, x))
 
 
 @converter("Conv", auto_pad=AUTO_PADS)
 def _conv(op: Operation) -> Value:
     return convolve(op, op.input(0), op.input(1), op.optional(2))
-
-
-@operator(Kind.CONTRACTION)
-def conv_transpose(
-    x: te.Tensor, weight: te.Tensor, strides: Shape, pads: Shape, dilations: Shape, groups: int
-) -> te.Tensor:
-    return topi.nn.conv_transpose(x, weight, strides, pads, 0, dilations, groups)
 
 
 def _transposed_window(op: Operation, x: Value, weight: Value, extra: Shape) -> Window:
@@ -63,8 +53,8 @@ def _transposed_window(op: Operation, x: Value, weight: Value, extra: Shape) -> 
     parts = zip(lengths, window.strides, window.spans, extra, wanted[-len(lengths) :], strict=True)
     totals = [(n - 1) * stride + span + more - size for n, stride, span, more, size in parts]
     if op["auto_pad"].startswith("SAME"):
-        return window._replace(pads=shared_out(op, totals))
-    pads = shared_out(op, [max(total, 0) for total in totals])
+        return window._replace(pads=split_padding(op, totals))
+    pads = split_padding(op, [max(total, 0) for total in totals])
     # A result that is too short grows at its end, as exporters and other runtimes have it.
     growth = [0] * len(totals) + [min(total, 0) for total in totals]
     return window._replace(pads=tuple(map(sum, zip(pads, growth, strict=True))))
@@ -79,43 +69,15 @@ def _conv_transpose(op: Operation) -> Value:
     op.require(groups > 0 and channels == x.shape[1] and channels % groups == 0, "wrong channels")
     pads = (*pads[:rank], *(end - more for end, more in zip(pads[rank:], extra, strict=True)))
     found = op.call(
-        conv_transpose, x, weight, strides=strides, pads=pads, dilations=dilations, groups=groups
+        ops.conv_transpose,
+        x,
+        weight,
+        strides=strides,
+        pads=pads,
+        dilations=dilations,
+        groups=groups,
     )
     return _biased(op, found, op.optional(2))
-
-
-@operator(Kind.OPAQUE)
-def fold_patches(x: te.Tensor, lengths: Shape, geometry: tuple[Shape, ...]) -> te.Tensor:
-    """Adds up the patches (batch, channel, *tap, *position) where they lie in an image.
-
-    With no dilation, the elements that are a stride apart form a phase, which only every stride-th
-    tap reaches. Each phase is summed apart, so that its reads are contiguous.
-    """
-    window, rank, positions = Window(*geometry), len(lengths), shape_of(x)[-len(lengths) :]
-    steps = [n if gap == 1 else 1 for n, gap in zip(window.strides, window.dilations, strict=True)]
-    skips = [before % step for before, step in zip(window.pads, steps, strict=False)]
-
-    def summed(n: Scalar, c: Scalar, *at: Scalar) -> Scalar:
-        axes, taps, places, hits = [], [], [], []
-        for axis, (size, stride, dilation, before) in enumerate(zip(*window, strict=False)):
-            phase, step = at[axis], steps[axis]
-            axes.append(te.reduce_axis((0, -(-size // step)), "tap"))
-            taps.append(phase + axes[-1] * step)
-            start = (at[rank + axis] + before // step) * step + phase - taps[-1] * dilation
-            places.append(start // stride)
-            hits += [taps[-1] < size, (start % stride).equal(0)]
-            hits += [places[-1] >= 0, places[-1] < positions[axis]]
-        return te.sum(te.if_then_else(te.all(*hits), x(n, c, *taps, *places), 0), axes)
-
-    counts = [-(-(n + skip) // step) for n, skip, step in zip(lengths, skips, steps, strict=True)]
-    phases = compute((*shape_of(x)[:2], *steps, *counts), summed, "phases")
-
-    def element(n: Scalar, c: Scalar, *at: Scalar) -> Scalar:
-        pairs = [(i + skip, step) for i, skip, step in zip(at, skips, steps, strict=True)]
-        found = phases(n, c, *(i % step for i, step in pairs), *(i // step for i, step in pairs))
-        return found.astype(x.dtype)
-
-    return compute(shape_of(x)[:2] + lengths, element, "fold_patches")
 
 
 @converter("Col2Im")
@@ -125,4 +87,4 @@ def _columns_to_image(op: Operation) -> Value:
     positions = window.positions(lengths)
     op.require(x.ndim == 3 and x.shape[2] == math.prod(positions), "the blocks do not fit")
     patches = op.reshape(x, (x.shape[0], x.shape[1] // math.prod(sizes), *sizes, *positions))
-    return op.call(fold_patches, patches, lengths=lengths, geometry=window)
+    return op.call(ops.col2im, patches, lengths=lengths, geometry=window)

@@ -4,36 +4,12 @@ import math
 
 import numpy as np
 
-import te
-import topi
-from te.frontend.graph import operators
-from te.frontend.graph.ir import Kind, Shape, Value, operator
-from te.frontend.graph.operators import add, mean, multiply, subtract
-from te.frontend.onnx.converters.arithmetic import equal, sqrt
-from te.frontend.onnx.converters.elements import (
-    Scalar,
-    compute,
-    elementwise,
-    formula,
-    shape_of,
-    spliced,
-)
-from te.frontend.onnx.converters.reductions import in_range, locate, log_of_exponentials, reduce
+from te.frontend.onnx.converters.reductions import in_range, reduce
 from te.frontend.onnx.operation import Operation, converter
 from te.frontend.onnx.tensors import dtype_of
-
-
-@operator(Kind.REDUCTION)
-def softmax(x: te.Tensor, axis: int) -> te.Tensor:
-    return topi.nn.softmax(x, axis)
-
-
-@operator(Kind.REDUCTION)
-def log_softmax(x: te.Tensor, axis: int) -> te.Tensor:
-    """Unlike topi's, it keeps the digits of a result near 0, as ONNX's tests demand."""
-    shifted = topi.subtract(x, topi.max(x, axis, keepdims=True))
-    result: te.Tensor = topi.subtract(shifted, log_of_exponentials(shifted, (axis,)))
-    return result
+from te.graph import operators as ops
+from te.graph.ir import Shape, Value
+from te.graph.operators.common import spliced
 
 
 @converter("Softmax", "LogSoftmax", "Hardmax")
@@ -43,33 +19,18 @@ def _softmax(op: Operation) -> Value:
     if op.version < 13:  # the axes from there on are one
         rows = op.reshape(x, (*x.shape[:axis], math.prod(x.shape[axis:])))
     if op.type == "Hardmax":
-        winner = op.call(locate, rows, axis=axis, is_largest=True, is_last=False)
+        winner = op.call(ops.argmax, rows, axis=axis, is_last=False)
         places = op.along(op.constant(np.arange(rows.shape[axis]), "int64"), axis, rows)
-        found = op.cast(op.call(equal, winner, places), x.dtype)
+        found = op.cast(op.call(ops.equal, winner, places), x.dtype)
     else:
-        found = op.call(softmax if op.type == "Softmax" else log_softmax, rows, axis=axis)
+        found = op.call(ops.softmax if op.type == "Softmax" else ops.log_softmax, rows, axis=axis)
     return op.reshape(found, x.shape)
 
 
-@operator(Kind.REDUCTION)
-def layer_norm(x: te.Tensor, axes: Shape, epsilon: float) -> te.Tensor:
-    return topi.nn.layer_norm(x, None, None, axes, epsilon)
-
-
-@operator(Kind.REDUCTION)
-def rms_norm(x: te.Tensor, axes: Shape, epsilon: float) -> te.Tensor:
-    return topi.nn.rms_norm(x, None, axes, epsilon)
-
-
-@operator(Kind.REDUCTION)
-def group_norm(x: te.Tensor, groups: int, epsilon: float) -> te.Tensor:
-    return topi.nn.group_norm(x, None, None, groups, epsilon=epsilon)
-
-
 def _moments(op: Operation, x: Value, axes: Shape) -> tuple[Value, Value]:
-    centre = op.call(mean, x, axes=axes)
-    deviation = op.call(subtract, x, centre)
-    return centre, op.call(mean, op.call(multiply, deviation, deviation), axes=axes)
+    centre = op.call(ops.mean, x, axes=axes)
+    deviation = op.call(ops.subtract, x, centre)
+    return centre, op.call(ops.mean, op.call(ops.multiply, deviation, deviation), axes=axes)
 
 
 def _stashed(op: Operation, x: Value) -> Value:
@@ -82,8 +43,8 @@ def _stash(op: Operation) -> str:
 
 
 def _rescaled(op: Operation, x: Value, scale: Value, bias: Value | None) -> Value:
-    found = op.call(multiply, *op.widen_alike(x, scale))
-    found = op.call(add, *op.widen_alike(found, bias)) if bias else found
+    found = op.call(ops.multiply, *op.widen_alike(x, scale))
+    found = op.call(ops.add, *op.widen_alike(found, bias)) if bias else found
     op.require(found.shape == x.shape, "the scale or the bias is larger than the input")
     return op.cast(found, scale.dtype)
 
@@ -92,11 +53,11 @@ def _rescaled(op: Operation, x: Value, scale: Value, bias: Value | None) -> Valu
 def _layer_norm(op: Operation) -> list[Value]:
     x, epsilon = _stashed(op, op.input()), op["epsilon"]
     axes = tuple(range(op.axis(op["axis"], x.ndim), x.ndim))
-    normal = op.call(layer_norm, x, axes=axes, epsilon=epsilon)
+    normal = op.call(ops.layer_norm, x, axes=axes, epsilon=epsilon)
     results = [_rescaled(op, normal, op.input(1), op.optional(2))]
     if op.output_count > 1:
         centre, variance = _moments(op, x, axes)
-        factor = op.call(elementwise(topi.rsqrt), op.call(add, variance, epsilon))
+        factor = op.call(ops.rsqrt, op.call(ops.add, variance, epsilon))
         results += [op.cast(centre, _stash(op)), op.cast(factor, _stash(op))]
     return results
 
@@ -105,7 +66,9 @@ def _layer_norm(op: Operation) -> list[Value]:
 def _rms_norm(op: Operation) -> Value:
     x = _stashed(op, op.input())
     axes = tuple(range(op.axis(op["axis"], x.ndim), x.ndim))
-    return _rescaled(op, op.call(rms_norm, x, axes=axes, epsilon=op["epsilon"]), op.input(1), None)
+    return _rescaled(
+        op, op.call(ops.rms_norm, x, axes=axes, epsilon=op["epsilon"]), op.input(1), None
+    )
 
 
 @converter("InstanceNormalization", "GroupNormalization")
@@ -113,7 +76,7 @@ def _group_norm(op: Operation) -> Value:
     x, *parameters = op.inputs()
     op.require(x.ndim >= 2, "its input has no channels")
     groups = op.get("num_groups", x.shape[1])
-    normal = op.call(group_norm, _stashed(op, x), groups=groups, epsilon=op["epsilon"])
+    normal = op.call(ops.group_norm, _stashed(op, x), groups=groups, epsilon=op["epsilon"])
     if op.type == "GroupNormalization" and op.version < 21:  # the parameters are by group
         normal = op.reshape(normal, (x.shape[0], groups, math.prod(x.shape[1:]) // groups))
     scale, bias = (op.along(vector, 1, normal) for vector in parameters)
@@ -131,9 +94,12 @@ def _batch_norm(op: Operation) -> list[Value]:
         found = _moments(op, data, spliced(range(data.ndim), 1))
         old, statistics = statistics, [op.reshape(y, scale.shape) for y in found]
         for before, now in zip(old, statistics, strict=True):
-            kept, new = op.call(multiply, before, momentum), op.call(multiply, now, 1 - momentum)
-            moved.append(op.cast(op.call(add, kept, new), declared[3]))
-    normal = op.call(operators.batch_norm, data, scale, bias, *statistics, epsilon=op["epsilon"])
+            kept, new = (
+                op.call(ops.multiply, before, momentum),
+                op.call(ops.multiply, now, 1 - momentum),
+            )
+            moved.append(op.cast(op.call(ops.add, kept, new), declared[3]))
+    normal = op.call(ops.batch_norm, data, scale, bias, *statistics, epsilon=op["epsilon"])
     return [op.cast(op.reshape(normal, x.shape), declared[0]), *moved]
 
 
@@ -144,14 +110,9 @@ def _standardize(op: Operation) -> Value:
     axes = tuple(sorted(op.axes(op["axes"] or range(x.ndim), x.ndim)))
     scaled, factor = in_range(op, x, axes)
     centre, variance = _moments(op, scaled, axes)
-    epsilon = op.call(multiply, factor, op.get("epsilon", float(np.float32(1e-9))))
-    spread = op.call(add, op.call(sqrt, variance), epsilon)
-    return op.call(operators.divide, op.call(subtract, scaled, centre), spread)
-
-
-@formula
-def divide_unless_zero(x: Scalar, norm: Scalar) -> Scalar:
-    return te.if_then_else(norm == 0, 0, x / norm)
+    epsilon = op.call(ops.multiply, factor, op.get("epsilon", float(np.float32(1e-9))))
+    spread = op.call(ops.add, op.call(ops.sqrt, variance), epsilon)
+    return op.call(ops.divide, op.call(ops.subtract, scaled, centre), spread)
 
 
 @converter("LpNormalization", p=(1, 2))
@@ -162,26 +123,12 @@ def _lp_norm(op: Operation) -> Value:
     if op["p"] == 1:
         norm = reduce(op, "L1", x, axes)
     else:
-        norm = op.call(sqrt, reduce(op, "SumSquare", x, axes))
-    return op.call(divide_unless_zero, x, norm)
-
-
-@operator(Kind.REDUCTION)
-def local_response_norm(
-    x: te.Tensor, size: int, alpha: float, beta: float, bias: float
-) -> te.Tensor:
-    before, after = (spliced([0] * x.ndim, 1, n) for n in ((size - 1) // 2, size // 2))
-    padded, k = topi.nn.pad(x, before, after), te.reduce_axis((0, size), "k")
-
-    def element(*at: Scalar) -> Scalar:
-        near = padded(*spliced(at, 1, at[1] + k))
-        return x(*at) * te.power(bias + alpha / size * te.sum(near * near, k), -beta)
-
-    return compute(shape_of(x), element, "local_response_norm")
+        norm = op.call(ops.sqrt, reduce(op, "SumSquare", x, axes))
+    return op.call(ops.divide_unless_zero, x, norm)
 
 
 @converter("LRN")
 def _local_response_norm(op: Operation) -> Value:
     op.require(op.input().ndim >= 2 and op["size"] > 0, "it needs channels, and a positive size")
     attributes = {name: op[name] for name in ("size", "alpha", "beta", "bias")}
-    return op.call(local_response_norm, op.input(), **attributes)
+    return op.call(ops.local_response_norm, op.input(), **attributes)

@@ -1,10 +1,8 @@
 """Products of matrices and tensors."""
 
-import te
-import topi
-from te.frontend.graph import operators
-from te.frontend.graph.ir import Kind, Value, operator
 from te.frontend.onnx.operation import Operation, converter
+from te.graph import operators as ops
+from te.graph.ir import Value
 
 
 def matrix_product(op: Operation, a: Value, b: Value) -> Value:
@@ -31,7 +29,7 @@ def _gemm(op: Operation) -> Value:
         if factor == 1:
             return x
         is_exact = x.is_float or factor.is_integer()
-        return op.call(operators.multiply, x if is_exact else op.cast(x, "float64"), factor)
+        return op.call(ops.multiply, x if is_exact else op.cast(x, "float64"), factor)
 
     a, b, bias, beta = op.input(0), op.input(1), op.optional(2), op["beta"]
     op.require(b.ndim == 2 and (a.ndim == 2 or op.version >= 29), "it takes matrices")
@@ -40,16 +38,11 @@ def _gemm(op: Operation) -> Value:
     if bias is not None and beta != 0:
         term = scaled(bias, beta)
         dtype = found.dtype if found.is_float else term.dtype
-        found = op.call(operators.add, op.cast(found, dtype), op.cast(term, dtype))
+        found = op.call(ops.add, op.cast(found, dtype), op.cast(term, dtype))
         op.require(found.shape == product.shape, "C is larger than the product")
     return op.cast(found, a.dtype)
 
 
-@operator(Kind.OPAQUE)
-def einsum(*operands: te.Tensor, equation: str) -> te.Tensor:
-    return topi.einsum(equation, *operands)
-
-
 @converter("Einsum")
 def _einsum(op: Operation) -> Value:
-    return op.call(einsum, *op.inputs(), equation=op["equation"].replace(" ", ""))
+    return op.call(ops.einsum, *op.inputs(), equation=op["equation"].replace(" ", ""))

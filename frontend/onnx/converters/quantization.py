@@ -2,26 +2,19 @@
 
 import numpy as np
 
-import te
-from te.frontend.graph.ir import Value
-from te.frontend.graph.operators import divide, multiply, subtract
 from te.frontend.onnx.converters.convolution import convolve
-from te.frontend.onnx.converters.elements import Scalar, formula, spliced
-from te.frontend.onnx.converters.indexing import take
 from te.frontend.onnx.converters.products import matrix_product
 from te.frontend.onnx.converters.windows import AUTO_PADS
 from te.frontend.onnx.operation import Operation, converter
 from te.frontend.onnx.tensors import dtype_of
-
-
-@formula
-def quantize(x: Scalar, zero: Scalar, low: int, high: int) -> Scalar:
-    return te.min(te.max(te.round(x) + zero.astype(x.dtype), low), high)
+from te.graph import operators as ops
+from te.graph.ir import Value
+from te.graph.operators.common import spliced
 
 
 def _quantized(op: Operation, x: Value, zero: Value) -> Value:
     limits = np.iinfo(zero.dtype)
-    found = op.call(quantize, op.widen(x), zero, low=limits.min, high=limits.max)
+    found = op.call(ops.quantize, op.widen(x), zero, low=limits.min, high=limits.max)
     return op.cast(found, zero.dtype)
 
 
@@ -34,7 +27,7 @@ def _spread(op: Operation, parameter: Value, x: Value, axis: int, block: int = 0
         return op.along(parameter, axis, x)
     fits = parameter.shape == spliced(x.shape, axis, -(-x.shape[axis] // block))
     op.require(fits, f"{parameter.type} does not fit blocks of {block}")
-    return op.call(take, parameter, op.constant(np.arange(x.shape[axis]) // block), axis=axis)
+    return op.call(ops.take, parameter, op.constant(np.arange(x.shape[axis]) // block), axis=axis)
 
 
 def _parameters(op: Operation, dtype: str) -> list[Value]:
@@ -52,7 +45,7 @@ def _quantize(op: Operation) -> Value:
     dtype = dtype_of(op["precision"]) if op["precision"] else scale.dtype
     dtype = dtype if "float" in dtype else "float64"
     convert = op.round if op["precision"] else op.cast
-    quotient = op.call(divide, convert(op.input(), dtype), convert(scale, dtype))
+    quotient = op.call(ops.divide, convert(op.input(), dtype), convert(scale, dtype))
     return _quantized(op, convert(quotient, dtype), zero)
 
 
@@ -61,7 +54,7 @@ def _centred(op: Operation, x: Value, zero: Value | None) -> Value:
     x = op.cast(x, "int32")
     if zero is None or (zero.array is not None and not zero.array.any()):
         return x
-    return op.call(subtract, x, op.cast(zero, "int32"))
+    return op.call(ops.subtract, x, op.cast(zero, "int32"))
 
 
 @converter("DequantizeLinear")
@@ -69,7 +62,7 @@ def _dequantize(op: Operation) -> Value:
     scale, zero = _parameters(op, op.input().dtype)
     steps = op.cast(_centred(op, op.input(), zero), "float32")
     dtype = dtype_of(op["output_dtype"]) if op["output_dtype"] else scale.dtype
-    return op.cast(op.call(multiply, steps, op.cast(scale, "float32")), dtype)
+    return op.cast(op.call(ops.multiply, steps, op.cast(scale, "float32")), dtype)
 
 
 def _by_row(op: Operation, parameter: Value | None) -> Value | None:
@@ -100,8 +93,8 @@ def _conv_integer(op: Operation) -> Value:
 
 def _requantized(op: Operation, sums: Value, left: Value, right: Value) -> Value:
     left, right, scale = (op.cast(x, "float32") for x in (left, right, op.input(6)))
-    factor = op.call(divide, op.call(multiply, left, right), scale)
-    return _quantized(op, op.call(multiply, op.cast(sums, "float32"), factor), op.input(7))
+    factor = op.call(ops.divide, op.call(ops.multiply, left, right), scale)
+    return _quantized(op, op.call(ops.multiply, op.cast(sums, "float32"), factor), op.input(7))
 
 
 @converter("QLinearMatMul")

@@ -7,19 +7,9 @@ from typing import Any
 
 import numpy as np
 
-import te
-import topi
-from te.frontend.graph.ir import Array, Kind, Shape, Value, operator
-from te.frontend.onnx.converters.arithmetic import where
-from te.frontend.onnx.converters.elements import (
-    Scalar,
-    compute,
-    formula,
-    shape_of,
-    spliced,
-)
-from te.frontend.onnx.converters.indexing import take
 from te.frontend.onnx.operation import Operation, converter
+from te.graph import operators as ops
+from te.graph.ir import Array, Shape, Value
 
 _PLAIN_COORDINATES = "half_pixel", "pytorch_half_pixel", "align_corners", "asymmetric"
 _COORDINATES = (
@@ -31,26 +21,6 @@ _ROUNDINGS: dict[str, Callable[[Array], Array]] = {
     "floor": np.floor,
     "ceil": np.ceil,
 }
-
-
-@operator(Kind.INJECTIVE)
-def resize(x: te.Tensor, sizes: Shape, options: tuple[str, str, str, float]) -> te.Tensor:
-    """Of the axes after the first two, where the scales are the ratios of the sizes."""
-    return topi.nn.resize(x, sizes, None, "NC" + "DHW"[-len(sizes) :], *options)
-
-
-@operator(Kind.OPAQUE)
-def interpolate(x: te.Tensor, places: te.Tensor, weights: te.Tensor, axis: int) -> te.Tensor:
-    """Each index of the axis has a row of places to read, and a row of their weights."""
-    size, count = shape_of(places)
-    tap = te.reduce_axis((0, count), "tap")
-
-    def element(*at: Scalar) -> Scalar:
-        value, weight = x(*spliced(at, axis, places(at[axis], tap))), weights(at[axis], tap)
-        # A row is filled up with weights of 0, whose places are outside the window.
-        return te.sum(te.if_then_else(weight == 0, 0, value) * weight, tap)
-
-    return compute(spliced(shape_of(x), axis, size), element, "interpolate")
 
 
 def _coordinates(mode: str, length: int, size: int, scale: float, region: Any) -> Array:
@@ -71,13 +41,6 @@ def _coordinates(mode: str, length: int, size: int, scale: float, region: Any) -
     return offset + (i + 0.5) / scale - 0.5
 
 
-def cubic_weight(distance: Any, alpha: float, is_near: bool) -> Any:
-    """Keys' kernel, for a distance of at most 1, or from 1 to 2."""
-    if is_near:
-        return ((alpha + 2) * distance - (alpha + 3)) * distance * distance + 1
-    return alpha * (distance - 1) * (distance - 2) * (distance - 2)
-
-
 def _taps(
     op: Operation, centres: Array, length: int, scale: float, alpha: float
 ) -> tuple[Array, Array]:
@@ -88,7 +51,7 @@ def _taps(
     distances = np.abs(places - centres[:, None]) * squeeze
     weights = np.maximum(1 - distances, 0)
     if op["mode"] == "cubic":
-        near, far = (cubic_weight(distances, alpha, x) for x in (True, False))
+        near, far = (ops.cubic_weight(distances, alpha, x) for x in (True, False))
         weights = np.where(distances <= 1, near, np.where(distances < 2, far, 0))
     if op["exclude_outside"]:
         weights = np.where((places >= 0) & (places < length), weights, 0)
@@ -109,16 +72,11 @@ def _scaled_size(length: int, scale: float) -> int:
     return int(round(_intended(scale) * length, 4))
 
 
-@formula
-def nearest_integer(x: Scalar, low: int, high: int) -> Scalar:
-    return te.min(te.max(te.round(x), float(low)), float(high))
-
-
 def _narrowed(op: Operation, x: Value, dtype: str) -> Value:
     """Integers are rounded, and saturate where a cubic overshoots."""
     if x.is_float and "int" in dtype:
         limits = np.iinfo(dtype)
-        x = op.call(nearest_integer, x, low=limits.min, high=limits.max)
+        x = op.call(ops.nearest_integer, x, low=limits.min, high=limits.max)
     return op.cast(x, dtype)
 
 
@@ -174,8 +132,9 @@ def _resize(op: Operation) -> Value:
     # Before opset 11, the nearest element is the one below, but the one above when it shrinks.
     has_one_rounding = rounding or all(scale >= 1 for _, scale in targets.values())
     if is_exact and is_plain and has_one_rounding and min(targets, default=0) >= 2:
-        options = method, mode, rounding or "floor", alpha
-        return _narrowed(op, op.call(resize, result, sizes=shape[2:], options=options), x.dtype)
+        options = {"coordinates": mode, "rounding": rounding or "floor", "cubic_alpha": alpha}
+        result = op.call(ops.resize, result, sizes=shape[2:], method=method, **options)
+        return _narrowed(op, result, x.dtype)
 
     outside = {}
     for axis, (size, scale) in targets.items():
@@ -187,11 +146,11 @@ def _resize(op: Operation) -> Value:
         if method == "nearest":
             places = _ROUNDINGS[rounding or ("floor" if scale >= 1 else "ceil")](centres)
             chosen = op.constant(np.clip(places, 0, length - 1), "int64")
-            result = op.call(take, result, chosen, axis=axis)
+            result = op.call(ops.take, result, chosen, axis=axis)
         else:
             places, weights = _taps(op, centres, length, scale, alpha)
             tables = op.constant(places, "int64"), op.constant(weights, result.dtype)
-            result = op.call(interpolate, result, *tables, axis=axis)
+            result = op.call(ops.interpolate, result, *tables, axis=axis)
     for axis, is_outside in outside.items():
-        result = op.call(where, op.along(op.constant(is_outside), axis, result), fill, result)
+        result = op.call(ops.where, op.along(op.constant(is_outside), axis, result), fill, result)
     return _narrowed(op, result, x.dtype)

@@ -3,18 +3,15 @@
 import itertools
 import math
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
-import te
-import topi
-from te.frontend.graph.evaluation import value_of
-from te.frontend.graph.ir import Kind, Shape, Value, operator
-from te.frontend.onnx.converters.arithmetic import where
-from te.frontend.onnx.converters.elements import Scalar, compute, shape_of, spliced
 from te.frontend.onnx.operation import Operation, converter
 from te.frontend.onnx.precision import unrounded
+from te.graph import operators as ops
+from te.graph.evaluation import value_of
+from te.graph.ir import Value
+from te.graph.operators.common import spliced
 
 
 @converter("Reshape")
@@ -61,13 +58,8 @@ def _transpose(op: Operation) -> Value:
     return op.transpose(x, op.axes(op.get("perm", range(x.ndim)[::-1]), x.ndim))
 
 
-@operator(Kind.INJECTIVE, lambda x, shape: np.broadcast_to(x, shape).copy())
-def broadcast_to(x: te.Tensor, shape: Shape) -> te.Tensor:
-    return topi.broadcast_to(x, shape)
-
-
 def broadcast(op: Operation, x: Value, shape: Sequence[int]) -> Value:
-    return x if x.shape == tuple(shape) else op.call(broadcast_to, x, shape=shape)
+    return x if x.shape == tuple(shape) else op.call(ops.broadcast_to, x, shape=shape)
 
 
 @converter("Expand")
@@ -76,47 +68,24 @@ def _expand(op: Operation) -> Value:
     return broadcast(op, x, np.broadcast_shapes(x.shape, op.numbers(1) or ()))
 
 
-@operator(Kind.INJECTIVE, lambda x, repeats: np.tile(x, repeats))
-def tile(x: te.Tensor, repeats: Shape) -> te.Tensor:
-    return topi.tile(x, repeats)
-
-
 @converter("Tile")
 def _tile(op: Operation) -> Value:
     x, repeats = op.input(), op.numbers(1) or ()
     op.require(len(repeats) == x.ndim, f"it has {len(repeats)} repeats for {x.ndim} axes")
-    return op.call(tile, x, repeats=repeats)
+    return op.call(ops.tile, x, repeats=repeats)
 
 
-@operator(Kind.INJECTIVE, lambda *parts, axis: np.concatenate(parts, axis))
-def concatenate(*parts: te.Tensor, axis: int) -> te.Tensor:
-    return topi.concatenate(parts, axis)
-
-
-def join(op: Operation, parts: Sequence[Value], axis: int) -> Value:
+def concatenate(op: Operation, parts: Sequence[Value], axis: int) -> Value:
     filled = [x for x in parts if x.shape[axis : axis + 1] != (0,)] or parts[:1]
-    return filled[0] if len(filled) == 1 else op.call(concatenate, *filled, axis=axis)
+    return filled[0] if len(filled) == 1 else op.call(ops.concatenate, *filled, axis=axis)
 
 
 @converter("Concat")
 def _concatenate(op: Operation) -> Value:
-    return join(op, op.inputs(), op.axis(op["axis"], op.input().ndim))
+    return concatenate(op, op.inputs(), op.axis(op["axis"], op.input().ndim))
 
 
-def _sliced(x: Any, starts: Shape, steps: Shape, shape: Shape) -> Any:
-    ahead = x[tuple(slice(start, None, step) for start, step in zip(starts, steps, strict=True))]
-    return ahead[tuple(map(slice, shape))]
-
-
-@operator(Kind.INJECTIVE, _sliced)
-def slice_(x: te.Tensor, starts: Shape, steps: Shape, shape: Shape) -> te.Tensor:
-    def element(*at: Scalar) -> Scalar:
-        return x(*(start + i * step for start, i, step in zip(starts, at, steps, strict=True)))
-
-    return compute(shape, element, "slice")
-
-
-def cut(op: Operation, x: Value, ranges: dict[int, range]) -> Value:
+def slice_axes(op: Operation, x: Value, ranges: dict[int, range]) -> Value:
     """The elements at these indices of some axes."""
     whole = list(map(range, x.shape))
     every = [ranges.get(n, found) for n, found in enumerate(whole)]
@@ -124,7 +93,9 @@ def cut(op: Operation, x: Value, ranges: dict[int, range]) -> Value:
         return x
     starts = [found.start if found else 0 for found in every]
     steps = [found.step if len(found) > 1 else 1 for found in every]
-    return op.call(slice_, x, starts=starts, steps=steps, shape=list(map(len, every)))
+    ends = (a + step * len(found) for a, step, found in zip(starts, steps, every, strict=True))
+    stops = [None if end < 0 else end for end in ends]
+    return op.call(ops.slice_, x, starts=starts, stops=stops, steps=steps)
 
 
 @converter("Slice")
@@ -138,7 +109,7 @@ def _slice(op: Operation) -> Value:
     for axis, start, end, step in zip(axes, starts, ends, steps, strict=True):
         # Unlike Python, ONNX holds a start before the axis at 0 when it steps back too.
         ranges[axis] = range(x.shape[axis])[max(start, -x.shape[axis]) : end : step]
-    return cut(op, x, ranges)
+    return slice_axes(op, x, ranges)
 
 
 @converter("Split")
@@ -154,7 +125,7 @@ def _split(op: Operation) -> list[Value]:
     fits = len(sizes) == count and sum(sizes) == length and min(sizes) >= 0
     op.require(fits, f"{list(sizes)} are not {count} parts of {length}")
     bounds = itertools.pairwise(itertools.accumulate(sizes, initial=0))
-    return [cut(op, x, {axis: range(*ends)}) for ends in bounds]
+    return [slice_axes(op, x, {axis: range(*ends)}) for ends in bounds]
 
 
 @converter("DepthToSpace", "SpaceToDepth", mode=("DCR", "CRD"))
@@ -173,38 +144,6 @@ def _blocks(op: Operation) -> Value:
     return op.reshape(blocks, (n, wide[1], h * size, w * size))
 
 
-def _padded(x: Any, before: Shape, after: Shape, value: float) -> Any:
-    amounts = list(zip(before, after, strict=True))
-    is_plain = x.dtype.kind in "iu" and min(before + after, default=-1) >= 0
-    return np.pad(x, amounts, constant_values=value) if is_plain else None
-
-
-@operator(Kind.INJECTIVE, _padded)
-def pad(x: te.Tensor, before: Shape, after: Shape, value: float) -> te.Tensor:
-    """A negative amount crops."""
-    return topi.nn.pad(x, before, after, te.const(value, x.dtype))
-
-
-@operator(Kind.INJECTIVE)
-def extend(x: te.Tensor, before: Shape, after: Shape, mode: str) -> te.Tensor:
-    """Pads with its own elements."""
-
-    def source(i: Scalar, first: int, last: int, size: int) -> Scalar:
-        if first == last == 0:
-            return i
-        if size == 0:
-            raise te.DefinitionError(f"an empty axis cannot be padded in the mode {mode}.")
-        if mode == "edge" or size == 1:
-            return te.min(te.max(i - first, 0), size - 1)
-        if mode == "wrap":
-            return (i - first) % size
-        folded = (i - first) % (2 * size - 2)
-        return te.min(folded, 2 * size - 2 - folded)
-
-    shape = list(map(sum, zip(shape_of(x), before, after, strict=True)))
-    return compute(shape, lambda *at: x(*map(source, at, before, after, shape_of(x))), "extend")
-
-
 @converter("Pad", mode=("constant", "edge", "reflect", "wrap"))
 def _pad(op: Operation) -> Value:
     x, pads = op.input(), op.numbers(1, "pads") or ()
@@ -219,24 +158,30 @@ def _pad(op: Operation) -> Value:
         return x
     if op["mode"] != "constant":
         kept = zip(x.shape, before, after, strict=True)
-        x = cut(op, x, {n: range(max(-a, 0), s + min(b, 0)) for n, (s, a, b) in enumerate(kept)})
+        x = slice_axes(
+            op, x, {n: range(max(-a, 0), s + min(b, 0)) for n, (s, a, b) in enumerate(kept)}
+        )
         before, after = ([max(amount, 0) for amount in side] for side in (before, after))
-        return op.call(extend, x, before=before, after=after, mode=op["mode"])
+        return op.call(ops.pad_border, x, before=before, after=after, mode=op["mode"])
     fill = op.reshape(fill, ()) if fill.size else op.constant(0, x.dtype)
     known = value_of(unrounded(fill))
-    padded = op.call(pad, x, before=before, after=after, value=0 if known is None else known.item())
+    padded = op.call(
+        ops.pad, x, before=before, after=after, value=0 if known is None else known.item()
+    )
     if known is not None:
         return padded
     everywhere = broadcast(op, op.constant(True), x.shape)
     return op.call(
-        where, op.call(pad, everywhere, before=before, after=after, value=0), padded, fill
+        ops.where, op.call(ops.pad, everywhere, before=before, after=after, value=0), padded, fill
     )
 
 
 def stack(op: Operation, parts: Sequence[Value], axis: int) -> Value:
-    return join(op, [op.reshape(x, (*x.shape[:axis], 1, *x.shape[axis:])) for x in parts], axis)
+    return concatenate(
+        op, [op.reshape(x, (*x.shape[:axis], 1, *x.shape[axis:])) for x in parts], axis
+    )
 
 
-def pick(op: Operation, x: Value, axis: int, index: int) -> Value:
+def select(op: Operation, x: Value, axis: int, index: int) -> Value:
     """`x` at one index of an axis, which is then gone."""
-    return op.reshape(cut(op, x, {axis: range(index, index + 1)}), spliced(x.shape, axis))
+    return op.reshape(slice_axes(op, x, {axis: range(index, index + 1)}), spliced(x.shape, axis))

@@ -2,13 +2,12 @@
 
 import numpy as np
 
-from te.frontend.graph import operators
-from te.frontend.graph.ir import Value
-from te.frontend.onnx.converters.indexing import take
 from te.frontend.onnx.converters.products import matrix_product
-from te.frontend.onnx.converters.shapes import cut
+from te.frontend.onnx.converters.shapes import slice_axes
 from te.frontend.onnx.errors import Unsupported
 from te.frontend.onnx.operation import Operation, converter
+from te.graph import operators as ops
+from te.graph.ir import Value
 
 _LONGEST = 2048  # the matrix grows with the square
 
@@ -30,7 +29,7 @@ def _transform(op: Operation, x: Value, length: int, is_inverse: bool) -> Value:
         matrix = matrix[..., :1]
         matrix[1 : (length + 1) // 2] *= 2
     *batch, _, parts = x.shape
-    rows = op.reshape(cut(op, x, {x.ndim - 2: range(given)}), (*batch, given * parts))
+    rows = op.reshape(slice_axes(op, x, {x.ndim - 2: range(given)}), (*batch, given * parts))
     columns = op.constant(matrix.reshape(given * parts, wanted * matrix.shape[-1]))
     found = matrix_product(op, op.cast(rows, "float64"), columns)
     return op.cast(op.reshape(found, (*batch, *matrix.shape[2:])), x.dtype)
@@ -57,7 +56,7 @@ def _stft(op: Operation) -> Value:
     op.require(x.ndim == 3 and step > 0, "it takes a batch of signals, and a positive step")
     length = op.number(3, default=window.size if window else x.shape[1])
     places = np.arange(0, x.shape[1] - length + 1, step)[:, None] + np.arange(length)
-    frames = op.call(take, x, op.constant(places), axis=1)
+    frames = op.call(ops.take, x, op.constant(places), axis=1)
     if window is not None:
-        frames = op.call(operators.multiply, frames, op.along(window, 2, frames))
+        frames = op.call(ops.multiply, frames, op.along(window, 2, frames))
     return _transform(op, frames, length, is_inverse=False)

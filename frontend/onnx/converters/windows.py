@@ -1,30 +1,13 @@
 """The attributes that convolutions and pools share."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
 
-from te.frontend.graph.ir import Shape
 from te.frontend.onnx.errors import Unsupported
 from te.frontend.onnx.operation import Operation
+from te.graph.ir import Shape
+from te.graph.operators.common import Window
 
 AUTO_PADS = "NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"
-
-
-class Window(NamedTuple):
-    sizes: Shape
-    strides: Shape
-    dilations: Shape
-    pads: Shape  # all beginnings, and then all ends
-
-    @property
-    def spans(self) -> list[int]:
-        return [(n - 1) * step + 1 for n, step in zip(self.sizes, self.dilations, strict=True)]
-
-    def positions(self, lengths: Sequence[int]) -> list[int]:
-        room = [
-            n + sum(self.pads[k :: len(lengths)]) - self.spans[k] for k, n in enumerate(lengths)
-        ]
-        return [n // stride + 1 for n, stride in zip(room, self.strides, strict=True)]
 
 
 def declared_window(op: Operation, sizes: Sequence[int], rank: int) -> Window:
@@ -42,7 +25,7 @@ def declared_window(op: Operation, sizes: Sequence[int], rank: int) -> Window:
     return window
 
 
-def shared_out(op: Operation, totals: Sequence[int]) -> Shape:
+def split_padding(op: Operation, totals: Sequence[int]) -> Shape:
     """The pads with these sums. An odd element goes to the front, unless `auto_pad` objects."""
     halves = [total // 2 for total in totals], [total - total // 2 for total in totals]
     first, last = halves if op["auto_pad"] == "SAME_UPPER" else halves[::-1]
@@ -57,4 +40,4 @@ def sliding_window(op: Operation, sizes: Sequence[int], lengths: Sequence[int]) 
         max((length - 1) // stride * stride + span - length, 0)
         for length, stride, span in zip(lengths, window.strides, window.spans, strict=True)
     ]
-    return window._replace(pads=shared_out(op, totals))
+    return window._replace(pads=split_padding(op, totals))

@@ -174,7 +174,7 @@ class Graph:
         return Counter([*(x for node in self.nodes for x in node.inputs), *self.outputs.values()])
 
     def __str__(self) -> str:
-        from te.frontend.graph.printer import show
+        from te.graph.printer import show
 
         return show(self)
 

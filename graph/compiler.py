@@ -7,20 +7,20 @@ from dataclasses import dataclass
 from typing import Any
 
 import te
-from te.frontend.graph import operators as ops
-from te.frontend.graph.ir import Graph, Value, call
-from te.frontend.graph.kernels import Group
-from te.frontend.graph.passes.block_layouts import block_layouts
-from te.frontend.graph.passes.cancel_views import cancel_views
-from te.frontend.graph.passes.common_subexpressions import common_subexpressions
-from te.frontend.graph.passes.dead_code import dead_code
-from te.frontend.graph.passes.fold_batch_norm import fold_batch_norm
-from te.frontend.graph.passes.fold_constants import fold_constants
-from te.frontend.graph.passes.fuse_operators import fuse_operators
-from te.frontend.graph.passes.narrow_products import narrow_products
-from te.frontend.graph.passes.pack_weights import weights_in_kernel
-from te.frontend.graph.passes.simplify_algebra import simplify_algebra
-from te.frontend.graph.passes.widen_products import widen_products
+from te.graph import operators as ops
+from te.graph.ir import Graph, Value, call
+from te.graph.kernels import FusedGroup
+from te.graph.passes.block_layouts import block_layouts
+from te.graph.passes.cancel_views import cancel_views
+from te.graph.passes.common_subexpressions import common_subexpressions
+from te.graph.passes.dead_code import dead_code
+from te.graph.passes.fold_batch_norm import fold_batch_norm
+from te.graph.passes.fold_constants import fold_constants
+from te.graph.passes.fuse_operators import fuse_operators
+from te.graph.passes.narrow_products import narrow_products
+from te.graph.passes.pack_weights import weights_in_kernel
+from te.graph.passes.simplify_algebra import simplify_algebra
+from te.graph.passes.widen_products import widen_products
 
 # Folding comes early, since those after it look for constants. Batch norms must be gone before
 # layouts are chosen, or they would force the plain one. Layouts leave views, which then cancel.
@@ -47,9 +47,9 @@ class Options:
 
 
 @dataclass(frozen=True)
-class Program:
+class CompiledGraph:
     graph: Graph  # after the passes
-    groups: Sequence[Group]
+    groups: Sequence[FusedGroup]
     kernel: Any  # a composition of one step for each group, on the graph's inputs and outputs
     live_bytes: int  # the most that intermediates take at any one time
 
@@ -64,10 +64,10 @@ def optimize(graph: Graph, options: Options) -> Graph:
         else:
             lanes = options.target.vector_bytes // 4
             graph = block_layouts(graph, lanes, "winograd" not in options.disabled)
-    return _with_own_outputs(graph)
+    return _with_distinct_outputs(graph)
 
 
-def partition(graph: Graph, options: Options) -> list[Group]:
+def partition(graph: Graph, options: Options) -> list[FusedGroup]:
     """The kernels. A reshape is none: its output is another name for its input's memory."""
     parts = (
         [[x] for x in graph.nodes]
@@ -76,7 +76,7 @@ def partition(graph: Graph, options: Options) -> list[Group]:
     )
     packs = "pack_weights" not in options.disabled
     return [
-        Group(nodes, frozenset(weights_in_kernel(nodes, packs)))
+        FusedGroup(nodes, frozenset(weights_in_kernel(nodes, packs)))
         for nodes in parts
         if nodes[-1].operator is not ops.reshape
     ]
@@ -86,24 +86,24 @@ def compile_graph(
     graph: Graph,
     options: Options,
     name: str = "model",
-    track: Callable[[Sequence[Group]], Iterable[Group]] = iter,
-) -> Program:
+    track: Callable[[Sequence[FusedGroup]], Iterable[FusedGroup]] = iter,
+) -> CompiledGraph:
     """`track` may show the progress of the builds."""
     graph = optimize(graph, options)
     groups = partition(graph, options)
     named = [*((x.name, x) for x in graph.inputs), *graph.outputs.items()]
     args = [te.placeholder(x.shape, x.dtype, label) for label, x in named]
-    tensors = {_memory_of(x): arg for (_, x), arg in zip(named, args, strict=True)}
+    tensors = {_storage_of(x): arg for (_, x), arg in zip(named, args, strict=True)}
     operands = [[*group.inputs, *group.outputs] for group in groups]
     used = [
-        [x for x in map(_memory_of, own) if x not in tensors and x.array is None]
+        [x for x in map(_storage_of, own) if x not in tensors and x.array is None]
         for own in operands
     ]
     intermediates = dict.fromkeys(value for step in used for value in step)
     tensors |= {x: te.placeholder(x.shape, x.dtype, x.name) for x in intermediates}
 
     def operand(value: Value) -> tuple[te.Tensor, tuple[int, ...]]:
-        if (own := _memory_of(value)) not in tensors:
+        if (own := _storage_of(value)) not in tensors:
             tensors[own] = te.constant(own.array, name=own.name)
         return tensors[own], value.shape
 
@@ -116,10 +116,10 @@ def compile_graph(
         starts = itertools.accumulate((-(-x.bytes // 64) * 64 for x in intermediates), initial=0)
         offsets = dict(zip(map(tensors.__getitem__, intermediates), starts, strict=False))
     kernel = te.compose(steps, args, offsets=offsets, name=name)
-    return Program(graph, groups, kernel, _most_live_bytes(used))
+    return CompiledGraph(graph, groups, kernel, _peak_live_bytes(used))
 
 
-def _most_live_bytes(steps: Sequence[Sequence[Value]]) -> int:
+def _peak_live_bytes(steps: Sequence[Sequence[Value]]) -> int:
     """`steps` has the intermediates that each step reads or writes. No plan can need less."""
     last = {value: number for number, values in enumerate(steps) for value in values}
     alive: set[Value] = set()
@@ -130,24 +130,24 @@ def _most_live_bytes(steps: Sequence[Sequence[Value]]) -> int:
     return most
 
 
-def _build(group: Group, options: Options) -> Any:
+def _build(group: FusedGroup, options: Options) -> Any:
     inputs, outputs = group.define()
     return te.auto_build(
         outputs, [*inputs, *outputs], options.target, name=group.name, log=options.log
     )
 
 
-def _memory_of(value: Value) -> Value:
+def _storage_of(value: Value) -> Value:
     while node := value.made_by(ops.reshape):
         value = node.inputs[0]
     return value
 
 
-def _with_own_outputs(graph: Graph) -> Graph:
+def _with_distinct_outputs(graph: Graph) -> Graph:
     """Copies each output that is an input, a constant or another output."""
     outputs, taken = dict(graph.outputs), set[Value]()
     for name, value in graph.outputs.items():
-        if _memory_of(value).node is None or _memory_of(value) in taken:
+        if _storage_of(value).node is None or _storage_of(value) in taken:
             outputs[name] = call(ops.identity, value, name=name)
-        taken.add(_memory_of(outputs[name]))
+        taken.add(_storage_of(outputs[name]))
     return Graph.of(graph.inputs, outputs, (node.output for node in graph.nodes))

@@ -7,9 +7,9 @@ A sunk view also stops standing between a product and its epilogue.
 
 import math
 
-from te.frontend.graph import operators as ops
-from te.frontend.graph.ir import Graph, Kind, Node, Shape, Value, call, constant
-from te.frontend.graph.rewriting import Rewriter
+from te.graph import operators as ops
+from te.graph.ir import Graph, Kind, Node, Shape, Value, call, constant
+from te.graph.rewriting import Rewriter
 
 
 def cancel_views(graph: Graph) -> Graph:

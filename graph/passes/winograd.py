@@ -4,9 +4,7 @@ from typing import Any
 
 import numpy as np
 
-import te
-import topi
-from te.frontend.graph.ir import Kind, Node, Shape, operator
+from te.graph.ir import Node
 
 # Its filters are four times as large, and each must serve this many 4 x 4 patches.
 _FEWEST_PATCHES, _FEWEST_CHANNELS = 16, 32
@@ -14,7 +12,7 @@ _FEWEST_PATCHES, _FEWEST_CHANNELS = 16, 32
 _WEIGHT_RATIO = 32
 
 
-def pays(node: Node) -> bool:
+def is_profitable(node: Node) -> bool:
     batch, _, height, width = node.output.shape
     filters, channels, *window = node.inputs[1].shape
     return (
@@ -23,28 +21,11 @@ def pays(node: Node) -> bool:
         and batch * -(-height // 4) * -(-width // 4) >= _FEWEST_PATCHES
         and min(height, width) >= 7
         and min(filters, channels) >= _FEWEST_CHANNELS
-        and _is_even(node.inputs[1].array)
+        and _has_no_outliers(node.inputs[1].array)
     )
 
 
-def _is_even(weights: Any) -> bool:
+def _has_no_outliers(weights: Any) -> bool:
     squares = np.square(weights, dtype=np.float64)
     largest, weakest = squares.max((1, 2, 3)), squares.sum(1).min((1, 2))
     return bool(np.isfinite(largest).all() and (largest <= weakest * _WEIGHT_RATIO**2).all())
-
-
-@operator(Kind.CONTRACTION)
-def winograd_conv(x: te.Tensor, weight: te.Tensor, pads: Shape, width: int) -> te.Tensor:
-    """From and to blocks of channels, with a plain `weight`. Both views are inlined."""
-    batch, blocks, *pixels, lanes = map(int, x.shape)
-
-    def plain(n: Any, c: Any, y: Any, z: Any) -> Any:
-        return x[n, c // lanes, y, z, c % lanes]
-
-    image = te.compute((batch, blocks * lanes, *pixels), plain, "plain")
-    found = topi.nn.conv2d_winograd_nchw(image, weight, pads)
-    shape = batch, int(found.shape[1]) // width, *found.shape[2:], width
-    result: te.Tensor = te.compute(
-        shape, lambda n, block, y, z, lane: found[n, block * width + lane, y, z], "conv"
-    )
-    return result

@@ -11,14 +11,14 @@ A reshape costs nothing between kernels, so it joins no group.
 
 from dataclasses import dataclass, field
 
-from te.frontend.graph import operators as ops
-from te.frontend.graph.ir import Graph, Kind, Node, Value
+from te.graph import operators as ops
+from te.graph.ir import Graph, Kind, Node, Value
 
 _MOST_NODES = 24  # beyond this, compile time grows and equal groups get rare
 
 
 @dataclass(eq=False)
-class _Growing:
+class _PartialGroup:
     nodes: list[Node] = field(default_factory=list)  # consumers first
     early: set[Node] = field(default_factory=set)  # the contractions, and what feeds those
 
@@ -30,13 +30,13 @@ def fuse_operators(graph: Graph) -> list[list[Node]]:
         for value in node.inputs:
             readers.setdefault(value, []).append(node)
     results = set(graph.outputs.values())
-    groups: dict[Node, _Growing] = {}
+    groups: dict[Node, _PartialGroup] = {}
     for node in reversed(graph.nodes):
         own = [reader for value in node.outputs for reader in readers.get(value, ())]
         candidates = {groups[reader] for reader in own}
         group = candidates.pop() if len(candidates) == 1 else None
         if group is None or not results.isdisjoint(node.outputs) or not _joins(node, own, group):
-            group, own = _Growing(), []
+            group, own = _PartialGroup(), []
         groups[node] = group
         group.nodes.append(node)
         if node.operator.kind is Kind.CONTRACTION or not group.early.isdisjoint(own):
@@ -44,7 +44,7 @@ def fuse_operators(graph: Graph) -> list[list[Node]]:
     return [groups[node].nodes[::-1] for node in graph.nodes if groups[node].nodes[0] is node]
 
 
-def _joins(node: Node, readers: list[Node], group: _Growing) -> bool:
+def _joins(node: Node, readers: list[Node], group: _PartialGroup) -> bool:
     root, kind = group.nodes[0], node.operator.kind
     is_alone = any(
         x.operator.kind is Kind.OPAQUE or x.operator is ops.reshape for x in (node, root)
@@ -62,7 +62,7 @@ def _joins(node: Node, readers: list[Node], group: _Growing) -> bool:
     return True
 
 
-def _is_in_attention(node: Node, group: _Growing) -> bool:
+def _is_in_attention(node: Node, group: _PartialGroup) -> bool:
     """Whether `node` is a product of activations, or on the way from one to another's rows."""
     products = [x for x in group.nodes if x.operator.kind is Kind.CONTRACTION]
     if len(products) != 1 or not _multiplies_activations(products[0]):

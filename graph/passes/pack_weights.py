@@ -6,7 +6,7 @@ panels that its tiles read, and transforms the filters of a Winograd convolution
 
 from collections.abc import Sequence
 
-from te.frontend.graph.ir import Node, Value
+from te.graph.ir import Node, Value
 
 
 def weights_in_kernel(nodes: Sequence[Node], packs: bool) -> list[Value]:

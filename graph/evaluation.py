@@ -7,7 +7,7 @@ import numpy as np
 
 import te
 import topi
-from te.frontend.graph.ir import Array, Node, Value, apply, nodes_behind
+from te.graph.ir import Array, Node, Value, apply, nodes_behind
 
 _known: weakref.WeakKeyDictionary[Value, Array] = weakref.WeakKeyDictionary()
 

@@ -2,8 +2,8 @@
 
 from collections.abc import Hashable
 
-from te.frontend.graph.ir import Graph, Node, Value
-from te.frontend.graph.rewriting import Rewriter
+from te.graph.ir import Graph, Node, Value
+from te.graph.rewriting import Rewriter
 
 _COMPARED_ELEMENTS = 1024  # larger constants are the same only if they are one value
 

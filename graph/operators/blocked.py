@@ -7,7 +7,7 @@ from typing import Any
 
 import te
 import topi
-from te.frontend.graph.ir import Kind, Shape, operator
+from te.graph.ir import Kind, Shape, operator
 
 
 @operator(Kind.CONTRACTION)
@@ -37,4 +37,21 @@ def blocked_conv(
         return te.sum(pixel * weight(block, *axes, lane), axis=axes)
 
     result: te.Tensor = te.compute((x.shape[0], blocks, *sides, lanes), element, "conv")
+    return result
+
+
+@operator(Kind.CONTRACTION)
+def winograd_conv(x: te.Tensor, weight: te.Tensor, pads: Shape, width: int) -> te.Tensor:
+    """From and to blocks of channels, with a plain `weight`. Both views are inlined."""
+    batch, blocks, *pixels, lanes = map(int, x.shape)
+
+    def plain(n: Any, c: Any, y: Any, z: Any) -> Any:
+        return x[n, c // lanes, y, z, c % lanes]
+
+    image = te.compute((batch, blocks * lanes, *pixels), plain, "plain")
+    found = topi.nn.conv2d_winograd_nchw(image, weight, pads)
+    shape = batch, int(found.shape[1]) // width, *found.shape[2:], width
+    result: te.Tensor = te.compute(
+        shape, lambda n, block, y, z, lane: found[n, block * width + lane, y, z], "conv"
+    )
     return result

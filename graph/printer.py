@@ -1,6 +1,6 @@
 """A graph as text: one typed line for each node."""
 
-from te.frontend.graph.ir import Graph, Node, Value
+from te.graph.ir import Graph, Node, Value
 
 _SHOWN_ELEMENTS = 4
 

@@ -1,15 +1,28 @@
 """What the definitions of operators share."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
 
 import te
 import topi
-from te.frontend.graph.ir import Kind, Operator, Shape
-from te.frontend.graph.operators import broadcast_together
+from te.graph.ir import Kind, Operator, Shape
 
 _Item = TypeVar("_Item")
 Scalar = Any  # an expression or a number
+
+
+def working_dtype(dtype: str) -> str:
+    """16-bit floats are computed in float32."""
+    return "float32" if dtype in ("float16", "bfloat16") else dtype
+
+
+def broadcast_together(*tensors: te.Tensor) -> list[te.Tensor]:
+    shapes = list(map(shape_of, tensors))
+    whole = np.broadcast_shapes(*shapes)
+    pairs = zip(tensors, shapes, strict=True)
+    return [x if shape == whole else topi.broadcast_to(x, whole) for x, shape in pairs]
 
 
 def shape_of(x: te.Tensor) -> Shape:
@@ -40,9 +53,9 @@ def unflattened(position: Scalar, shape: Sequence[int]) -> list[Scalar]:
     return [position, *indices]
 
 
-def formula(function: Callable[..., Scalar]) -> Operator:
+def from_scalar_function(function: Callable[..., Scalar]) -> Operator:
     """An elementwise operator of a function on scalars. Its result has the first one's dtype."""
-    name = function.__name__.strip("_")
+    name = function.__name__.removeprefix("scalar_")
 
     def define(*tensors: te.Tensor, **attributes: Any) -> te.Tensor:
         whole = broadcast_together(*tensors)
@@ -57,10 +70,23 @@ def formula(function: Callable[..., Scalar]) -> Operator:
     return Operator(name, Kind.ELEMENTWISE, define)
 
 
-_ELEMENTWISE: dict[object, Operator] = {}
-
-
 def elementwise(define: Callable[..., Any], evaluate: Callable[..., Any] | None = None) -> Operator:
-    """The operator of one of topi's. There is one of each, so that equal nodes compare equal."""
-    made = Operator(define.__name__, Kind.ELEMENTWISE, define, evaluate)
-    return _ELEMENTWISE.setdefault((define, evaluate), made)
+    """An elementwise operator of a function on tensors."""
+    return Operator(define.__name__, Kind.ELEMENTWISE, define, evaluate)
+
+
+class Window(NamedTuple):
+    sizes: Shape
+    strides: Shape
+    dilations: Shape
+    pads: Shape  # all beginnings, and then all ends
+
+    @property
+    def spans(self) -> list[int]:
+        return [(n - 1) * step + 1 for n, step in zip(self.sizes, self.dilations, strict=True)]
+
+    def positions(self, lengths: Sequence[int]) -> list[int]:
+        room = [
+            n + sum(self.pads[k :: len(lengths)]) - self.spans[k] for k, n in enumerate(lengths)
+        ]
+        return [n // stride + 1 for n, stride in zip(room, self.strides, strict=True)]

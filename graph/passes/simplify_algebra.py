@@ -6,9 +6,9 @@ A power may round differently. Zeros, NaN and infinity behave as they did, so th
 
 import numpy as np
 
-from te.frontend.graph import operators as ops
-from te.frontend.graph.ir import Array, Graph, Node, Value, call, constant
-from te.frontend.graph.rewriting import Rewriter
+from te.graph import operators as ops
+from te.graph.ir import Array, Graph, Node, Value, call, constant
+from te.graph.rewriting import Rewriter
 
 _NEUTRAL = {ops.add: -0.0, ops.subtract: 0, ops.multiply: 1, ops.divide: 1, ops.power: 1}
 _LARGEST_POWER = 4

@@ -1,6 +1,6 @@
 """Drops the nodes that no output depends on."""
 
-from te.frontend.graph.ir import Graph
+from te.graph.ir import Graph
 
 
 def dead_code(graph: Graph) -> Graph:

@@ -3,9 +3,9 @@
 The sums stay in float32. Products of other sizes gain nothing, and keep their operands' digits.
 """
 
-from te.frontend.graph import operators as ops
-from te.frontend.graph.ir import Graph, Node, Value, call
-from te.frontend.graph.rewriting import Rewriter
+from te.graph import operators as ops
+from te.graph.ir import Graph, Node, Value, call
+from te.graph.rewriting import Rewriter
 
 _FRAGMENT = 16  # the side of the matrices that a tensor core multiplies
 

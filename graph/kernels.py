@@ -7,16 +7,16 @@ from typing import Any, NamedTuple
 
 import te
 import topi
-from te.frontend.graph.ir import Node, Value, apply
+from te.graph.ir import Node, Value, apply
 
 
-class Definition(NamedTuple):
+class KernelDefinition(NamedTuple):
     inputs: list[te.Tensor]
     outputs: list[te.Tensor]
 
 
 @dataclass(eq=False)
-class Group:
+class FusedGroup:
     """Nodes that are one kernel, producers first. Only the last has outputs that others read."""
 
     nodes: Sequence[Node]
@@ -41,7 +41,7 @@ class Group:
         """The model's names for what it computes."""
         return tuple(dict.fromkeys(node.name for node in self.nodes))
 
-    def define(self) -> Definition:
+    def define(self) -> KernelDefinition:
         """Its names are the same for equal groups, so that those are one kernel."""
         inputs = [te.placeholder(x.shape, x.dtype, f"input{n}") for n, x in enumerate(self.inputs)]
         tensors = dict(zip(self.inputs, inputs, strict=True))
@@ -57,7 +57,7 @@ class Group:
                 tensor.op.input_tensors and tensor.op.num_outputs == 1 and tensor not in outputs
             )
             outputs.append(tensor if is_own else topi.identity(tensor))
-        return Definition(inputs, outputs)
+        return KernelDefinition(inputs, outputs)
 
 
 def _constant(value: Value) -> te.Tensor:

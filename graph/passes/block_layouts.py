@@ -1,4 +1,4 @@
-"""Keeps images in blocks of channels from one convolution to the next. See `blocked.py`.
+"""Keeps images in blocks of channels between convolutions. See `operators/blocked.py`.
 
 Each node that can work on blocks does, and its plain result becomes a view of the blocked one. Only
 the views that a plain node or an output needs stay in the graph.
@@ -6,12 +6,11 @@ the views that a plain node or an output needs stay in the graph.
 
 import numpy as np
 
-from te.frontend.graph import blocked
-from te.frontend.graph import operators as ops
-from te.frontend.graph.ir import Graph, Kind, Node, Value, call, constant
-from te.frontend.graph.passes import winograd
-from te.frontend.graph.passes.cancel_views import reshaped, transposed
-from te.frontend.graph.rewriting import Rewriter
+from te.graph import operators as ops
+from te.graph.ir import Graph, Kind, Node, Value, call, constant
+from te.graph.passes import winograd
+from te.graph.passes.cancel_views import reshaped, transposed
+from te.graph.rewriting import Rewriter
 
 _LEAST_FILL = 0.7
 
@@ -72,11 +71,9 @@ class _Blocks:
         if groups == 1:
             # The plain layout is that with blocks of one channel.
             x = self.known.get(x) or self.in_blocks(x, 1)
-            if self.uses_winograd and winograd.pays(node):
+            if self.uses_winograd and winograd.is_profitable(node):
                 pads = attributes["pads"]
-                return call(
-                    winograd.winograd_conv, x, weight, name=node.name, pads=pads, width=width
-                )
+                return call(ops.winograd_conv, x, weight, name=node.name, pads=pads, width=width)
             shape = filters // width, width, channels // x.shape[-1], x.shape[-1], *window
             order: tuple[int, ...] = 0, 2, 4, 5, 3, 1
         elif channels == 1 and groups == filters:
@@ -88,7 +85,7 @@ class _Blocks:
         else:
             return None
         weight = constant(np.transpose(weight.array.reshape(shape), order), weight.name)
-        return call(blocked.blocked_conv, x, weight, name=node.name, **attributes)
+        return call(ops.blocked_conv, x, weight, name=node.name, **attributes)
 
     def elementwise(self, node: Node) -> Value | None:
         whole = (

@@ -3,9 +3,9 @@
 They multiply in float32 anyway. This converts each element once instead of at each use.
 """
 
-from te.frontend.graph import operators as ops
-from te.frontend.graph.ir import Graph, Node, Value, call
-from te.frontend.graph.rewriting import Rewriter
+from te.graph import operators as ops
+from te.graph.ir import Graph, Node, Value, call
+from te.graph.rewriting import Rewriter
 
 _FEWEST_ROWS = 8  # a product with fewer waits for memory, so narrow weights are faster
 

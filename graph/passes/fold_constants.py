@@ -3,9 +3,9 @@
 A node that would make a small constant much larger stays, since its kernel does that for free.
 """
 
-from te.frontend.graph.evaluation import evaluate
-from te.frontend.graph.ir import Graph, Kind, Node, Value, constant
-from te.frontend.graph.rewriting import Rewriter
+from te.graph.evaluation import evaluate
+from te.graph.ir import Graph, Kind, Node, Value, constant
+from te.graph.rewriting import Rewriter
 
 _ALWAYS_FOLDED = 1 << 20  # elements
 

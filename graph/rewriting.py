@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from te.frontend.graph.ir import Graph, Node, Value, nodes_behind
+from te.graph.ir import Graph, Node, Value, nodes_behind
 
 
 class Rewriter:

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from te.frontend.graph.kernels import Group
+from te.graph.kernels import FusedGroup
 
 
-class Step(NamedTuple):
+class KernelProfile(NamedTuple):
     name: str  # its operators
     nodes: tuple[str, ...]  # the model's names for what it computes
     result: str  # the type
@@ -15,29 +15,29 @@ class Step(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Profile(Sequence[Step]):
-    """One step for each kernel, in order. It prints as a table."""
+class Profile(Sequence[KernelProfile]):
+    """One entry for each kernel, in order. It prints as a table."""
 
-    steps: tuple[Step, ...]
+    kernels: tuple[KernelProfile, ...]
 
     @staticmethod
-    def of(groups: Sequence[Group], timings: Sequence[Any]) -> "Profile":
-        steps = (
-            Step(x.name, x.origins, x.outputs[0].type, timing)
+    def of(groups: Sequence[FusedGroup], timings: Sequence[Any]) -> "Profile":
+        kernels = (
+            KernelProfile(x.name, x.origins, x.outputs[0].type, timing)
             for x, timing in zip(groups, timings, strict=True)
         )
-        return Profile(tuple(steps))
+        return Profile(tuple(kernels))
 
     def __len__(self) -> int:
-        return len(self.steps)
+        return len(self.kernels)
 
     def __getitem__(self, index: Any) -> Any:
-        return self.steps[index]
+        return self.kernels[index]
 
     def __repr__(self) -> str:
-        total = sum(step.timing.median for step in self.steps)
+        total = sum(x.timing.median for x in self.kernels)
         rows = [("step", "µs", "share", "GFLOP/s", "kernel", "result", "first node")]
-        for number, (name, nodes, result, timing) in enumerate(self.steps):
+        for number, (name, nodes, result, timing) in enumerate(self.kernels):
             share, rate = timing.median / (total or 1), timing.flops / (timing.median or 1) / 1e9
             figures = f"{timing.median * 1e6:.1f}", f"{share:.1%}", f"{rate:.1f}"
             rows.append((str(number), *figures, name[:40], result, nodes[0]))
@@ -49,7 +49,7 @@ class Profile(Sequence[Step]):
             ).rstrip()
             for row in rows
         ]
-        is_emulated = any(step.timing.emulated for step in self.steps)
+        is_emulated = any(x.timing.emulated for x in self.kernels)
         note = ", emulated on the CPU, which says nothing about a GPU" * is_emulated
-        count = f"{len(self.steps)} kernel{'s' * (len(self.steps) != 1)}"
+        count = f"{len(self.kernels)} kernel{'s' * (len(self.kernels) != 1)}"
         return "\n".join([*lines, f"{total * 1e3:.4g} ms in {count}{note}"])

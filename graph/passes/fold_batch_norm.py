@@ -12,9 +12,9 @@ import contextlib
 
 import numpy as np
 
-from te.frontend.graph import operators as ops
-from te.frontend.graph.ir import Array, Graph, Node, Value, call, constant
-from te.frontend.graph.rewriting import Rewriter
+from te.graph import operators as ops
+from te.graph.ir import Array, Graph, Node, Value, call, constant
+from te.graph.rewriting import Rewriter
 
 
 def fold_batch_norm(graph: Graph) -> Graph:

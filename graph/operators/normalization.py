@@ -1,0 +1,62 @@
+"""Softmax and the norms. Only `batch_norm` applies a scale and a shift itself."""
+
+import te
+import topi
+from te.graph.ir import Kind, Shape, operator
+from te.graph.operators.common import Scalar, compute, shape_of, spliced
+from te.graph.operators.reductions import log_sum_exp
+
+
+@operator(Kind.REDUCTION)
+def softmax(x: te.Tensor, axis: int) -> te.Tensor:
+    return topi.nn.softmax(x, axis)
+
+
+@operator(Kind.REDUCTION)
+def log_softmax(x: te.Tensor, axis: int) -> te.Tensor:
+    """Unlike topi's, it keeps the digits of a result near 0."""
+    shifted = topi.subtract(x, topi.max(x, axis, keepdims=True))
+    result: te.Tensor = topi.subtract(shifted, log_sum_exp.define(shifted, (axis,)))
+    return result
+
+
+@operator(Kind.REDUCTION)
+def layer_norm(x: te.Tensor, axes: Shape, epsilon: float) -> te.Tensor:
+    return topi.nn.layer_norm(x, None, None, axes, epsilon)
+
+
+@operator(Kind.REDUCTION)
+def rms_norm(x: te.Tensor, axes: Shape, epsilon: float) -> te.Tensor:
+    return topi.nn.rms_norm(x, None, axes, epsilon)
+
+
+@operator(Kind.REDUCTION)
+def group_norm(x: te.Tensor, groups: int, epsilon: float) -> te.Tensor:
+    return topi.nn.group_norm(x, None, None, groups, epsilon=epsilon)
+
+
+@operator(Kind.REDUCTION)
+def local_response_norm(
+    x: te.Tensor, size: int, alpha: float, beta: float, bias: float
+) -> te.Tensor:
+    before, after = (spliced([0] * x.ndim, 1, n) for n in ((size - 1) // 2, size // 2))
+    padded, k = topi.nn.pad(x, before, after), te.reduce_axis((0, size), "k")
+
+    def element(*at: Scalar) -> Scalar:
+        near = padded(*spliced(at, 1, at[1] + k))
+        return x(*at) * te.power(bias + alpha / size * te.sum(near * near, k), -beta)
+
+    return compute(shape_of(x), element, "local_response_norm")
+
+
+@operator(Kind.INJECTIVE)
+def batch_norm(
+    x: te.Tensor,
+    scale: te.Tensor,
+    shift: te.Tensor,
+    mean: te.Tensor,
+    variance: te.Tensor,
+    epsilon: float,
+) -> te.Tensor:
+    """With given statistics, for the channels on axis 1."""
+    return topi.nn.batch_norm(x, scale, shift, mean, variance, 1, epsilon)[0]

@@ -1,0 +1,85 @@
+"""Pooling over windows."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import te
+import topi
+from te.graph.ir import Kind, Shape, operator
+from te.graph.operators.common import Scalar, Window, compute, flattened, shape_of, unflattened
+
+
+@operator(Kind.CONTRACTION)
+def pool(
+    x: te.Tensor,
+    kind: str,
+    window: Shape,
+    strides: Shape,
+    pads: Shape,
+    dilations: Shape,
+    ceil_mode: bool,
+    counts_padding: bool,
+    layout: str = "",
+) -> te.Tensor:
+    """The "max" or "avg" over windows, by default of (batch, channels, ...). See `conv`."""
+    function = {1: topi.nn.pool1d, 2: topi.nn.pool2d, 3: topi.nn.pool3d}.get(len(window))
+    if function is None:
+        raise te.DefinitionError(f"pool: a window has 1 to 3 dimensions, not {len(window)}.")
+    layout = layout or "NC" + "DHW"[-len(window) :]
+    found: te.Tensor = function(
+        x, window, strides, dilations, pads, kind, ceil_mode, layout, counts_padding
+    )
+    return found
+
+
+def _taps(window: Window, at: Sequence[Scalar], lengths: Sequence[int]) -> tuple[Any, Any, Scalar]:
+    """The axes that run over a window, the place that they stand for, and whether that exists."""
+    taps = [te.reduce_axis((0, size), "tap") for size in window.sizes]
+    parts = zip(at, window.strides, taps, window.dilations, window.pads, strict=False)
+    place = [i * stride + tap * step - before for i, stride, tap, step, before in parts]
+    inside = [te.all(i >= 0, i < size) for i, size in zip(place, lengths, strict=True)]
+    return taps, place, te.all(*inside)
+
+
+@operator(Kind.OPAQUE)
+def max_pool_indices(
+    x: te.Tensor, largest: te.Tensor, geometry: tuple[Shape, ...], is_column_major: bool
+) -> te.Tensor:
+    """The position in `x` of the first element of each window that is its `largest`."""
+    window, (_, channels, *lengths) = Window(*geometry), shape_of(x)
+
+    def first(n: Scalar, c: Scalar, *at: Scalar) -> Scalar:
+        taps, place, is_inside = _taps(window, at, lengths)
+        value = x(n, c, *place)
+        wins = te.all(is_inside, te.any(value == largest(n, c, *at), te.isnan(value)))
+        return te.min(flattened(place, lengths).astype("int64"), taps, where=wins)
+
+    places = compute(shape_of(largest), first, "first")
+
+    def element(n: Scalar, c: Scalar, *at: Scalar) -> Scalar:
+        place = places(n, c, *at)
+        if is_column_major:
+            place = flattened(unflattened(place, lengths)[::-1], lengths[::-1])
+        return (n * channels + c).astype("int64") * math.prod(lengths) + place
+
+    return compute(shape_of(largest), element, "max_pool_indices")
+
+
+@operator(Kind.OPAQUE)
+def lp_pool(x: te.Tensor, largest: te.Tensor, geometry: tuple[Shape, ...], p: float) -> te.Tensor:
+    """The norm of each window of magnitudes. In units of its `largest`, no power overflows."""
+    window = Window(*geometry)
+
+    def element(n: Scalar, c: Scalar, *at: Scalar) -> Scalar:
+        taps, place, is_inside = _taps(window, at, shape_of(x)[2:])
+        top = largest(n, c, *at)
+        unit = te.if_then_else(te.all(top > 0, te.isfinite(top)), top, 1)
+        total = te.sum(_power(x(n, c, *place) / unit, p), taps, where=is_inside)
+        return _power(total, 1 / p) * unit
+
+    return compute(shape_of(largest), element, "lp_pool")
+
+
+def _power(x: Scalar, p: float) -> Scalar:
+    return x if p == 1 else x * x if p == 2 else te.sqrt(x) if p == 0.5 else te.power(x, p)
