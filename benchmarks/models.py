@@ -22,6 +22,20 @@ from benchmarks.operators.worker import median_seconds, wait_until_idle
 TURNS = 15
 
 
+def peak_live_bytes(model: Any) -> int:
+    """The most that a model's intermediates take at any one time. No memory plan needs less."""
+    from te.graph.compiler import storage_of
+
+    outputs = set(map(storage_of, model.graph.outputs.values()))
+    steps = [set(map(storage_of, (*x.inputs, *x.outputs))) for x in model._current().groups]
+    last = {x: n for n, values in enumerate(steps) for x in values - outputs if x.node}
+    alive, peak = set(), 0
+    for n, values in enumerate(steps):
+        alive = {x for x in alive | values if last.get(x, -1) >= n}
+        peak = max(peak, sum(x.bytes for x in alive))
+    return peak
+
+
 def with_te(file: ModelFile, threads: int) -> tuple[Callable[[], Any], dict[str, float]]:
     import onnx  # noqa: F401
 
@@ -30,7 +44,7 @@ def with_te(file: ModelFile, threads: int) -> tuple[Callable[[], Any], dict[str,
 
     shapes = {name: array.shape for name, array in file.inputs.items()}
     model = te.frontend.onnx.compile(file.path, "llvm", shapes, progress=False)
-    figures = {"compile": time.perf_counter() - start, "live": model._current().live_bytes}
+    figures = {"compile": time.perf_counter() - start, "live": peak_live_bytes(model)}
     figures |= {"arena": model.kernel.arena_bytes, "workspace": model.kernel.workspace_bytes}
     return lambda: model.run(file.inputs), figures
 

@@ -51,7 +51,6 @@ class CompiledGraph:
     graph: Graph  # after the passes
     groups: Sequence[FusedGroup]
     kernel: Any  # a composition of one step for each group, on the graph's inputs and outputs
-    live_bytes: int  # the most that intermediates take at any one time
 
 
 def optimize(graph: Graph, options: Options) -> Graph:
@@ -93,17 +92,14 @@ def compile_graph(
     groups = partition(graph, options)
     named = [*((x.name, x) for x in graph.inputs), *graph.outputs.items()]
     args = [te.placeholder(x.shape, x.dtype, label) for label, x in named]
-    tensors = {_storage_of(x): arg for (_, x), arg in zip(named, args, strict=True)}
+    tensors = {storage_of(x): arg for (_, x), arg in zip(named, args, strict=True)}
     operands = [[*group.inputs, *group.outputs] for group in groups]
-    used = [
-        [x for x in map(_storage_of, own) if x not in tensors and x.array is None]
-        for own in operands
-    ]
-    intermediates = dict.fromkeys(value for step in used for value in step)
+    used = (storage_of(x) for own in operands for x in own)
+    intermediates = dict.fromkeys(x for x in used if x not in tensors and x.array is None)
     tensors |= {x: te.placeholder(x.shape, x.dtype, x.name) for x in intermediates}
 
     def operand(value: Value) -> tuple[te.Tensor, tuple[int, ...]]:
-        if (own := _storage_of(value)) not in tensors:
+        if (own := storage_of(value)) not in tensors:
             tensors[own] = te.constant(own.array, name=own.name)
         return tensors[own], value.shape
 
@@ -116,18 +112,7 @@ def compile_graph(
         starts = itertools.accumulate((-(-x.bytes // 64) * 64 for x in intermediates), initial=0)
         offsets = dict(zip(map(tensors.__getitem__, intermediates), starts, strict=False))
     kernel = te.compose(steps, args, offsets=offsets, name=name)
-    return CompiledGraph(graph, groups, kernel, _peak_live_bytes(used))
-
-
-def _peak_live_bytes(steps: Sequence[Sequence[Value]]) -> int:
-    """`steps` has the intermediates that each step reads or writes. No plan can need less."""
-    last = {value: number for number, values in enumerate(steps) for value in values}
-    alive: set[Value] = set()
-    most = 0
-    for number, values in enumerate(steps):
-        alive = {value for value in (*alive, *values) if last[value] >= number}
-        most = max(most, sum(value.bytes for value in alive))
-    return most
+    return CompiledGraph(graph, groups, kernel)
 
 
 def _build(group: FusedGroup, options: Options) -> Any:
@@ -137,7 +122,8 @@ def _build(group: FusedGroup, options: Options) -> Any:
     )
 
 
-def _storage_of(value: Value) -> Value:
+def storage_of(value: Value) -> Value:
+    """The value whose memory this one shares."""
     while node := value.made_by(ops.reshape):
         value = node.inputs[0]
     return value
@@ -147,7 +133,7 @@ def _with_distinct_outputs(graph: Graph) -> Graph:
     """Copies each output that is an input, a constant or another output."""
     outputs, taken = dict(graph.outputs), set[Value]()
     for name, value in graph.outputs.items():
-        if _storage_of(value).node is None or _storage_of(value) in taken:
+        if storage_of(value).node is None or storage_of(value) in taken:
             outputs[name] = call(ops.identity, value, name=name)
-        taken.add(_storage_of(outputs[name]))
+        taken.add(storage_of(outputs[name]))
     return Graph.of(graph.inputs, outputs, (node.output for node in graph.nodes))

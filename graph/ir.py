@@ -17,6 +17,7 @@ import te
 
 Shape = tuple[int, ...]
 Array = npt.NDArray[Any]
+_SHOWN_ELEMENTS = 4
 
 
 class Kind(enum.Enum):
@@ -174,8 +175,28 @@ class Graph:
         return Counter([*(x for node in self.nodes for x in node.inputs), *self.outputs.values()])
 
     def __str__(self) -> str:
-        from te.graph.printer import show
+        """One typed line for each node."""
+        names = {value: f"%{value.name}" for value in self.inputs}
 
-        return show(self)
+        def text(value: Value) -> str:
+            if value.array is None:
+                return names.setdefault(value, f"%{len(names) - len(self.inputs)}")
+            return (
+                f"{value.type}({value.array.tolist() if value.size <= _SHOWN_ELEMENTS else '...'})"
+            )
+
+        def line(node: Node) -> str:
+            operands = [
+                *map(text, node.inputs),
+                *(f"{k}={v!r}" for k, v in node.attributes.items()),
+            ]
+            results = ", ".join(f"{text(value)}: {value.type}" for value in node.outputs)
+            origin = f"  # {node.name}" * (node.name != node.operator.name)
+            return f"    {results} = {node.operator.name}({', '.join(operands)}){origin}"
+
+        parameters = ", ".join(f"{text(value)}: {value.type}" for value in self.inputs)
+        lines = [f"graph({parameters}):", *map(line, self.nodes)]
+        results = ", ".join(f"{name}={text(value)}" for name, value in self.outputs.items())
+        return "\n".join([*lines, f"    return {results}"])
 
     __repr__ = __str__

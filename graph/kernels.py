@@ -3,16 +3,11 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
 import te
 import topi
 from te.graph.ir import Node, Value, apply
-
-
-class KernelDefinition(NamedTuple):
-    inputs: list[te.Tensor]
-    outputs: list[te.Tensor]
 
 
 @dataclass(eq=False)
@@ -41,8 +36,8 @@ class FusedGroup:
         """The model's names for what it computes."""
         return tuple(dict.fromkeys(node.name for node in self.nodes))
 
-    def define(self) -> KernelDefinition:
-        """Its names are the same for equal groups, so that those are one kernel."""
+    def define(self) -> tuple[list[te.Tensor], list[te.Tensor]]:
+        """Its inputs and outputs. Equal groups use equal names, so that they share a kernel."""
         inputs = [te.placeholder(x.shape, x.dtype, f"input{n}") for n, x in enumerate(self.inputs)]
         tensors = dict(zip(self.inputs, inputs, strict=True))
         for node in self.nodes:
@@ -57,7 +52,7 @@ class FusedGroup:
                 tensor.op.input_tensors and tensor.op.num_outputs == 1 and tensor not in outputs
             )
             outputs.append(tensor if is_own else topi.identity(tensor))
-        return KernelDefinition(inputs, outputs)
+        return inputs, outputs
 
 
 def _constant(value: Value) -> te.Tensor:

@@ -1,7 +1,6 @@
 """Where a model's time goes."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from te.graph.kernels import FusedGroup
@@ -14,30 +13,18 @@ class KernelProfile(NamedTuple):
     timing: Any
 
 
-@dataclass(frozen=True)
-class Profile(Sequence[KernelProfile]):
+class Profile(tuple[KernelProfile, ...]):
     """One entry for each kernel, in order. It prints as a table."""
-
-    kernels: tuple[KernelProfile, ...]
 
     @staticmethod
     def of(groups: Sequence[FusedGroup], timings: Sequence[Any]) -> "Profile":
-        kernels = (
-            KernelProfile(x.name, x.origins, x.outputs[0].type, timing)
-            for x, timing in zip(groups, timings, strict=True)
-        )
-        return Profile(tuple(kernels))
-
-    def __len__(self) -> int:
-        return len(self.kernels)
-
-    def __getitem__(self, index: Any) -> Any:
-        return self.kernels[index]
+        pairs = zip(groups, timings, strict=True)
+        return Profile(KernelProfile(x.name, x.origins, x.outputs[0].type, t) for x, t in pairs)
 
     def __repr__(self) -> str:
-        total = sum(x.timing.median for x in self.kernels)
+        total = sum(x.timing.median for x in self)
         rows = [("step", "µs", "share", "GFLOP/s", "kernel", "result", "first node")]
-        for number, (name, nodes, result, timing) in enumerate(self.kernels):
+        for number, (name, nodes, result, timing) in enumerate(self):
             share, rate = timing.median / (total or 1), timing.flops / (timing.median or 1) / 1e9
             figures = f"{timing.median * 1e6:.1f}", f"{share:.1%}", f"{rate:.1f}"
             rows.append((str(number), *figures, name[:40], result, nodes[0]))
@@ -49,7 +36,7 @@ class Profile(Sequence[KernelProfile]):
             ).rstrip()
             for row in rows
         ]
-        is_emulated = any(x.timing.emulated for x in self.kernels)
+        is_emulated = any(x.timing.emulated for x in self)
         note = ", emulated on the CPU, which says nothing about a GPU" * is_emulated
-        count = f"{len(self.kernels)} kernel{'s' * (len(self.kernels) != 1)}"
+        count = f"{len(self)} kernel{'s' * (len(self) != 1)}"
         return "\n".join([*lines, f"{total * 1e3:.4g} ms in {count}{note}"])

@@ -153,7 +153,7 @@ class Model:
         """
         if log is None:
             raise te.ArgumentError("A model takes its tuned schedules from a log. Name a file.")
-        tasks = [te.autotune.Task(x.define().outputs, name=x.name) for x in self._current().groups]
+        tasks = [te.autotune.Task(x.define()[1], name=x.name) for x in self._current().groups]
         options = {"progress": self._progress} | options
         try:
             return te.autotune.Tuner(tasks, self._options.target, trials, log=log, **options).run()

@@ -20,6 +20,9 @@ def scalar_softplus(x: Scalar) -> Scalar:
     return te.max(x, 0) + te.tir.log1p(te.exp(-te.abs(x)))
 
 
+softplus = from_scalar_function(scalar_softplus)
+
+
 @from_scalar_function
 def leaky_relu(x: Scalar, slope: Scalar) -> Scalar:
     return te.if_then_else(x < 0, x * slope, x)
@@ -48,11 +51,6 @@ def hard_sigmoid(x: Scalar, slope: float, offset: float) -> Scalar:
 @from_scalar_function
 def hard_swish(x: Scalar) -> Scalar:
     return x * te.max(te.min(x * (1 / 6) + 0.5, 1), 0)
-
-
-@from_scalar_function
-def softplus(x: Scalar) -> Scalar:
-    return scalar_softplus(x)
 
 
 @from_scalar_function

@@ -1,6 +1,5 @@
 """Elementwise arithmetic, comparisons, logic and casts."""
 
-from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -9,32 +8,19 @@ import numpy as np
 import te
 import topi
 from te.graph.ir import Kind, Value, call, operator
-from te.graph.operators.common import Scalar, broadcast_together, elementwise, from_scalar_function
+from te.graph.operators.common import Scalar, elementwise, from_scalar_function
 
 identity = elementwise(topi.identity, lambda x: x)
 add, subtract = elementwise(topi.add, np.add), elementwise(topi.subtract, np.subtract)
 multiply = elementwise(topi.multiply, np.multiply)
 
 
-def _pairwise(function: Callable[..., Any], a: te.Tensor, b: te.Tensor, name: str) -> Any:
-    a, b = broadcast_together(a, b)
-    return te.compute(a.shape, lambda *at: function(a(*at), b(*at)), name, topi.tag.ELEMWISE)
-
-
 def _quotient(a: Any, b: Any) -> Any:
     return a / b if a.dtype.kind not in "iu" else (a - np.fmod(a, b)) // b
 
 
-@operator(Kind.ELEMENTWISE, _quotient)
-def divide(a: te.Tensor, b: te.Tensor) -> Any:
-    """Integers round toward zero."""
-    return _pairwise(te.div, a, b, "divide")
-
-
-@operator(Kind.ELEMENTWISE)
-def power(a: te.Tensor, b: te.Tensor) -> Any:
-    """Of a float, to an integer or to a float of its dtype."""
-    return _pairwise(te.power, a, b, "power")
+divide = replace(from_scalar_function(te.div), name="divide", evaluate=_quotient)  # ints truncate
+power = from_scalar_function(te.power)  # of a float, to an integer or to a float of its dtype
 
 
 def _converted(x: Any, dtype: str) -> Any:
@@ -43,11 +29,7 @@ def _converted(x: Any, dtype: str) -> Any:
     return x.astype(dtype) if is_alike and "bfloat16" not in (dtype, x.dtype.name) else None
 
 
-@operator(Kind.ELEMENTWISE, _converted)
-def cast(x: te.Tensor, dtype: str) -> te.Tensor:
-    return topi.cast(x, dtype)
-
-
+cast = elementwise(topi.cast, _converted)
 # A cast to the dtype that a model declares. An importer lets readers bypass it, to keep digits.
 narrow = replace(cast, name="narrow")
 

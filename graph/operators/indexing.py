@@ -26,9 +26,8 @@ def _take_arrays(x: Any, indices: Any, axis: int) -> Any:
     return np.take(x, indices, axis)
 
 
-@operator(Kind.INJECTIVE, _take_arrays)
-def take(x: te.Tensor, indices: te.Tensor, axis: int) -> te.Tensor:
-    return topi.take(x, indices, axis)
+take = operator(Kind.INJECTIVE, _take_arrays)(topi.take)
+scatter = operator(Kind.OPAQUE)(topi.scatter)
 
 
 @operator(Kind.INJECTIVE)
@@ -67,13 +66,6 @@ def flat_index(indices: te.Tensor, sizes: Shape, wraps: bool = True) -> te.Tenso
         return te.tir.Cast("int64", flattened(found, sizes))
 
     return compute(shape_of(indices)[:-1], element, "flat_index")
-
-
-@operator(Kind.OPAQUE)
-def scatter(
-    x: te.Tensor, indices: te.Tensor, updates: te.Tensor, axis: int, reduction: str
-) -> te.Tensor:
-    return topi.scatter(x, indices, updates, axis, reduction)
 
 
 @operator(Kind.INJECTIVE)

@@ -6,10 +6,7 @@ from te.graph.ir import Kind, Shape, operator
 from te.graph.operators.common import Scalar, compute, shape_of, spliced
 from te.graph.operators.reductions import log_sum_exp
 
-
-@operator(Kind.REDUCTION)
-def softmax(x: te.Tensor, axis: int) -> te.Tensor:
-    return topi.nn.softmax(x, axis)
+softmax = operator(Kind.REDUCTION)(topi.nn.softmax)
 
 
 @operator(Kind.REDUCTION)

@@ -25,6 +25,7 @@ def _reduction(function: Callable[..., te.Tensor], on_arrays: Any) -> Operator:
     return Operator(function.__name__, Kind.REDUCTION, define, evaluate)
 
 
+cumsum = operator(Kind.OPAQUE)(topi.cumsum)
 reduce_sum, reduce_prod = _reduction(topi.sum, np.add), _reduction(topi.prod, np.multiply)
 reduce_max, reduce_min = _reduction(topi.max, np.maximum), _reduction(topi.min, np.minimum)
 
@@ -85,12 +86,7 @@ def argmin(x: te.Tensor, axis: int, is_last: bool) -> te.Tensor:
 
 
 @operator(Kind.OPAQUE)
-def cumulative_sum(x: te.Tensor, axis: int, is_exclusive: bool) -> te.Tensor:
-    return topi.cumsum(x, axis, exclusive=is_exclusive)
-
-
-@operator(Kind.OPAQUE)
-def cumulative_product(x: te.Tensor, axis: int, is_exclusive: bool) -> te.Tensor:
+def cumprod(x: te.Tensor, axis: int, exclusive: bool) -> te.Tensor:
     shape, dtype = shape_of(x), x.dtype
     state = te.placeholder((shape[axis] + 1, *spliced(shape, axis)), dtype, "products")
 
@@ -101,6 +97,6 @@ def cumulative_product(x: te.Tensor, axis: int, is_exclusive: bool) -> te.Tensor
     products = te.scan(first, compute(shape_of(state), step, "step"), state)
 
     def element(*at: Scalar) -> Scalar:
-        return products(at[axis] + (0 if is_exclusive else 1), *spliced(at, axis))
+        return products(at[axis] + (0 if exclusive else 1), *spliced(at, axis))
 
-    return compute(shape, element, "cumulative_product")
+    return compute(shape, element, "cumprod")

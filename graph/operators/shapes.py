@@ -19,20 +19,14 @@ def reshape(x: te.Tensor, shape: Shape) -> te.Tensor:
     return topi.reshape(x, shape)
 
 
-@operator(Kind.INJECTIVE, lambda x, axes: x.transpose(axes))
-def transpose(x: te.Tensor, axes: Shape) -> te.Tensor:
-    """`axes` are not negative."""
-    return topi.transpose(x, axes)
+# The `axes` of a transpose are not negative.
+transpose = operator(Kind.INJECTIVE, np.transpose)(topi.transpose)
+tile = operator(Kind.INJECTIVE, np.tile)(topi.tile)
 
 
 @operator(Kind.INJECTIVE, lambda x, shape: np.broadcast_to(x, shape).copy())
 def broadcast_to(x: te.Tensor, shape: Shape) -> te.Tensor:
     return topi.broadcast_to(x, shape)
-
-
-@operator(Kind.INJECTIVE, lambda x, repeats: np.tile(x, repeats))
-def tile(x: te.Tensor, repeats: Shape) -> te.Tensor:
-    return topi.tile(x, repeats)
 
 
 @operator(Kind.INJECTIVE, lambda *parts, axis: np.concatenate(parts, axis))

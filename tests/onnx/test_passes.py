@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import te
+from benchmarks.models import peak_live_bytes
 from te.graph import compiler
 from tests.onnx.networks import checked, convolutional, network, normal, transformer
 
@@ -159,4 +160,4 @@ def test_attention_and_norms_are_fused():
 
 def test_memory_is_reused():
     usual, wasteful = checked(*convolutional()), checked(*convolutional(), disable="plan_memory")
-    assert usual._current().live_bytes == usual.kernel.arena_bytes < wasteful.kernel.arena_bytes
+    assert peak_live_bytes(usual) == usual.kernel.arena_bytes < wasteful.kernel.arena_bytes

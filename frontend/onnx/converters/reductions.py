@@ -91,8 +91,6 @@ def _cumulative(op: Operation) -> Value:
     x = op.input()
     axis = op.axis(op.number(1), x.ndim)
     order = {axis: range(x.shape[axis])[::-1]} if op["reverse"] else {}
-    running = ops.cumulative_sum if op.type == "CumSum" else ops.cumulative_product
-    found = op.call(
-        running, slice_axes(op, x, order), axis=axis, is_exclusive=bool(op["exclusive"])
-    )
+    running = ops.cumsum if op.type == "CumSum" else ops.cumprod
+    found = op.call(running, slice_axes(op, x, order), axis=axis, exclusive=bool(op["exclusive"]))
     return slice_axes(op, found, order)

@@ -72,7 +72,7 @@ def _expand(op: Operation) -> Value:
 def _tile(op: Operation) -> Value:
     x, repeats = op.input(), op.numbers(1) or ()
     op.require(len(repeats) == x.ndim, f"it has {len(repeats)} repeats for {x.ndim} axes")
-    return op.call(ops.tile, x, repeats=repeats)
+    return op.call(ops.tile, x, reps=repeats)
 
 
 def concatenate(op: Operation, parts: Sequence[Value], axis: int) -> Value:
