@@ -79,7 +79,9 @@ def _sites(
         yield from _sites(getattr(stmt, "otherwise", ()), within, facts, clock)
         if isinstance(stmt, ir.For | ir.While):  # its test may be made again after each iteration
             order = next(clock)
-        for expr in walk.memory_nodes(ir.expressions(stmt)):
+        for expr in walk.memory_nodes(
+            () if isinstance(stmt, ir.Prefetch) else ir.expressions(stmt)
+        ):
             if isinstance(expr, Access):
                 is_write = isinstance(stmt, ir.Store) and expr is stmt.target
                 yield _Site(expr, is_write, order, within, facts)

@@ -32,7 +32,7 @@ def describe(function: ir.Function) -> abi.Signature:
             target.dtype,
             tuple(map(restate, shape)),
             tuple(map(str, shape)),
-            is_strided=isinstance(target, ir.Buffer) and bool(target.view_strides),
+            is_strided=isinstance(target, ir.Buffer) and target.view is not None,
             alias=parameter.alias,
         )
         parameters.append(described)

@@ -6,9 +6,9 @@ from dataclasses import replace
 
 from te.arith.simplify_body import function_facts
 from te.codegen import in_place
+from te.ir import make, walk
 from te.ir import stmt as ir
-from te.ir import walk
-from te.ir.expr import Access, Address, Var
+from te.ir.expr import Access, Address, Expr
 from te.ir.rebind import Move, rebind
 from te.ir.verify import verify
 from te.runtime.arrays.memory import Array
@@ -25,12 +25,16 @@ class FunctionVariants:
         self._lower, self._compile = functools.cache(lower), compile_
         self._is_safe: dict[tuple[int, int], bool] = {}
 
+    @property
+    def function(self) -> ir.Function:
+        return self._lower()[0]
+
     def takes_strides(self, position: int) -> bool:
         return self._buffer(position) not in self._opaque
 
     def runs_in_place(self, source: int, result: int) -> bool:
         if (source, result) not in self._is_safe:
-            function, pair = self._lower()[0], (self._buffer(source), self._buffer(result))
+            function, pair = self.function, (self._buffer(source), self._buffer(result))
             self._is_safe[source, result] = self._opaque.isdisjoint(pair) and in_place.is_safe(
                 in_place.loads_first(function), *pair, function_facts(function)
             )
@@ -42,8 +46,8 @@ class FunctionVariants:
         moves: dict[ir.Buffer, Move] = {}
         for position in sorted(layout.strided):
             buffer = self._buffer(position)
-            strides = tuple(Var(f"{buffer.name}.stride{n}") for n in range(len(buffer.shape) - 1))
-            moves[buffer] = view, _ = replace(buffer, view_strides=strides), list
+            view = replace(buffer, view=ir.View.of(buffer.name, len(buffer.shape)))
+            moves[buffer] = view, functools.partial(_indices_in, view)
             parameters[position] = replace(parameters[position], target=view)
         # As one buffer, the two are ordered by every pass and by the compilers that follow.
         for source, result in layout.in_place:
@@ -56,17 +60,25 @@ class FunctionVariants:
         return self._compile(function, constants)
 
     def _buffer(self, position: int) -> ir.Buffer:
-        buffer = self._lower()[0].parameters[position].target
+        buffer = self.function.parameters[position].target
         assert isinstance(buffer, ir.Buffer)
         return buffer
 
     @functools.cached_property
     def _opaque(self) -> set[ir.Buffer]:
         """The buffers that external code or an intrinsic reaches by address or by position."""
-        nodes = walk.memory_nodes(ir.all_expressions(self._lower()[0].body))
+        statements = (
+            x for x in ir.statements(self.function.body) if not isinstance(x, ir.Prefetch)
+        )
+        nodes = walk.memory_nodes(expr for stmt in statements for expr in ir.expressions(stmt))
         return {
             x.buffer
             for x in nodes
             if isinstance(x, Access)
             and (isinstance(x, Address) or len(x.args) != len(x.buffer.shape))
         }
+
+
+def _indices_in(view: ir.Buffer, indices: tuple[Expr, ...]) -> list[Expr]:
+    """A lone index is a position, so it does not count from the view's origin by itself."""
+    return [make.add(view.origin, indices[0])] if len(indices) == 1 else list(indices)

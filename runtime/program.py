@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
+from te.ir.stmt import Function
 from te.runtime.arrays.memory import Array
 from te.runtime.gpu.code import Code
 from te.runtime.native.compiler import Source
@@ -39,6 +40,9 @@ class Program:
     constants: Sequence[Array] = ()
     device: Code | None = None
     variants: Variants | None = None  # without them, arrays of any other layout are copied
+    host_function: Function | None = (
+        None  # what a host program was compiled from, until it is stored
+    )
 
     @property
     def device_code(self) -> Code:

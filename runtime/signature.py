@@ -98,7 +98,7 @@ class Parameter:
     shape: tuple[Expr, ...] = ()
     shape_text: tuple[str, ...] = ()  # as the user declared it, such as ("n", "2 * m + 1")
     alignment: int = 1  # in bytes, where the code assumes more than an element's
-    # Only the last axis is contiguous. The strides of the others, in elements, follow the shape.
+    # Only its last axis need be contiguous. The others' strides, in elements, follow the shape.
     is_strided: bool = False
     alias: int | None = None  # the position of the output that this input must be
 

@@ -8,6 +8,7 @@ from te.errors import ScheduleError
 
 WARP_SIZE = 32
 MOST_THREADS = 1024
+WIDEST_ACCESS_BYTES = 16
 MOST_STATIC_SHARED_BYTES = 48 << 10
 _MOST_PARAMETER_BYTES = 32764
 # The emulator's, and the one that code is compiled for when there is no GPU to ask.

@@ -20,3 +20,18 @@ def guarded(array, at_start=False):
     copy = raw[start : start + array.nbytes].view(array.dtype).reshape(array.shape)
     copy[...] = array
     return copy
+
+
+def cubin(kernel, arch=None):
+    return kernel.program.device.compiled(arch or kernel.device_code.arch).data
+
+
+def host_statements(kernel):
+    """The host program of a CUDA kernel that was built in this process."""
+    return kernel.program.host_function.body
+
+
+def description(kernel):
+    """All that a CUDA kernel is made of, but for its constants and its machine code."""
+    code, host = kernel.program.device, kernel.program.host
+    return code.source, code.functions, code.step_ends, host.text, host.listing, repr(kernel)

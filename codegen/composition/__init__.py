@@ -47,15 +47,14 @@ def compose(
 
 
 def _common_compiler(steps: Sequence[Step]) -> backend.Compiler:
-    first = backend.compiler_of(steps[0].program)
-    for step in steps:
-        own = backend.compiler_of(step.program)
-        built = own.title, first.title
-        if own is first:
-            built = own.describe(step.program), own.describe(steps[0].program)
-        if built[0] != built[1]:
+    compilers = [backend.compiler_of(step.program) for step in steps]
+    titles = [compiler.title for compiler in compilers]
+    targets = [x.describe(step.program) for x, step in zip(compilers, steps, strict=True)]
+    for built in titles, targets:
+        if other := next((n for n in range(len(steps)) if built[n] != built[0]), 0):
+            first, second = (0, other) if built is titles else (other, 0)
             raise ArgumentError(
-                f"{step.label} is built for {built[0]}, but step 0 for {built[1]}. "
-                "Build all steps for one target."
+                f"{steps[first].label} is built for {built[first]}, but step {second} for "
+                f"{built[second]}. Build all steps for one target."
             )
-    return first
+    return compilers[0]

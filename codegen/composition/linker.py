@@ -45,9 +45,8 @@ class Linker:
             if isinstance(each, Var):
                 writer.parameters.append(ir.Parameter(each.name, "scalar", each))
                 continue
-            count = each.ndim - 1 if position in layout.strided else 0
-            strides = tuple(Var(f"{each.name}.stride{axis}") for axis in range(count))
-            buffer = ir.Buffer(each.name, each.dtype, tuple(each.shape), view_strides=strides)
+            view = ir.View.of(each.name, each.ndim) if position in layout.strided else None
+            buffer = ir.Buffer(each.name, each.dtype, tuple(each.shape), view=view)
             role, extents = "output" if each in written else "input", interface.extents[each]
             writer.buffers[each] = buffer
             writer.parameters.append(
@@ -133,7 +132,8 @@ class _Writer:
             if isinstance(value, Tensor):
                 buffer = self._buffer(value)
                 self.alignments[buffer] = max(self.alignments.get(buffer, 1), parameter.alignment)
-                value, shape = address(buffer, [buffer.origin]), shape + buffer.view_strides
+                value = address(buffer, [buffer.origin])
+                shape += buffer.view.strides if buffer.view else ()
             else:
                 value = make.cast(value, parameter.dtype)
             values.append(value)

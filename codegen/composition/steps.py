@@ -75,9 +75,7 @@ class Step:
                 if condition is FALSE:
                     raise ArgumentError(f"{message.format()}.")
                 if not isinstance(condition, Const):
-                    message += (
-                        f", which is {' and '.join(['{0}', '{1}'][: len(sizes)])} in this call."
-                    )
+                    message += ". This call gives {0}" + " and {1}" * (len(sizes) > 1) + "."
                     failure = Failure("argument", message, self.number)
                     found.append(Requirement(condition, failure, sizes))
         return found
@@ -96,11 +94,18 @@ def _conditions(
         return
     if not make.same(shape, value.shape):
         counts = make.product(shape), make.product(value.shape)
-        fits = [make.eq(*counts), *(make.le(0, size) for size in shape)]
-        complaint = f"views {value.name} {value.shape} as {shape}: expected as many elements"
-        yield make.all_of(fits), complaint, counts
+        yield _is_view(value, shape), _wrong_view(value, shape), counts
     for pair in zip(shape, expected, strict=True):
         yield make.eq(*pair), f"has shape {shape}, expected {expected}", pair
+
+
+def _is_view(tensor: Tensor, shape: Shape) -> Expr:
+    counts = make.product(shape), make.product(tensor.shape)
+    return make.all_of([make.eq(*counts), *(make.le(0, size) for size in shape)])
+
+
+def _wrong_view(tensor: Tensor, shape: Shape) -> str:
+    return f"views {tensor.name} {tensor.shape} as {shape}, expected as many elements"
 
 
 def read_arguments(args: object) -> dict[Tensor | Var, None]:
@@ -160,6 +165,8 @@ def _read_tensor(parameter: abi.Parameter, operand: object) -> Operand:
             shape = tuple(tensor.shape)
         case [Tensor() as tensor, [*sizes]]:
             shape = tuple(_read_size(size, tensor, sizes) for size in sizes)
+            if _is_view(tensor, shape) is FALSE:
+                raise values.Refusal(_wrong_view(tensor, shape))
         case _:
             raise values.Refusal(
                 f"has type {type(operand).__name__}, expected a tensor such as te.placeholder or "

@@ -88,7 +88,8 @@ def _compile(
         replace(described, alignment=_alignment(each, host))
         for described, each in zip(program.signature.parameters, launching.parameters, strict=True)
     )
-    return Program(replace(program.signature, parameters=parameters), program.host, constants, code)
+    signature = replace(program.signature, parameters=parameters)
+    return replace(program, signature=signature, constants=constants, device=code)
 
 
 def _imported(body: ir.Body) -> list[str]:
@@ -99,7 +100,7 @@ def _imported(body: ir.Body) -> list[str]:
 
 def _alignment(parameter: ir.Parameter, host: Host) -> int:
     target = parameter.target
-    if not isinstance(target, ir.Buffer):
+    if not isinstance(target, ir.Buffer) or target.view:  # whose start the host program aligns
         return 1
     return max((kernel.alignments.get(target, 1) for kernel in host.kernels), default=1)
 

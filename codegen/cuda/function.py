@@ -81,7 +81,7 @@ def _inputs(kernel: Kernel) -> list[ir.Buffer | Var]:
     # Offsets are still to be computed from the indices, and a range check needs the whole size.
     variables = free_variables(kernel.body).union(
         *(x.variables for buffer in ir.used_buffers(kernel.body) for x in buffer.shape),
-        *(buffer.view_strides for buffer in buffers),
+        *(buffer.view_variables for buffer in buffers),
         *(offset.variables for offset in kernel.shared.offsets.values()),
     )
     return [*buffers, *sorted(variables, key=lambda var: var.serial)]

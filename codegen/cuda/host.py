@@ -35,7 +35,7 @@ class Host:
         self.known = {x for x in self.ranks if isinstance(x, Var) and not dtypes.is_float(x.type)}
         self.known.update(let.var for let in function.sizes)
         for each in function.parameters:
-            self.known.update(each.extents, getattr(each.target, "view_strides", ()))
+            self.known.update(each.extents, getattr(each.target, "view_variables", ()))
         self.failures: dict[Failure, int] = {}
         # Checks of the sizes that only the device can evaluate. Later kernels depend on them.
         self.requirements: list[Expr] = []

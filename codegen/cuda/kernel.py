@@ -53,7 +53,7 @@ def prepare_kernel(
         for kind, extent in geometry.extents.items()
     )
     used = ir.used_buffers(stage.body)
-    strides = [stride for buffer in used for stride in buffer.view_strides]
+    strides = [stride for buffer in used for stride in buffer.view_variables]
     given: list[Var | ir.Buffer] = [*free_variables(stage.body), *strides, *used]
     given += geometry.indices.values()
     given += [var for buffer in used for size in buffer.shape for var in size.variables]

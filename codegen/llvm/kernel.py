@@ -2,16 +2,16 @@
 
 from collections.abc import Sequence
 
-from te import dtypes
+from te import dtypes, gpus
 from te.codegen.llvm import context as layout
 from te.codegen.llvm.arithmetic import memory_element
 from te.codegen.llvm.builder import I1, I32, I64, POINTER, Type, Value, constant
 from te.codegen.llvm.context import CONTEXT, WORKSPACE
 from te.codegen.llvm.statements import Statements, Unit, can_fail
 from te.codegen.passes.plan_memory import Plan
-from te.ir import make
+from te.ir import make, walk
 from te.ir import stmt as ir
-from te.ir.expr import Var
+from te.ir.expr import ZERO, Var
 from te.runtime import signature as abi
 
 
@@ -47,9 +47,10 @@ def emit_kernel(function: ir.Function, plan: Plan, unit: Unit, symbol: str) -> s
                 wrong = f.binary("or", wrong, differs)
     refuse(wrong, abi.WRONG_SHAPE, details)
     for buffer in (x.target for x in function.parameters if isinstance(x.target, ir.Buffer)):
-        if buffer.view_strides:  # offsets count from the lowest address
-            (back,) = entry.values.evaluate(make.sub(0, buffer.origin))
-            entry.names[buffer] = f.offset(entry.names[buffer], back, memory_element(buffer.dtype))
+        if buffer.view:
+            _move_to_start(
+                entry, buffer, buffer.view.skew, gpus.WIDEST_ACCESS_BYTES if unit.on_device else 1
+            )
 
     status = f.offset(context, layout.STATUS)
     f.store(constant(I64, 0), status)
@@ -88,6 +89,16 @@ def emit_kernel(function: ir.Function, plan: Plan, unit: Unit, symbol: str) -> s
     return f'target triple = "{processor.triple}"\n' + unit.module.text(width)
 
 
+def _move_to_start(entry: Statements, view: ir.Buffer, skew: Var, alignment: int) -> None:
+    """A view is passed by its first element, and its offsets count from its aligned start."""
+    f, element = entry.function, memory_element(view.dtype)
+    (back,) = entry.values.evaluate(make.sub(0, walk.substitute(view.origin, {skew: ZERO})))
+    lowest = f.offset(entry.names[view], back, element)
+    excess = f.binary("and", f.convert("ptrtoint", lowest, "i64"), alignment - 1)
+    entry.names[skew] = f.binary("udiv", excess, dtypes.itemsize(view.dtype))
+    entry.names[view] = f.offset(lowest, f.binary("sub", constant(I64, 0), excess))
+
+
 def _unpack(entry: Statements, parameter: ir.Parameter, argument: Value) -> None:
     f, target = entry.function, parameter.target
     data = f.load(POINTER, argument, hint=parameter.name)
@@ -102,5 +113,7 @@ def _unpack(entry: Statements, parameter: ir.Parameter, argument: Value) -> None
     if parameter.extents:
         shape = f.load(POINTER, f.offset(argument, layout.SHAPE))
         assert isinstance(target, ir.Buffer)
-        for axis, extent in enumerate(parameter.extents + target.view_strides):
+        for axis, extent in enumerate(
+            parameter.extents + (target.view.strides if target.view else ())
+        ):
             entry.names[extent] = f.load(I64, f.offset(shape, 8 * axis), hint=extent.name)

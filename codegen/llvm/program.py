@@ -55,7 +55,7 @@ def host_program(
     program = _emit(function, plan, unit)
     parts = tuple({source.part_symbol: source for source in called}.values())
     host = replace(program.host, processor=processor, parts=parts, listing=repr(function))
-    return replace(program, host=host)
+    return replace(program, host=host, host_function=function)
 
 
 def _is_check(stmt: ir.Stmt) -> bool:

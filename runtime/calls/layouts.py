@@ -42,10 +42,11 @@ def arrange(
     for position, array in arrays.items():
         if not array.size:
             continue
-        if not _is_addressable(array, parameters[position].alignment):
+        alignment = parameters[position].alignment
+        if not (array.flags.aligned and array.dtype.isnative):
             copied.add(position)
-        elif not array.flags.c_contiguous:
-            has_rows = array.shape[-1] == 1 or array.strides[-1] == array.itemsize
+        elif not array.flags.c_contiguous or (alignment > 1 and address_of(array) % alignment):
+            has_rows = array.ndim and (array.shape[-1] == 1 or array.strides[-1] == array.itemsize)
             is_taken = has_rows and variants is not None and variants.takes_strides(position)
             (strided if is_taken else copied).add(position)
     in_place: list[tuple[int, int]] = []
@@ -56,6 +57,7 @@ def arrange(
             source
             for source in shared
             if variants is not None
+            and (source in strided) == (result in strided)
             and _is_same(arrays[source], arrays[result])
             and variants.runs_in_place(source, result)
         ]
@@ -67,13 +69,6 @@ def arrange(
             copied |= unsafe
             in_place += [(source, result) for source in safe]
     return Layout(frozenset(strided - copied), frozenset(in_place)), copied
-
-
-def _is_addressable(array: Array, alignment: int) -> bool:
-    if not (array.flags.aligned and array.dtype.isnative):
-        return False
-    ends = (address_of(array), np.lib.array_utils.byte_bounds(array)[0]) if alignment > 1 else ()
-    return not any(address % alignment for address in ends)
 
 
 def _is_same(a: Array, b: Array) -> bool:

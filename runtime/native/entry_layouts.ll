@@ -104,8 +104,7 @@ finish:
   store i64 %begin, ptr %begin.at
   store i64 %end, ptr %end.at
   %mask = sub i64 %alignment, 1
-  %ends = or i64 %address, %begin
-  %misalignment = and i64 %ends, %mask
+  %misalignment = and i64 %address, %mask
   %is_aligned = icmp eq i64 %misalignment, 0
   %exists = icmp ne i64 %address, 0
   %is_placed = and i1 %is_aligned, %exists

@@ -128,7 +128,7 @@ class _Printer:
         if not isinstance(value, Address):
             return self.show(value)
         name, shape = self.names.of(value.buffer, value.buffer.name), value.buffer.shape
-        if layout is None or value.buffer.view_strides or make.same(layout, shape):
+        if layout is None or value.buffer.view or make.same(layout, shape):
             return name
         return f"{name}.reshape({self.listed(layout)})"
 

@@ -10,7 +10,7 @@ import enum
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, TypeAlias, get_args
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias, get_args
 
 import numpy.typing as npt
 
@@ -36,6 +36,19 @@ SHARED = ("shared", "shared.dyn", WARP_SHARED)
 FRAGMENTS = ("wmma.matrix_a", "wmma.matrix_b", "wmma.accumulator")
 
 
+class View(NamedTuple):
+    """The layout of an argument whose rows may lie anywhere."""
+
+    strides: tuple[Var, ...]  # of all axes but the last, of any sign
+    # On a GPU, the buffer starts at an aligned address, so many elements before the lowest one.
+    skew: Var
+
+    @staticmethod
+    def of(name: str, rank: int) -> View:
+        strides = tuple(Var(f"{name}.stride{axis}") for axis in range(rank - 1))
+        return View(strides, Var(f"{name}.skew", nonnegative=True))
+
+
 @dataclass(frozen=True, eq=False)
 class Buffer:
     """Memory that holds a tensor or a part of one."""
@@ -47,15 +60,14 @@ class Buffer:
     # (dimension, factor, offset): pad until that dimension's stride % factor == offset.
     alignments: tuple[tuple[int, int, int], ...] = ()
     is_cold: bool = False  # rarely used, so it should take none of a GPU thread's registers
-    # Of an argument that is a strided view: those of all axes but the last, of any sign.
-    view_strides: tuple[Var, ...] = ()
+    view: View | None = None
 
     @cached_property
     def _strides(self) -> list[Expr]:
         """The size, and then the strides."""
-        if self.view_strides:
+        if self.view:
             reaches = (make.maximum(x, make.sub(0, x)) for x in self._reaches)
-            return [make.total([self.shape[-1], *reaches]), *self.view_strides, ONE]
+            return [make.total([self.view.skew, self.shape[-1], *reaches]), *self.view.strides, ONE]
         strides: list[Expr] = [ONE]
         for dimension in reversed(range(len(self.shape))):
             for aligned, factor, offset in self.alignments:
@@ -67,13 +79,18 @@ class Buffer:
 
     @property
     def _reaches(self) -> list[Expr]:
-        pairs = zip(self.shape, self.view_strides, strict=False)
+        pairs = zip(self.shape, self.view.strides if self.view else (), strict=False)
         return [make.mul(make.sub(extent, 1), stride) for extent, stride in pairs]
 
     @cached_property
     def origin(self) -> Expr:
         """The position of the first element. A negative stride puts others before it."""
-        return make.total(make.maximum(make.sub(0, reach), 0) for reach in self._reaches)
+        before = make.total(make.maximum(make.sub(0, reach), 0) for reach in self._reaches)
+        return make.add(before, self.view.skew) if self.view else before
+
+    @property
+    def view_variables(self) -> tuple[Var, ...]:
+        return (*self.view.strides, self.view.skew) if self.view else ()
 
     @property
     def strides(self) -> tuple[Expr, ...]:

@@ -24,7 +24,7 @@ def verify(
         for parameter in function.parameters:
             scope |= {parameter.target, *parameter.extents}
             if isinstance(parameter.target, ir.Buffer):
-                scope.update(parameter.target.view_strides)
+                scope.update(parameter.target.view_variables)
         if fault := _Verifier().fault_in(body, scope):
             raise InternalError(f"After {after}, {function.name} is malformed: {fault}.")
     return body

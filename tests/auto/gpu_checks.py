@@ -2,6 +2,7 @@
 
 import random
 import warnings
+from types import SimpleNamespace
 from unittest import mock
 
 import ml_dtypes  # noqa: F401  (teaches NumPy the name bfloat16)
@@ -9,9 +10,10 @@ import numpy as np
 
 import te
 from te.gpus import MOST_STATIC_SHARED_BYTES
-from te.runtime.gpu.functions import Launch, Repeat, When
+from te.ir import stmt as ir
+from te.ir.expr import integer
 from tests.fuzz import programs
-from tests.support import guarded
+from tests.support import guarded, host_statements
 
 
 def small(*shape, dtype="float32", seed=0):
@@ -20,18 +22,23 @@ def small(*shape, dtype="float32", seed=0):
 
 
 def launches(kernel):
-    def within(steps):
-        for step in steps:
-            if isinstance(step, Launch):
-                yield step
-            elif isinstance(step, Repeat | When):
-                yield from within(step.steps)
+    def numbers(extents):
+        return tuple(x if integer(x) is None else int(x) for x in extents)
 
-    return list(within(kernel._program.steps))
+    return [
+        SimpleNamespace(
+            function=kernel.program.device.functions[stmt.number],
+            grid=numbers(stmt.extents[:3]),
+            block=numbers(stmt.extents[3:]),
+            dynamic_shared_bytes=int(stmt.shared_bytes),
+        )
+        for stmt in ir.statements(host_statements(kernel))
+        if isinstance(stmt, ir.Launch)
+    ]
 
 
 def shared_bytes(launch):
-    static = (buffer.bytes for buffer in launch.function.shared if buffer.offset is None)
+    static = (buffer.static_bytes or 0 for buffer in launch.function.shared)
     return sum(static) + launch.dynamic_shared_bytes
 
 

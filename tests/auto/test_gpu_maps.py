@@ -3,7 +3,6 @@
 import pytest
 
 import te
-from te.runtime.gpu.functions import Repeat
 from tests.auto import gpu_operators as operators
 from tests.auto.gpu_checks import Cases, build, launches, small
 from tests.auto.gpu_operators import permuted, placeholder
@@ -52,7 +51,7 @@ def test_transposes(cuda_target):
 def test_a_transpose_goes_through_a_padded_tile(size):
     kernel = build(permuted(placeholder(size, size), (1, 0)) + placeholder(size, size))
     (launch,) = launches(kernel)
-    assert [buffer.bytes for buffer in launch.function.shared] == [32 * 33 * 4]
+    assert [buffer.static_bytes for buffer in launch.function.shared] == [32 * 33 * 4]
 
 
 def test_stencil_chains(cuda_target):
@@ -93,7 +92,7 @@ def test_a_scan_down_columns_runs_all_its_steps_in_one_launch(cuda_target):
     cases, x = Cases(cuda_target), small(9, 300)
     X = cases.input(x, symbolic=True)
     cases.expect(scan_of(X, lambda state, t, i: state[t - 1, i] + X[t, i]) * 2, x.cumsum(0) * 2)
-    assert "Repeat" not in repr(cases.check()._program.steps)
+    assert " in range(" not in cases.check().get_source("host")
 
 
 @pytest.mark.parametrize("batch", [1, 12])
@@ -106,5 +105,5 @@ def test_a_recurrent_product_is_scheduled_at_each_step(batch, cuda_target):
     S = scan_of(X, lambda state, t, b, i: te.sum(state[t - 1, b, k] * W[k, i], axis=k) + X[t, b, i])
     cases.expect(S, states)
     kernel = cases.check()
-    assert any(isinstance(step, Repeat) for step in kernel._program.steps)
+    assert " in range(" in kernel.get_source("host")
     assert launches(kernel)[-1].function.shared

@@ -141,7 +141,7 @@ def test_each_step_calls_its_own_python_function():
         both(-ONES, workspace=bytearray(both.workspace_bytes))
 
 
-def test_only_the_tables_are_compiled_and_no_weight_is_copied(monkeypatch):
+def test_only_the_host_program_is_compiled_and_no_weight_is_copied(monkeypatch):
     twins = [parts.kernels.add(1), parts.kernels.add(1)]
     optimized = []
     run_passes = compiler.run_passes
@@ -155,8 +155,8 @@ def test_only_the_tables_are_compiled_and_no_weight_is_copied(monkeypatch):
     optimized.clear()
     chain = te.compose(steps, [tensors[0], tensors[-1]])
     assert_array_equal(chain(ONES), [151] * 4)
-    assert len(optimized) == 1 and len(chain._whole._code.parts) == 2
-    (held,) = [each for each in chain._runner.constants if each.size]
+    assert len(optimized) == 1 and len(chain.program.host.parts) == 2
+    (held,) = [each for each in chain.runner.constants if each.size]
     assert held is weight.op.value and held.ctypes.data % 64 == 0
 
 
@@ -165,7 +165,7 @@ def test_it_outlives_its_steps_and_is_freed_at_once():
     alone = te.compose([(parts.kernels.add(7), [a, b])], [a, b])
     gc.collect()
     assert alone(ONES)[0] == alone(ONES, workspace=bytearray())[0] == 8
-    library = weakref.ref(alone._runner._library)
+    library = weakref.ref(alone.runner._library)
     gc.disable()
     try:
         del alone

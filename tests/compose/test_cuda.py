@@ -11,6 +11,7 @@ from te.runtime.gpu import discovery, nvcc
 from tests.compose import parts
 from tests.compose.parts import PICKS, ROWS, TABLE
 from tests.export import kernels
+from tests.support import description
 
 
 def on_device(size):
@@ -23,14 +24,14 @@ def test_a_network_built_and_stored(cuda_target, tmp_path):
     assert network.get_source().count("namespace te_part") == 2
     network.export_library(tmp_path / "network.so")
     parts.check_network(te.load_module(tmp_path / "network.so"), on_device)
-    assert pickle.loads(pickle.dumps(network))._program == network._program
+    assert description(pickle.loads(pickle.dumps(network))) == description(network)
     assert not nvcc.find() or len(network.resources) == 4
 
 
 def test_only_the_arguments_travel(cuda_target, monkeypatch):
     network = parts.network(cuda_target)
     network(TABLE, ROWS, PICKS)  # uploads the constants
-    gpu, moved = discovery.find(0, network._code.emulation is not None), []
+    gpu, moved = discovery.find(0, network.runner.is_emulated), []
     upload, download = gpu.upload, gpu.download
     monkeypatch.setattr(gpu, "upload", lambda at, x, s: (moved.append(x.shape), upload(at, x, s)))
     monkeypatch.setattr(gpu, "download", lambda x, *to: (moved.append(x.shape), download(x, *to)))
@@ -72,6 +73,6 @@ def test_loops_on_the_host_shared_memory_halves_and_nesting(cuda_target):
         return np.array(rows)
 
     x = kernels.TABLE
-    assert "Repeat" in repr(outer._program.steps)
+    assert " in range(" in crossed.get_source("host")
     assert_array_equal(outer(x), cross(cross(x[:, ::-1] * 2)[:, ::-1] * -1.5))
     assert not nvcc.find() or outer.resources

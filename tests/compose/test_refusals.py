@@ -23,7 +23,7 @@ MATRIX, ROWS = te.placeholder((1, 4)), vector("rows", 1, "int32")
         ([[(vector("x", 8), (4,)), b]], [b], r"views x \(8,\) as \(4,\)"),
         ([[(a, (-2, -2)), b]], [a], "views a"),
         ([[(a, (4.0,)), b]], [a], "views a"),
-        ([[vector("x", te.var("n")), b]], [b], "x has the symbolic shape"),
+        ([[a, vector("x", te.var("n"))]], [a], "No argument's shape determines n"),
         ([[b, c], [a, b]], [a, c], "Step 0 .* reads b before any step has written it"),
         ([[a, b], [b, b]], [a], "Step 1 .* has b as an output and as another operand"),
         ([[a, b], [b, (b, [4])]], [a], "would overlap"),
@@ -105,5 +105,3 @@ def test_wrong_workspaces():
         with pytest.raises(te.ArgumentError, match=message):
             chain(ONES, room[200:204], workspace=workspace)
     assert not room.any()
-    with pytest.raises(te.ArgumentError, match="c overlaps argument a"):
-        chain(room[:4], room[2:6])

@@ -41,7 +41,7 @@ def test_loading_without_llvmlite_and_steps_from_another_process(library, tmp_pa
     w = te.constant(2 * np.eye(8, dtype="float32"))
     arrived = pickle.loads((tmp_path / "dense").read_bytes())
     twice = te.compose([(arrived, [x, w, y]), (parts.dense(), [y, w, z])], [x, z])
-    assert (twice(np.ones((3, 8), "float32")) == 4).all() and len(twice._whole._code.parts) == 1
+    assert (twice(np.ones((3, 8), "float32")) == 4).all() and len(twice.program.host.parts) == 1
 
 
 def test_a_c_program_with_its_own_workspaces_and_threads(library):

@@ -76,7 +76,7 @@ def disassemble(cubin):
 
 
 def machine_code(kernel, arch, folder):
-    (cubin := folder / "kernel.cubin").write_bytes(kernel._cubin(arch))
+    (cubin := folder / "kernel.cubin").write_bytes(kernel.program.device.compiled(arch).data)
     return disassemble(cubin)
 
 

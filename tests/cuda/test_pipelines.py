@@ -4,22 +4,20 @@ import numpy as np
 import pytest
 
 import te
-from te.runtime.gpu import functions as program
+from te.ir import stmt as ir
 from tests.cuda import kernels
 from tests.cuda.kernels import Case, bind, running_sum, small, spread
+from tests.support import host_statements
 
 
 def launches(kernel, *inputs):
     """How many kernels one call launches."""
 
-    def count(steps):
-        return sum(
-            1 if isinstance(x, program.Launch) else
-            count(x.steps) * (inputs[0].shape[0] - 1 if isinstance(x, program.Repeat) else 1)
-            for x in steps if not isinstance(x, program.Refuse)
-        )  # fmt: skip
+    def count(body):
+        steps = lambda stmt: inputs[0].shape[0] - 1 if isinstance(stmt, ir.For) else 1  # noqa: E731
+        return sum(isinstance(x, ir.Launch) + count(ir.children(x)) * steps(x) for x in body)
 
-    return count(kernel._program.steps)
+    return count(host_statements(kernel))
 
 
 def test_a_schedule_that_was_not_touched_is_mapped_to_threads():

@@ -3,6 +3,7 @@
 import functools
 import re
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import pytest
@@ -29,11 +30,19 @@ DTYPES = {
 KERNEL = re.compile(r"__global__ void (?:__launch_bounds__\(\d+\)\s+)?(\w+)\(([^)]*)\)")
 
 
+class SharedBuffer(NamedTuple):
+    name: str
+    symbol: str
+    dtype: str
+    bytes: int
+    offset: int | None = None  # in dynamic shared memory
+
+
 def parse_argument(text):
     parts = re.fullmatch(r"(const )?([\w ]+?)(\*)? (?:__restrict__ )?(\w+)", text.strip())
     const, element, star, name = parts.groups()
-    kind = "scalar" if not star else "status" if name == "status" else "array"
-    return program.Argument(name, kind, DTYPES[element], written=kind == "array" and not const)
+    kind = "value" if not star else "status" if name == "status" else "pointer"
+    return program.Argument(name, kind, DTYPES[element], written=kind == "pointer" and not const)
 
 
 def parse_functions(source):

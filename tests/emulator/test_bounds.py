@@ -4,8 +4,7 @@ import numpy as np
 import pytest
 
 import te
-from te.runtime.gpu.functions import SharedBuffer
-from tests.emulator.launching import aligned, compiled, raises, zeros
+from tests.emulator.launching import SharedBuffer, aligned, compiled, raises, zeros
 
 TILE = [SharedBuffer("A.shared", "tile_1", "float32", 32)]
 

@@ -55,7 +55,7 @@ def test_source_that_does_not_compile_shows_the_compilers_words():
 
 
 def test_a_function_must_agree_with_its_source():
-    function = program.Function("f", "C", (program.Argument("n", "size", "int64"),))
+    function = program.Function("f", "C", (program.Argument("n", "value", "int64"),))
     with raises(te.DeviceError, "a parameter does not have its dtype"):
         Module('extern "C" __global__ void f(int n) {}', [function], True)
 

@@ -3,8 +3,7 @@
 import numpy as np
 import pytest
 
-from te.runtime.gpu.functions import SharedBuffer
-from tests.emulator.launching import Kernels, aligned, compiled, zeros
+from tests.emulator.launching import Kernels, SharedBuffer, aligned, compiled, zeros
 
 
 @pytest.mark.parametrize("n", [37, 256])

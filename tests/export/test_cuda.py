@@ -8,6 +8,7 @@ import te
 from te.runtime.gpu import nvcc
 from tests.export import kernels
 from tests.export.kernels import LOOKED_UP, ROWS, TABLE, WEIGHTS, run
+from tests.support import description
 
 
 @pytest.fixture
@@ -18,10 +19,10 @@ def no_nvcc(monkeypatch):
 def test_a_library_carries_everything(cuda_target, tmp_path, no_nvcc):
     kernel = kernels.lookup(cuda_target)
     kernel.export_library(tmp_path / "x.so")
-    assert [path.name for path in tmp_path.iterdir()] == ["x.so"]
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["x.h", "x.so"]
     no_nvcc()
     loaded = te.load_module(tmp_path / "x.so")
-    assert type(loaded) is type(kernel) and loaded._program == kernel._program
+    assert type(loaded) is type(kernel) and description(loaded) == description(kernel)
     assert loaded.get_source("ptx") == kernel.get_source("ptx")
     assert loaded.resources == kernel.resources
     assert_array_equal(loaded(te.nd.array(TABLE, te.cuda()), ROWS, 0.5).numpy(), LOOKED_UP)
@@ -56,7 +57,7 @@ def test_only_an_emulated_kernel_is_stored_without_nvcc(tmp_path, no_nvcc, monke
         kernels.add(1, "cuda -arch=sm_80").save(tmp_path / "x.o")
     kernel = kernels.running_sum("cuda -emulate")
     kernel.save(tmp_path / "x.o")
-    assert te.load_module(tmp_path / "x.o")._program == kernel._program
+    assert description(te.load_module(tmp_path / "x.o")) == description(kernel)
 
 
 def test_shared_memory_is_described_again(tmp_path, no_nvcc):
@@ -70,5 +71,23 @@ def test_shared_memory_is_described_again(tmp_path, no_nvcc):
     s[s.cache_read(A, "shared", [B])].compute_at(s[B], block)
     (kernel := te.build(s, target="cuda -emulate")).save(tmp_path / "x.o")
     loaded = te.load_module(tmp_path / "x.o")
-    assert loaded._program == kernel._program and loaded._program.functions[0].shared
+    assert description(loaded) == description(kernel) and loaded.program.device.functions[0].shared
     assert_array_equal(loaded(WEIGHTS), WEIGHTS[::-1])
+
+
+@pytest.mark.no_gpu
+def test_a_c_program_links_a_library_that_looks_for_the_driver_at_its_first_call(tmp_path):
+    kernels.lookup("cuda -emulate").export_library(tmp_path / "lookup.so")
+    (tmp_path / "main.c").write_text("""
+        #include <stdio.h>
+        #include "lookup.h"
+        int main(void) {
+            te_argument arguments[4] = {{0, 0}, {0, 0}, {0, 0}, {0, 0}};
+            te_cuda_options options = {0, 0, 0, {0, 0, 0, 0}};
+            int32_t status = te_lookup_run(arguments, &options);
+            puts(te_lookup_error(status));
+            return status != TE_DRIVER_ERROR || te_lookup_run(NULL, NULL) != TE_INVALID_CALL;
+        }
+    """)
+    program = kernels.compile_program(tmp_path / "main.c", tmp_path, tmp_path / "lookup.so")
+    assert run("env", "CUDA_VISIBLE_DEVICES=", program).startswith("The CUDA driver is missing")

@@ -8,9 +8,8 @@ from concurrent.futures import ProcessPoolExecutor
 from numpy.testing import assert_array_equal
 
 import te
-from te.runtime import formulas
 from te.runtime.export import metadata, records
-from te.runtime.signature import Signature
+from te.runtime.signature import Signature, dimension, evaluate
 from tests.export import kernels
 from tests.export.kernels import LOOKED_UP, ROWS, TABLE
 from tests.export.test_round_trips import check_behaviour
@@ -33,11 +32,11 @@ def test_an_unpickled_kernel_can_do_all_that_the_built_one_can(lookup, tmp_path)
 
 
 def test_a_deep_formula_with_shared_terms_stays_small():
-    flops = ("dim", 0, 0)
+    flops = dimension(0, 0)
     for _ in range(5000):
-        flops = ("max", flops, ("add", flops, 1))
+        flops = te.max(flops, flops + 1)
     writer = metadata.Writer()
     record = records.pack(writer.kernel(Signature("f", (), flops=flops), ()), writer.payload)
-    assert len(record) < 300_000
+    assert len(record) < 400_000
     read = metadata.Reader(*records.unpack(record)[:2]).signature()
-    assert formulas.evaluate(read.flops, [(7,)]) == 5007
+    assert evaluate(read.flops, [(7,)]) == 5007

@@ -52,8 +52,8 @@ def test_a_changed_byte_is_noticed_wherever_the_loader_would_see_it(library, tmp
 
 
 def test_a_newer_format(library, tmp_path):
-    newer = library.read_bytes().replace(b"tekernel\x01", b"tekernel\x02")
-    assert "format version 2, and this release of te reads up to version 1" in refusal(
+    newer = library.read_bytes().replace(b"tekernel\x02", b"tekernel\x03")
+    assert "format version 3, and this release of te reads up to version 2" in refusal(
         tmp_path / "x.so", newer
     )
 

@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 
 import te
 from te.arith import interval
+from te.codegen import memory
 from te.codegen.llvm import arithmetic
 from te.codegen.passes import compensate_sums, peel_tails, plan_memory
 from te.ir import make
@@ -84,7 +85,7 @@ def take_a_partial_tile_as_full(patch):
 
 def share_scratch_too_early(patch):
     patch.setattr(plan_memory, "_LARGEST_ON_STACK", 0)
-    patch.setattr(plan_memory, "_deaths", lambda body: {n: n for n in range(len(body))})
+    patch.setattr(memory.Lifetime, "meets", lambda *_: False)
 
 
 @pytest.mark.parametrize(

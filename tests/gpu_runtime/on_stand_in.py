@@ -1,5 +1,7 @@
 """Tests that look inside the stand-in driver. test_stand_in.py runs them where it is installed."""
 
+import ctypes
+import functools
 import gc
 import sys
 from types import SimpleNamespace
@@ -10,8 +12,11 @@ from numpy.testing import assert_array_equal
 
 import te
 from te.runtime.gpu import nvcc
+from te.runtime.gpu.job import Job
 from te.runtime.gpu.physical import PhysicalGpu
 from te.runtime.gpu.pool import Block, Pool
+from te.runtime.native import packing
+from tests.compose import parts
 from tests.gpu_runtime import ordering, programs
 from tests.gpu_runtime.ordering import A
 from tests.gpu_runtime.stand_in import DRIVER
@@ -26,34 +31,22 @@ def calls_of(work):
     return DRIVER.calls - before
 
 
-def without_order(is_dropped):
-    order = PhysicalGpu.order
-
-    def weakened(gpu, earlier, later):
-        if not is_dropped(earlier in gpu._streams, later in gpu._streams):
-            order(gpu, earlier, later)
-
-    return PhysicalGpu, "order", weakened
-
-
 REMOVALS = {
-    "waiting for others": without_order(lambda from_own, to_own: not from_own),
-    "making others wait": without_order(lambda from_own, to_own: not to_own),
+    "order": (PhysicalGpu, "order", lambda *_: None),
+    "marks": (PhysicalGpu, "mark", lambda *_: None),
     "claims": (Pool, "claim", lambda *_: None),
     "exports": (Block, "is_exported", property(lambda _: False, lambda *_: None)),
     "holding": (PhysicalGpu, "hold", lambda *_: None),
-    "the last wait": (te.runtime.gpu.runner.GpuRunner, "_unstage", lambda *_: None),
+    "the last wait": (Job, "finish", lambda *_: None),
 }
 
 
 @pytest.mark.parametrize(
     ("removal", "scenario"),
     [
-        ("waiting for others", ordering.the_stream_argument),
-        ("making others wait", ordering.the_stream_argument),
-        ("waiting for others", ordering.the_streams_that_arrays_name),
-        ("making others wait", ordering.the_streams_that_arrays_name),
-        ("making others wait", ordering.an_export_is_ready_on_the_consumers_stream),
+        ("order", ordering.the_streams_that_arrays_name),
+        ("order", ordering.an_export_is_ready_on_the_consumers_stream),
+        ("marks", ordering.an_array_moves_between_streams),
         ("claims", ordering.an_array_moves_between_streams),
         ("claims", ordering.freed_memory_is_still_being_read),
         ("exports", ordering.exported_memory_is_still_being_read),
@@ -76,21 +69,49 @@ def test_a_call_fails_without_the_push(monkeypatch):
     add(A, A)
     monkeypatch.setattr(type(context), "push", lambda _: None)
     monkeypatch.setattr(type(context), "pop", lambda _: None)
-    with pytest.raises(te.DeviceError, match="The CUDA driver reports a failure on cuda"):
+    with pytest.raises(te.DeviceError, match="The CUDA driver cannot"):
         add(A, A)
 
 
-def test_a_repeated_call_only_launches(gpu):
+def python_calls_of(work):
+    """The names of the functions of te that run."""
+    names = []
+
+    def note(frame, event, _):
+        if event == "call" and frame.f_globals["__name__"].startswith("te."):
+            names.append(frame.f_code.co_name)
+
+    sys.setprofile(note)
+    try:
+        work()
+    finally:
+        sys.setprofile(None)
+    return names
+
+
+def test_a_repeated_call_only_launches_and_no_python_runs_between_the_launches(gpu):
     chain, a, b = programs.chain("cuda"), te.nd.array(A, gpu), te.nd.array(A, gpu)
-    chain(a, b)
+    for _ in range(2):
+        chain(a, b)
     assert calls_of(lambda: chain(a, b)) == {
-        "cuCtxPushCurrent": 2,
+        "cuCtxPushCurrent": 1,
         "cuStreamIsCapturing": 1,
-        "cuFuncSetBlockShape": 4,
         "cuLaunchKernel": 4,
-        "cuCtxPopCurrent": 2,
+        "cuCtxPopCurrent": 1,
     }
+    assert python_calls_of(lambda: chain(a, b)) == ["_quick_call", "current_stream"]
     assert not DRIVER.stack
+
+
+def test_work_goes_on_the_callers_own_stream_which_may_then_be_destroyed(cuda):
+    stream, a, b = ordering.side_stream(cuda), *(te.nd.array(A, te.cuda()) for _ in range(2))
+    chain = ordering.loaded("chain")
+    chain(a, b, stream=stream)
+    before = DRIVER.objects[stream.handle].last
+    assert "call" not in python_calls_of(functools.partial(chain, b, a, stream=stream))
+    assert DRIVER.objects[stream.handle].last is not before
+    del stream
+    assert_array_equal(a.numpy(), A + 8)
 
 
 def test_calls_on_two_streams_do_not_wait_for_each_other(cuda):
@@ -103,13 +124,16 @@ def test_calls_on_two_streams_do_not_wait_for_each_other(cuda):
     streams[0].synchronize()
 
 
-@pytest.mark.parametrize("named_by", ["keyword", "array", "torch", "cupy", "blocking", "copy"])
-def test_a_call_during_a_capture_raises_and_leaves_the_capture_alone(cuda, monkeypatch, named_by):
-    add, a = programs.add("cuda", head="// not loaded yet\n"), te.nd.array(A, te.cuda())
-    stream = cuda.Stream() if named_by == "blocking" else ordering.side_stream(cuda)
-    foreign = ordering.queued(cuda, A, stream)
-    interface = foreign.__cuda_array_interface__ | {"stream": stream.handle}
-    named = SimpleNamespace(__cuda_array_interface__=interface)
+@pytest.mark.parametrize("is_warm", [False, True])
+@pytest.mark.parametrize("named_by", ["keyword", "array", "torch", "cupy"])
+def test_a_call_is_captured_into_a_graph(cuda, monkeypatch, named_by, is_warm):
+    X = te.placeholder(A.shape, name="X")
+    Y = (X + te.constant(A)) * 2  # has a constant and a workspace
+    kernel, stream = te.build(te.create_schedule(Y.op), [X, Y], "cuda"), ordering.side_stream(cuda)
+    x, y = te.nd.array(A, te.cuda()), te.nd.array(0 * A, te.cuda())
+    given = SimpleNamespace(
+        __cuda_array_interface__=x.__cuda_array_interface__ | {"stream": stream.handle}
+    )
     library = SimpleNamespace(
         Tensor=type("Tensor", (), {}),
         cuda=SimpleNamespace(
@@ -121,25 +145,50 @@ def test_a_call_during_a_capture_raises_and_leaves_the_capture_alone(cuda, monke
     if named_by in ("torch", "cupy"):
         monkeypatch.setitem(sys.modules, named_by, library)
     call = {
-        "keyword": lambda: add(a, a, stream=stream),
-        "array": lambda: add(a, named),
+        "keyword": lambda *out: kernel(x, *out, stream=stream),
+        "array": lambda *out: kernel(given, *out),
+    }.get(named_by, lambda *out: kernel(x, *out))
+    for _ in range(2 * is_warm):
+        call(y)
+    y.copyfrom(0 * A)
+    te.cuda().sync()
+    with DRIVER.capture(stream) as replay:
+        call(y)
+        made = call()
+    assert not y.numpy().any()
+    for factor in 1, 3:
+        x.copyfrom(factor * A)
+        others = [te.nd.array(-A, te.cuda()) for _ in range(8)]  # would get memory that was freed
+        te.cuda().sync()
+        replay()
+        assert_array_equal([y.numpy(), made.numpy()], [2 * (factor + 1) * A] * 2)
+        assert_array_equal([each.numpy() for each in others], [-A] * 8)
+
+
+@pytest.mark.parametrize("what", ["host", "checks", "timing", "default stream", "copy"])
+def test_what_cannot_be_captured_raises_and_leaves_the_capture_alone(cuda, what):
+    add, lookup, a = ordering.loaded("add"), programs.lookup("cuda"), te.nd.array(A, te.cuda())
+    stream = cuda.Stream() if what == "default stream" else ordering.side_stream(cuda)
+    named = ordering.queued(cuda, A, stream, stream=stream.handle)
+    c, indices = te.nd.array(A, te.cuda()), te.nd.array(np.int32([1]), te.cuda())
+    call = {
+        "host": lambda: add(a, A, stream=stream),
+        "checks": lambda: lookup(indices, stream=stream),
+        "timing": lambda: add.benchmark(a, a, c, stream=stream),
+        "default stream": lambda: add(a, a, c),
         "copy": lambda: a.copyfrom(named),
-    }.get(named_by, lambda: add(a, a))
+    }[what]
 
     def refused():
         with pytest.raises(te.DeviceError, match="captured into a CUDA graph"):
             call()
 
-    with monkeypatch.context() as patch:
-        patch.setattr(DRIVER.objects[stream.handle], "is_capturing", True)
+    with DRIVER.capture(stream):
         made = set(calls_of(refused))
-    assert made <= {
-        "cuCtxPushCurrent",
-        "cuCtxPopCurrent",
-        "cuStreamIsCapturing",
-        "cuPointerGetAttribute",
-    }
-    assert_array_equal(call().numpy(), A if named_by == "copy" else 2 * A)
+    queries = {"cuStreamIsCapturing", "cuPointerGetAttribute"}
+    assert made <= {"cuCtxPushCurrent", "cuCtxPopCurrent", *queries}
+    call()
+    te.cuda().sync()
 
 
 def test_an_empty_call_launches_nothing():
@@ -213,6 +262,60 @@ def test_time_comes_from_events_and_leaves_the_copies_out(gpu):
 def test_pycuda_compiles_and_passes_the_report_on(monkeypatch):
     monkeypatch.delattr(nvcc, "_directly")
     assert programs.add("cuda", head="// new\n").resources[0].registers > 0
+
+
+class Options(ctypes.Structure):
+    _fields_ = [(x, ctypes.c_uint64) for x in ("stream", "workspace", "workspace_bytes")]
+    _fields_ += [("details", ctypes.c_int64 * 4)]
+
+
+def through_c(kernel, folder):
+    """Calls the C function of the kernel's library, and returns the status and the details."""
+    kernel.export_library(folder / "library.so")
+    run = ctypes.CDLL(str(folder / "library.so"))[f"te_{kernel.entry_name}_run"]
+
+    def call(*values, **options):
+        operands = [
+            packing.of_scalar(parameter, x)
+            if parameter.role == "scalar"
+            else packing.Operand(x._view.address, x.shape)
+            for parameter, x in zip(kernel.signature.parameters, values, strict=False)
+        ]
+        options = Options(**options)
+        te.cuda().sync()
+        status = run(packing.pack(operands), ctypes.byref(options))
+        te.cuda().sync()
+        return status, list(options.details)
+
+    return call
+
+
+def test_a_library_runs_a_composition_through_the_driver_alone(gpu, tmp_path):
+    network = parts.network("cuda")
+    run, out = through_c(network, tmp_path), te.nd.empty((2, 4), device=gpu)
+    table, rows, picks = (te.nd.array(x, gpu) for x in (parts.TABLE, parts.ROWS, parts.PICKS))
+    assert run(table, rows, picks, out)[0] == 0
+    parts.check(out.numpy())
+    room = te.nd.empty(network.workspace_bytes, "uint8", gpu)._view
+    status, (needed, *_) = run(table, rows, picks, out, workspace=room.address, workspace_bytes=8)
+    assert (status, needed) == (1, network.workspace_bytes - 256)
+    out[:] = 0
+    assert run(table, rows, picks, out, workspace=room.address, workspace_bytes=needed)[0] == 0
+    parts.check(out.numpy())
+    assert run(table, rows, picks, out, workspace=room.address + 8)[0] == -3
+    assert run(table, picks, picks, out) == (2, [1, 0, 6, 0])
+    status, details = run(table, rows, te.nd.array(np.int32([9, 2]), gpu), out)
+    failure = network.signature.failures[status - 4]
+    assert failure.step == 4 and "[9, " in str(failure.error(*details))
+    assert not DRIVER.stack
+
+
+def test_a_library_refuses_a_launch_too_large_and_opts_in_to_shared_memory(cuda, tmp_path):
+    run, stream = through_c(programs.limited("cuda"), tmp_path), ordering.side_stream(cuda)
+    a, b = te.nd.array(A, te.cuda()), te.nd.array(0 * A, te.cuda())
+    assert run(a, 2048, 1, 1000, b)[0] == -5 and not b.numpy().any()
+    assert run(a, 32, 1, 16_000, b, stream=stream.handle)[0] == 0
+    assert_array_equal(b.numpy(), A[::-1])
 
 
 def test_a_tensor_is_ordered_by_pytorchs_current_stream(cuda, monkeypatch):

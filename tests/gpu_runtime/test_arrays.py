@@ -93,11 +93,11 @@ def test_from_dlpack_shares_memory_and_keeps_it_alive(gpu):
     assert alive() is None
 
 
-def test_a_strided_share_is_read_but_not_written(gpu):
+def test_a_strided_share_is_read_and_written(gpu):
     shared = te.nd.from_dlpack(mirror(M.T, gpu, OnlyDLPack).__dlpack__())
     assert_array_equal(shared.numpy(), M.T)
-    with pytest.raises(te.ArgumentError, match="strided"):
-        shared.copyfrom(M.T)
+    assert_array_equal(shared.copyfrom(-M.T).numpy(), -M.T)
+    assert_array_equal(shared.copyfrom(te.nd.array(2 * M.T, gpu)).numpy(), 2 * M.T)
 
 
 @pytest.mark.parametrize("size", [1 << 55, 1 << 70])

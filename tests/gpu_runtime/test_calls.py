@@ -92,10 +92,9 @@ def test_empty_arrays(gpu):
     [
         ({"typestr": "<f8", "shape": (35,)}, "C has dtype float64, expected float32"),
         ({"typestr": "<c8"}, "C .* dtype complex64, which te does not support"),
-        ({"typestr": ">f4"}, "C is byte-swapped"),
         ({"shape": (69,)}, r"C has shape \(69,\), expected \(70,\)"),
         ({"shape": (7, 10)}, "C has rank 2"),
-        ({"shape": (35,), "strides": (8,)}, r"C is strided \(shape \(35,\), byte strides \(8,\)"),
+        ({"strides": (0,)}, "C has elements that share memory"),
         ({"mask": A}, "C .* masked"),
         ({"data": None}, "C .* malformed"),
         ({"strides": (4, 4)}, "C .* malformed"),
@@ -119,17 +118,29 @@ def test_a_read_only_array_is_only_an_input(gpu):
         programs.add("cuda")(A, A, a)
 
 
-def test_overlap_is_exact_on_the_device_too(gpu):
-    add, whole = programs.add("cuda"), te.nd.array(A, gpu)
+@pytest.mark.parametrize("layout", LAYOUTS.keys() - {"broadcast"})
+def test_a_device_output_may_have_any_layout(gpu, layout):
+    view = LAYOUTS[layout]
+    b = mirror(view, gpu)
+    programs.copy("cuda")(-view.astype("float32"), b)
+    assert_array_equal(programs.copy("cuda")(b).numpy(), -view)
+    assert (b.owner.numpy() != mirror(view, gpu).owner.numpy()).sum() == view.size  # the signs
 
-    def part(start, step=1):
-        return Interface(whole, whole._view.address + 4 * start, A[start::step][:2])
 
-    for a, c in (whole, whole), (part(0), part(1)), (part(0, 3), part(2)), (A, A):
-        with pytest.raises(te.ArgumentError, match="C overlaps argument A"):
-            add(a, a, c)
-    add(part(0, 3), part(3), part(1))
-    assert whole.numpy()[:4].tolist() == [0, 3, 7, 3]
+@pytest.mark.parametrize("on_device", [True, False])
+def test_inputs_are_read_before_an_output_that_overlaps_them_is_written(gpu, on_device):
+    add = programs.add("cuda")
+    for source, result in (np.s_[:], np.s_[:]), (np.s_[:60], np.s_[10:]), (np.s_[::2], np.s_[:35]):
+        expected, whole = A.copy(), te.nd.array(A, gpu) if on_device else A.copy()
+        expected[result] = 2 * A[source]
+        a, c = (
+            Interface(whole, whole._view.address + 4 * (x.start or 0), A[x])
+            if on_device
+            else whole[x]
+            for x in (source, result)
+        )
+        add(a, a, c)
+        assert_array_equal(np.asarray(whole), expected)
 
 
 def test_a_cpu_kernel_refuses_device_arrays(gpu):
@@ -156,8 +167,7 @@ def test_scalars_of_every_size_are_packed_as_the_kernel_expects():
 def test_temporaries_share_memory_once_they_are_dead():
     chain = programs.chain("cuda", 5)
     assert_array_equal(chain(A), A + 5)
-    (plan,) = chain._runner._plans.values()
-    assert plan.scratch_bytes == 2 * 512
+    assert chain.runner.workspace_bytes([A.shape] * 2) == 2 * 320 + 256
 
 
 def test_a_loop_on_the_host():
@@ -194,12 +204,6 @@ def test_steps_follow_the_scalars_of_each_call():
     assert_array_equal(limited(A, 2048, 0, 70), np.ones(70))
     with pytest.raises(te.ArgumentError, match="Unlucky"):
         limited(A[:2], 32, 1, 13)
-
-
-def test_a_scalar_that_decides_nothing_shares_one_plan():
-    kernel = programs.scalars("cuda", ["int32"])
-    assert [kernel(value) for value in range(3)] == [0, 1, 2]
-    assert len(kernel._runner._plans) == 1
 
 
 def test_the_stream_keyword_gives_way_to_a_parameter():

@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 
 import te
-from te.runtime.gpu.functions import Function, Temporary
 from tests.gpu_runtime import programs
 
 pytestmark = pytest.mark.no_gpu
@@ -55,16 +54,12 @@ def test_fresh_memory_is_poisoned():
     te.nd.array(A, device)  # whose memory the next array gets
     assert np.isnan(te.nd.empty(8, device=device).numpy()).all()
     # The first launch leaves zeros where the second one's temporary will be.
-    first, second = (programs.writes("T", i, kind="temporary") for i in range(2))
-    clear = Function("clear", "T", (first, programs.SIZE))
-    half = Function("half_of", "B", (second, programs.writes("B", 1), programs.SIZE))
-    kernel = programs.make(
-        "cuda -emulate",
-        [programs.vector("A", "input"), programs.vector("B", "output")],
-        {clear: f"{programs.EACH} T[i] = 0;", half: f"{programs.EACH} if (i % 2) B[i] = T[i];"},
-        map(programs.over, (clear, half)),
-        temporaries=(Temporary("T", "float32", programs.N),) * 2,
-    )
+    m = programs.Maker()
+    _, B = m.array("A", "input"), m.array("B", "output")
+    (allocate_first, first), (allocate_second, second) = m.temporary(), m.temporary()
+    clear = m.launch("clear", f"{programs.EACH} T[i] = 0;", {}, {"T": first})
+    half = m.launch("half_of", f"{programs.EACH} if (i % 2) B[i] = T[i];", {"T": second}, {"B": B})
+    kernel = m.kernel("cuda -emulate", [allocate_first, clear, allocate_second, half])
     assert np.isnan(kernel(A)).all()
 
 

@@ -145,7 +145,7 @@ def test_the_drivers_constants_are_those_of_its_header(needs_nvcc):
     header = (toolkit.root() / "include/cuda.h").read_text()
     items = (vars(cuda_driver) | vars(driver)).items()
     constants = {name: value for name, value in items if name.isupper() and type(value) is int}
-    assert len(constants) == 12
+    assert len(constants) == 17
     for name, ours in constants.items():
         value = re.search(rf"\b(?:CU|CUDA_ERROR){name} += (\w+)", header)[1]
         assert int(value, 0) == ours, name

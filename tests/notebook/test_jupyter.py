@@ -15,7 +15,7 @@ s = te.create_schedule(C)
 kernel = te.build(s)
 a = np.ones((32, 32), "float32")
 display(C, s, kernel, te.explain(s), te.compare({"te": kernel}, a))
-made.append([weakref.ref(x) for x in (A, C, k, s, kernel, kernel._runner._library, a)])
+made.append([weakref.ref(x) for x in (A, C, k, s, kernel, kernel.runner._library, a)])
 """
 CELLS = {
     "setup": "import gc, weakref, numpy as np, te\nmade = []",

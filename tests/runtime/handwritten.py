@@ -1,10 +1,9 @@
 """Kernels written in LLVM IR, for the parts of the ABI that no schedule can steer."""
 
-import dataclasses
-
-from te.runtime.kernel import NativeKernel
-from te.runtime.native import loader, support
-from te.runtime.signature import ObjectCode, Parameter, Signature
+from te.runtime.cpu_kernel import kernel_of
+from te.runtime.native.compiler import Source
+from te.runtime.program import Program
+from te.runtime.signature import Parameter, Signature, dimension
 
 TYPES = """
 %Argument = type {ptr, ptr}
@@ -13,20 +12,21 @@ TYPES = """
 DO_NOTHING = "define i32 @kernel(ptr %arguments, ptr %context) { ret i32 0 }"
 
 
-def object_code(text, **changes):
-    triple = loader.host_target().triple
-    metadata, data = support.compile_source(TYPES + text, triple)
-    code = ObjectCode(data, "kernel", triple, (), tuple(metadata["imports"]))
-    return dataclasses.replace(code, **changes)
+def source(text, **changes):
+    """With `changes` to what its object code says about itself."""
+    result = Source(TYPES + text, "kernel")
+    vars(result)["object_code"] = result.object_code._replace(**changes)
+    return result
 
 
-def load(code, parameters=(), constants=(), **fields):
-    signature = Signature("handwritten", tuple(parameters), **fields)
-    return NativeKernel(signature, code, constants, (), lambda fmt: "source")
+def load(host, parameters=(), constants=(), **fields):
+    return kernel_of(
+        Program(Signature("handwritten", tuple(parameters), **fields), host, constants), ()
+    )
 
 
 def build(text, parameters=(), constants=(), **fields):
-    return load(object_code(text), parameters, constants, **fields)
+    return load(source(text), parameters, constants, **fields)
 
 
 def parallel_loop(body, helpers="", **fields):
@@ -69,7 +69,7 @@ def parallel_loop(body, helpers="", **fields):
     }}
     """
     parameters = [
-        Parameter("out", "output", "int64", (("dim", 0, 0),)),
+        Parameter("out", "output", "int64", (dimension(0, 0),)),
         Parameter("count", "scalar", "int64"),
     ]
     return build(text + helpers, parameters, parallel=True, **fields)

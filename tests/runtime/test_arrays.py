@@ -163,21 +163,17 @@ def test_wrong_inputs(target, b, message):
 
 
 @pytest.mark.parametrize(
-    ("kind", "message"),
-    [
-        ("strided", r"C is strided .*\(12,\).* expected contiguous"),
-        ("reversed", "C is strided"),
-        ("strided DLPack", "C is strided"),
-        ("byte-swapped", "C is byte-swapped"),
-        ("misaligned", "C is misaligned"),
-        ("read-only", "C is read-only"),
-    ],
+    "kind", ["strided", "reversed", "strided DLPack", "byte-swapped", "misaligned"]
 )
-def test_an_output_is_never_copied(target, kind, message):
+def test_an_output_may_have_any_layout(target, kind):
     c = INPUTS[kind](np.zeros(4, "float32"))
-    with pytest.raises(te.ArgumentError, match=message):
-        kernels.add(target)(floats(4), floats(4), c)
-    assert not getattr(c, "values", c).any()
+    kernels.add(target)(floats(4), floats(4), c)
+    assert getattr(c, "values", c).tolist() == (2 * floats(4)).tolist()
+
+
+def test_a_read_only_output_is_refused(target):
+    with pytest.raises(te.ArgumentError, match="C is read-only"):
+        kernels.add(target)(floats(4), floats(4), INPUTS["read-only"](np.zeros(4, "float32")))
 
 
 @pytest.mark.parametrize(
@@ -190,14 +186,15 @@ def test_an_output_is_never_copied(target, kind, message):
         (slice(0, 8, 2), slice(4, 8)),
     ],
 )
-def test_an_output_may_not_overlap_an_input(target, source, destination):
+def test_an_input_is_read_before_an_output_that_overlaps_it(target, source, destination):
     A = te.placeholder((4,), name="A")
     B = te.compute((4,), lambda i: A[3 - i], name="B")
     reverse = kernels.build([B], [A, B], target)
     storage = np.arange(8, dtype="float32")
-    with pytest.raises(te.ArgumentError, match="B overlaps argument A"):
-        reverse(storage[source], storage[destination])
-    assert storage.tolist() == list(range(8))
+    expected = storage.copy()
+    expected[destination] = storage[source][::-1]
+    reverse(storage[source], storage[destination])
+    assert storage.tolist() == expected.tolist()
 
 
 def test_outputs_may_not_overlap_each_other(target):

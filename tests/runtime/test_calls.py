@@ -9,8 +9,8 @@ import pytest
 
 import te
 from te import dtypes
-from te.runtime import formulas
-from te.runtime.signature import Failure, Parameter
+from te.ir.expr import ONE, Failure
+from te.runtime.signature import Parameter
 from tests.runtime import handwritten, kernels
 
 A4 = np.arange(4, dtype="float32")
@@ -157,8 +157,8 @@ def test_six_thousand_arguments():
       store i64 %value, ptr %out
       ret i32 0
     }"""
-    parameters = [Parameter(f"x{i}", "input", "int64", (1,)) for i in range(6000)]
-    kernel = handwritten.build(text, [*parameters, Parameter("out", "output", "int64", (1,))])
+    parameters = [Parameter(f"x{i}", "input", "int64", (ONE,)) for i in range(6000)]
+    kernel = handwritten.build(text, [*parameters, Parameter("out", "output", "int64", (ONE,))])
     inputs, out = list(np.arange(6000).reshape(-1, 1)), np.zeros(1, "int64")
     kernel(*inputs, out)
     assert out.tolist() == kernel(*inputs).tolist() == [5999]
@@ -192,7 +192,8 @@ def test_no_call_keeps_a_reference_to_its_arguments():
     for _ in range(20):
         kernel(a, a, c)
         kernel(a, c)
-        for arguments in (a, wrong, c), (a, c, c), (a, c, 1):
+        kernel(a, c, c)
+        for arguments in (a, wrong, c), (a, c, 1):
             with pytest.raises(te.ArgumentError):
                 kernel(*arguments)
     del arguments
@@ -209,25 +210,3 @@ def test_what_a_kernel_tells_about_itself(target):
     )
     with pytest.raises(te.Error, match="no function 'sub' here, only 'add'"):
         kernel["sub"]
-
-
-@pytest.mark.parametrize(
-    ("formula", "value"),
-    [
-        (("floordiv", ("scalar", 1), 2), -4),
-        (("floormod", ("scalar", 1), 2), 1),
-        (("add", ("floordiv", 5, 0), ("floormod", 5, 0)), 0),
-        (("isqrt", ("dim", 0, 1)), 3),
-        (("isqrt", -4), 0),
-        (("select", ("and", ("lt", 1, 2), ("not", ("eq", 1, 2))), ("max", 3, 4), 0), 4),
-    ],
-)
-def test_formulas(formula, value):
-    assert formulas.evaluate(formula, [(2, 10), -7]) == value
-
-
-def test_a_deep_and_heavily_shared_formula():
-    formula = ("scalar", 0)
-    for _ in range(5000):
-        formula = ("add", formula, formula)
-    assert formulas.evaluate(formula, [3]) == 3 << 5000

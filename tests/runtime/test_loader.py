@@ -1,7 +1,6 @@
 """The life of machine code: loading, refusing and freeing it."""
 
 import ctypes
-import dataclasses
 import gc
 import sys
 import threading
@@ -13,7 +12,9 @@ import numpy as np
 import pytest
 
 import te
+from te.hardware import Processor
 from te.runtime.native import loader, support
+from te.runtime.native.compiler import Source
 from te.runtime.signature import Parameter
 from tests.runtime import handwritten, kernels
 
@@ -52,7 +53,7 @@ def test_the_callable_alone_keeps_the_code(is_called_first):
 def test_dropping_a_kernel_frees_its_code_without_the_cycle_collector():
     kernel = handwritten.build(handwritten.DO_NOTHING)
     kernel()
-    library = weakref.ref(kernel._runner._library)
+    library = weakref.ref(kernel.runner._library)
     gc.disable()
     try:
         del kernel
@@ -67,7 +68,7 @@ def test_memory_is_flat_over_many_kernels_and_calls(run_python):
         import numpy as np
         from te.runtime.signature import Parameter
         from tests.runtime import handwritten, test_workspace
-        code = handwritten.object_code(test_workspace.REPORT_ADDRESS)
+        code = handwritten.source(test_workspace.REPORT_ADDRESS)
         parameters = [Parameter("size", "scalar", "int64"), Parameter("out", "output", "uint64")]
         out = np.zeros((), "uint64")
         def resident_kib(kernels, calls):
@@ -124,10 +125,9 @@ def test_an_undefined_symbol_raises_at_construction():
 
 def test_code_that_cannot_be_linked_raises_too():
     text = "declare i32 @unlisted()\ndefine i32 @kernel() { %r = call i32 @unlisted()\nret i32 %r }"
-    code = handwritten.object_code(text)
     for change in {"imports": ()}, {"imports": (), "data": b"no object file"}:
         with pytest.raises(te.Error, match="handwritten cannot be loaded"):
-            handwritten.load(dataclasses.replace(code, **change))
+            handwritten.load(handwritten.source(text, **change))
 
 
 def test_code_for_another_machine_can_be_read_but_not_called():
@@ -143,7 +143,7 @@ def test_code_for_another_machine_can_be_read_but_not_called():
 
 def test_missing_cpu_features_are_named(monkeypatch):
     monkeypatch.setattr(loader, "_host_features", lambda: {"avx2": True, "avx512f": False})
-    code = handwritten.object_code(handwritten.DO_NOTHING, features=("avx2", "avx512f", "sve"))
+    code = handwritten.source(handwritten.DO_NOTHING, features=("avx2", "avx512f", "sve"))
     with pytest.raises(te.DeviceError, match=r"lacks: avx512f, sve\."):
         handwritten.load(code)()
 
@@ -151,11 +151,9 @@ def test_missing_cpu_features_are_named(monkeypatch):
 @pytest.mark.parametrize("triple", ["x86_64-linux-gnu", "aarch64-linux-gnu", "arm64-apple-darwin"])
 @pytest.mark.parametrize(("name", "needed"), [("entry", "calloc"), ("pool", "pthread_create")])
 def test_the_runtime_compiles_for_each_platform(triple, name, needed):
-    llvm.initialize_all_targets()
-    llvm.initialize_all_asmprinters()
-    metadata, data = support.compile_source(support.source(name, triple), triple)
-    assert needed in metadata["imports"]
-    assert needed.encode() in data
+    processor = Processor(triple.replace("arm64", "aarch64"), "generic", "", frozenset(), False)
+    code = Source(support.source(name, processor.triple), "", processor).object_code
+    assert needed in code.imports and needed.encode() in code.data
 
 
 def test_importing_the_runtime_loads_nothing_heavy(run_python):

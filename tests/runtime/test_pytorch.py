@@ -104,7 +104,7 @@ def test_a_tensor_can_still_be_resized_after_a_call(add):
         (lambda: ramp().cfloat(), "dtype complex64"),
         (lambda: torch.zeros(5), r"has shape \(5,\), expected \(4,\)"),
         (lambda: torch.zeros(4, 1), "has rank 2"),
-        (lambda: torch.zeros(8)[::2], "is strided"),
+        (lambda: torch.zeros(1).expand(4), "has elements that share memory"),
         (lambda: torch.zeros(4, device="meta"), "on meta, expected the CPU"),
         (lambda: ramp().to_sparse(), "sparse"),
     ],
@@ -116,11 +116,10 @@ def test_wrong_tensors(add, make, message):
 
 def test_overlap(add):
     a = torch.arange(7.0)
-    with pytest.raises(te.ArgumentError, match="C overlaps argument B"):
-        add(ramp(), a[:4], a[3:])
-    with pytest.raises(te.ArgumentError, match="C overlaps argument A"):
-        add(a.numpy()[:4], ramp(), a[3:])
-    assert a.tolist() == list(range(7))
+    add(0 * ramp(), a[:4], a[3:])
+    assert a.tolist() == [0, 1, 2, 0, 1, 2, 3]
+    add(a.numpy()[:4], a[:4], a[::2])
+    assert a.tolist() == [0, 1, 2, 0, 4, 2, 0]
 
 
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16", "bool"])

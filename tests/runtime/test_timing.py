@@ -4,8 +4,10 @@ import numpy as np
 import pytest
 
 import te
-from te.runtime.kernel import PythonKernel
-from te.runtime.signature import Parameter, Signature
+from te.runtime.calls.binding import Binder
+from te.runtime.calls.runner import PythonRunner
+from te.runtime.kernel import Kernel
+from te.runtime.signature import Parameter, Signature, dimension
 from tests.runtime import kernels
 
 A = np.arange(1000, dtype="float32")
@@ -20,11 +22,9 @@ def calls():
 def kernel(monkeypatch, calls):
     """A kernel whose calls take 1/1024 s each, on a clock that nothing else moves."""
     monkeypatch.setattr(time, "perf_counter", lambda: len(calls) / 1024)
-    size = ("dim", 0, 0)
-    signature = Signature(
-        "f", (Parameter("A", "input", "float32", (size,)),), flops=("mul", 3, size)
-    )
-    return PythonKernel(signature, calls.append, (), (), str)
+    size = dimension(0, 0)
+    signature = Signature("f", (Parameter("A", "input", "float32", (size,)),), flops=3 * size)
+    return Kernel(PythonRunner(Binder(signature), (), calls.append), (), None)
 
 
 def test_time_evaluator_warms_up_once_and_reports_seconds_per_call(kernel, calls):

@@ -11,7 +11,7 @@ as the length of a row, and that size turns out to be odd.
 import math
 from dataclasses import replace
 
-from te import dtypes
+from te import dtypes, gpus
 from te.arith.facts import Facts
 from te.arith.form import Form, at_least_zero, factors, form_of, margin
 from te.arith.simplify import simple_form, simplify
@@ -22,7 +22,7 @@ from te.ir.expr import FALSE, ZERO, Access, Const, Expr, Load, Var, const, load
 from te.ir.rebind import rebind
 from te.ir.stmt import LoopKind
 
-WIDEST_BYTES = 16
+WIDEST_BYTES = gpus.WIDEST_ACCESS_BYTES
 
 
 def widen_accesses(body: ir.Body, facts: Facts, sizes: frozenset[Var]) -> ir.Body:

@@ -8,6 +8,7 @@ from pathlib import Path
 from te import cuda_driver
 from te.runtime.gpu import driver as bindings
 from te.runtime.gpu.code import Code
+from te.runtime.native import llvm_files
 from tests.gpu_runtime import toolkit
 from tests.gpu_runtime.stand_in.driver import Driver
 
@@ -21,6 +22,7 @@ def build(folder, pycuda):
     extension = next(pycuda.glob("pycuda/_driver*.so"))
     wanted = toolkit.run("nm", "-D", "--undefined-only", extension)
     wanted += "".join(Path(module.__file__).read_text() for module in (cuda_driver, bindings))
+    wanted += llvm_files.read("export/standalone_cuda")
     names = set(re.findall(r"\bcu[A-Z]\w+", wanted))
     exports = "-DFUNCTIONS=" + " ".join(f"EXPORT({name})" for name in sorted(names))
     library, source = folder / "libcuda.so.1", Path(__file__).with_name("libcuda.c")
@@ -34,7 +36,8 @@ def install(library, pycuda=None):
     """From now on, this is the libcuda.so.1 of the process."""
     handler = _Handler(DRIVER.handle)
     ctypes.pythonapi.Py_IncRef(ctypes.py_object(handler))
-    ctypes.CDLL(library).stand_in_connect(handler)
+    DRIVER.library = ctypes.CDLL(library)
+    DRIVER.library.stand_in_connect(handler)
     if pycuda:
         sys.path.append(pycuda)
     compiled = Code.compiled
@@ -42,7 +45,7 @@ def install(library, pycuda=None):
     # Machine code cannot be run here, so the driver is told which source each cubin came from.
     def compiled_and_noted(code, arch, form="cubin"):
         result = compiled(code, arch, form)
-        DRIVER.sources[result.data] = code.source, code.functions
+        DRIVER.sources[result.data] = code.source, code.distinct_functions
         return result
 
     Code.compiled = compiled_and_noted

@@ -5,6 +5,7 @@ late, freeing does not wait, and the host cannot dereference a device address.
 """
 
 import collections
+import contextlib
 import ctypes
 import itertools
 import threading
@@ -26,7 +27,8 @@ SECONDS_PER_LAUNCH = 1e-3
 
 INVALID_VALUE, OUT_OF_MEMORY, INVALID_CONTEXT, NO_BINARY = 1, 2, 201, 209
 INVALID_HANDLE, NOT_READY, ILLEGAL_ADDRESS, NOT_SUPPORTED, UNKNOWN = 400, 600, 700, 801, 999
-CAPTURE_IMPLICIT = 906
+CAPTURE_UNSUPPORTED, CAPTURE_ISOLATION, CAPTURE_IMPLICIT = 900, 905, 906
+RELAXED = 2
 _TEXT = ctypes.create_string_buffer(b"a complaint of the stand-in")
 
 
@@ -107,7 +109,29 @@ class Driver:
             except Exception as error:
                 self.faults.append(repr(error))
 
+        if (graph := self._stream(stream).graph) is not None:
+            return graph.append(guarded)
+        require(stream > 1 or not self._captured(blocking=True), CAPTURE_IMPLICIT)
         return self._stream(stream).queue(guarded)
+
+    def _captured(self, blocking=False):
+        streams = self._context().streams
+        return [x for x in streams if x.graph is not None and (x.is_blocking or not blocking)]
+
+    def _unsafe_in_a_capture(self):
+        """What the manual calls potentially unsafe, which only the relaxed mode allows."""
+        is_relaxed = getattr(self._threads, "mode", 0) == RELAXED
+        require(is_relaxed or not self._captured(), CAPTURE_UNSUPPORTED)
+
+    @contextlib.contextmanager
+    def capture(self, stream):
+        """Yields a function that queues the captured work on the stream, as a graph does."""
+        stream, actions = self.objects[stream.handle], []
+        stream.graph = actions
+        try:
+            yield lambda: [stream.queue(action) for action in actions]
+        finally:
+            stream.graph = None
 
     def _wait(self, work):
         work.force()
@@ -167,13 +191,25 @@ class Driver:
     def cuCtxGetDevice(self, device):
         put(device, self._context().device, c_int)
 
+    def cuCtxGetCurrent(self, context):
+        put(context, self._context_handles[self.stack[-1].device] if self.stack else 0)
+
+    def cuThreadExchangeStreamCaptureMode(self, mode):
+        earlier, self._threads.mode = (
+            getattr(self._threads, "mode", 0),
+            c_int.from_address(mode).value,
+        )
+        put(mode, earlier, c_int)
+
     def cuCtxSynchronize(self):
+        require(not self._captured(), CAPTURE_UNSUPPORTED)
         self._context().force()
         require(not self.faults, ILLEGAL_ADDRESS)
 
     # Memory
 
     def cuMemAlloc(self, address, size):
+        self._unsafe_in_a_capture()
         device = self._context().device
         used = sum(storage.size for owner, storage in self.allocations.values() if owner == device)
         require(size, INVALID_VALUE)
@@ -221,32 +257,36 @@ class Driver:
         put(stream, self._handle(Stream(self._context(), is_blocking=not flags & 1)))
 
     def cuStreamSynchronize(self, stream):
+        self._unsafe_in_a_capture()
+        require(self._stream(stream).graph is None, CAPTURE_UNSUPPORTED)
         self._wait(self._stream(stream).queue())
 
     def cuStreamIsCapturing(self, stream, state):
-        stream = self._stream(stream)
-        if stream is stream.context.legacy:
-            captured = (x for x in stream.context.streams if x.is_blocking and x.is_capturing)
-            require(not any(captured), CAPTURE_IMPLICIT)
-        put(state, stream.is_capturing, c_int)
+        require(stream > 1 or not self._captured(blocking=True), CAPTURE_IMPLICIT)
+        put(state, self._stream(stream).graph is not None, c_int)
 
     def cuStreamWaitEvent(self, stream, event):
-        self._stream(stream).queue(after=self.objects[event].work)
+        stream, event = self._stream(stream), self.objects[event]
+        require((stream.graph is not None) == event.is_captured, CAPTURE_ISOLATION)
+        stream.queue(after=event.work)
 
     def cuEventCreate(self, event, flags):
         made = SimpleNamespace(context=self._context(), is_timed=not flags & 2, work=None)
+        made.is_captured = False
         put(event, self._handle(made))
 
     def cuEventRecord(self, event, stream):
         event = self._own(event)
         event.work = self._queue(stream, lambda: setattr(event, "time", self._clock))
+        event.is_captured = event.work is None
 
     def cuEventQuery(self, event):
+        self._unsafe_in_a_capture()
         work = self.objects[event].work
         require(work is None or work.is_done, NOT_READY)
 
     def cuEventSynchronize(self, event):
-        self._wait(self.objects[event].work)
+        self._wait(self.objects[event].work or self._context().legacy.queue())
 
     def cuEventElapsedTime(self, milliseconds, start, end):
         start, end = self.objects[start], self.objects[end]
@@ -266,9 +306,8 @@ class Driver:
 
     # Modules and launches
 
-    def cuModuleLoadDataEx(self, module, image, count, options, values):
-        for index in 1, 3:  # the sizes of the two logs
-            put(values + 8 * index, 0)
+    def cuModuleLoadData(self, module, image):
+        require(ctypes.string_at(image, 4) == b"\x7fELF", NOT_SUPPORTED)  # it cannot compile PTX
         cubin, context = Cubin(image), self._context()
         capability = CAPABILITIES[context.device]
         require(cubin.arch // 10 == capability // 10 and cubin.arch <= capability, NO_BINARY)
@@ -299,9 +338,6 @@ class Driver:
         require(low(attribute) == 8 and function.static_bytes + low(value) <= limit, INVALID_VALUE)
         function.dynamic_limit = low(value)
 
-    def cuFuncSetBlockShape(self, function):
-        self._own(function)
-
     def cuLaunchKernel(self, function, gx, gy, gz, bx, by, bz, shared, stream, pointers, extra):
         function = self._own(function)
         grid, block, shared = (
@@ -310,23 +346,26 @@ class Driver:
             low(shared),
         )
         require(min(*grid, *block) > 0 and shared <= function.dynamic_limit, INVALID_VALUE)
-        _, buffer, _, size, _ = (c_uint64 * 5).from_address(extra)
-        packed = ctypes.string_at(buffer, c_uint64.from_address(size).value)
-        require(len(packed) == max(map(sum, function.layout), default=0), INVALID_VALUE)
-        described = function.described
+        require(not extra, INVALID_VALUE)
+        described, places = (
+            function.described,
+            (c_uint64 * len(function.layout)).from_address(pointers),
+        )
         values = [
-            _unpack(argument, packed[offset : offset + length])
-            for argument, (offset, length) in zip(described.arguments, function.layout, strict=True)
+            _unpack(argument, ctypes.string_at(place, length))
+            for argument, place, (_, length) in zip(
+                described.arguments, places, function.layout, strict=True
+            )
         ]
 
         def run():
             assert function.module.context, "the module has been unloaded"
             arguments = [
-                value if each.kind in ("scalar", "size") else self._pointer(value, function.context)
+                value if each.kind == "value" else self._pointer(value, function.context)
                 for each, value in zip(described.arguments, values, strict=True)
             ]
             buffers = [
-                (None, each.bytes) if each.offset is None else (0, shared)
+                (0, shared) if each.static_bytes is None else (None, each.static_bytes)
                 for each in described.shared
             ]
             function.module.emulator.launch(described, grid, block, shared, arguments, buffers)
@@ -342,5 +381,5 @@ class Driver:
 
 
 def _unpack(argument, data):
-    dtype = argument.dtype if argument.kind in ("scalar", "size") else "uint64"
+    dtype = argument.dtype if argument.kind == "value" else "uint64"
     return np.frombuffer(data, dtypes.to_numpy(dtype)).item()

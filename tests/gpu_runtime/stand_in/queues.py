@@ -31,7 +31,7 @@ class Stream:
     def __init__(self, context, is_blocking):
         self.context = context
         self.is_blocking = is_blocking
-        self.is_capturing = False
+        self.graph = None  # while it is being captured, the actions so far
         self.last = None
         context.streams.append(self)
 
