@@ -13,7 +13,7 @@ from te.autotune.standings import Standings
 from te.autotune.tasks import Candidate, Tunable, try_making
 from te.errors import ScheduleError
 from te.schedule.auto.decisions import Decisions, Picker, Value
-from te.target import Target
+from te.targets.target import Target
 
 _SCOUTS = 7
 # The hardware model rules out what it takes to be this much slower than the best so far.

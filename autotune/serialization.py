@@ -28,13 +28,13 @@ _INTRINSICS = frozenset(["load_a", "load_b", "mma", "store"])
 
 
 def steps_of(schedule: Schedule) -> list[Any]:
-    trace = schedule._trace
+    trace = schedule.trace
 
     def expression(root: Expr) -> Any:
         done: dict[int, Any] = {}
         for expr in walk.postorder([root]):
             if isinstance(expr, Var):
-                done[expr.serial] = {"axis": trace._numbers[expr]}
+                done[expr.serial] = {"axis": trace.numbers[expr]}
             elif isinstance(expr, Const):
                 done[expr.serial] = expr.value if expr.type == INDEX else [repr(expr.value)]
             else:
@@ -47,17 +47,17 @@ def steps_of(schedule: Schedule) -> list[Any]:
         if not isinstance(value, Source):
             return list(map(plain, value)) if isinstance(value, list | tuple) else value
         if isinstance(value.meaning, Layout):
-            indices = [trace._numbers[axis] for axis in value.meaning.logical]
+            indices = [trace.numbers[axis] for axis in value.meaning.logical]
             return {"map": indices, "to": list(map(expression, value.meaning.forward))}
         if isinstance(value.meaning, Expr):
             return {"expression": expression(value.meaning)}
-        return {"wmma": plain(value.meaning._options), "step": value.meaning.name}
+        return {"wmma": plain(value.meaning.options), "step": value.meaning.name}
 
     steps = [
-        [None, "stages", [position, tensor.value_index], {}, {"tensor": trace._numbers[tensor]}]
-        for position, stage in enumerate(trace._first_stages)
-        for tensor in stage.origin_op._outputs
-        if tensor in trace._numbers
+        [None, "stages", [position, tensor.value_index], {}, {"tensor": trace.numbers[tensor]}]
+        for position, stage in enumerate(trace.first_stages)
+        for tensor in stage.origin_op.output_tensors
+        if tensor in trace.numbers
     ]
     for receiver, method, arguments, keywords, results in trace.steps:
         named = {name: plain(value) for name, value in keywords.items()}

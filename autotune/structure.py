@@ -36,7 +36,7 @@ def family_key(outputs: Iterable[Operation]) -> str:
 
 
 def intrinsics_key(intrinsics: Iterable[TensorIntrin]) -> str:
-    parts = [([y._storage for y in x._buffers], x._body, x._reset, x._update) for x in intrinsics]
+    parts = [([y.storage for y in x.buffers], x.body, x.reset, x.update) for x in intrinsics]
     return digest(_Describer({}).describe(parts))
 
 
@@ -65,18 +65,18 @@ class _Describer:
     def operation(self, op: Operation) -> list[Any]:
         parts: list[Any] = ["constant" if isinstance(op, ConstantOp) else "placeholder"]
         if isinstance(op, ComputeOp):
-            parts = ["compute", op.axis, op._formula.results, op._formula.values]
-            if (reduction := op._formula.reduction) is not None:
+            parts = ["compute", op.axis, op.formula.results, op.formula.values]
+            if (reduction := op.formula.reduction) is not None:
                 fold = reduction.combiner
                 parts += [reduction.axes, reduction.ranges, reduction.sources, reduction.where]
                 parts += [reduction.initial, fold.accumulators, fold.values, fold.results]
         elif isinstance(op, ScanOp):
             parts = ["scan", op.state_placeholder, op.init, op.update]
         elif isinstance(op, ExternOp):
-            parts = ["extern", op.inputs, [buffer._storage for buffer in op._buffers], op._body]
+            parts = ["extern", op.inputs, [buffer.storage for buffer in op.buffers], op.body]
         shapes = [
             [x.dtype, self.describe(x.shape) if self.sizes is not None else x.ndim]
-            for x in op._outputs
+            for x in op.output_tensors
         ]
         return [self.number(op), shapes, self.describe(parts)]
 
@@ -119,8 +119,8 @@ class _Describer:
 
 class _ExactDescriber(_Describer):
     def operation(self, op: Operation) -> list[Any]:
-        more: list[Any] = [op.name, [(x.condition, x.failure, x.values) for x in op._requirements]]
-        if isinstance(op, ComputeOp) and (reduction := op._formula.reduction) is not None:
+        more: list[Any] = [op.name, [(x.condition, x.failure, x.values) for x in op.requirements]]
+        if isinstance(op, ComputeOp) and (reduction := op.formula.reduction) is not None:
             more += [reduction.combiner.identities, reduction.combiner.builtin]
         return [super().operation(op), self.describe(more)]
 

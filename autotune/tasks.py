@@ -24,7 +24,7 @@ from te.schedule import Schedule, create_schedule
 from te.schedule.auto import construct
 from te.schedule.auto.decisions import Decisions, Value
 from te.schedule.lowering.arguments import make_interface
-from te.target import Target
+from te.targets.target import Target
 from te.tensor import Operation, PlaceholderOp, Tensor
 
 Outputs = Tensor | Operation | Sequence[Tensor | Operation]
@@ -136,7 +136,7 @@ class Task(Tunable):
         plain = create_schedule(outputs)
         self._outputs = plain.outputs
         self._args = make_interface(plain, None, None, True).args
-        self._values = _resolved(self._values, self._args)
+        self._values = resolve_values(self._values, self._args)
 
     @property
     def _name(self) -> str:
@@ -202,10 +202,10 @@ class Template(Tunable):
                 f"arguments. It returned {made!r}."
             )
         args = make_interface(schedule, args, None, False).args
-        values = _resolved(self._values, args)
+        values = resolve_values(self._values, args)
         computation = structure.structure_key(schedule.outputs, _sizes(values))
         # Steps do not say what a user's intrinsic does, and a knob may choose just that.
-        if intrinsics := [x for x in schedule._trace._numbers if isinstance(x, TensorIntrin)]:
+        if intrinsics := [x for x in schedule.trace.numbers if isinstance(x, TensorIntrin)]:
             computation += structure.intrinsics_key(intrinsics)
         return Candidate(schedule, args, values, decisions, computation, knobs._chosen)
 
@@ -232,7 +232,9 @@ def _sizes(values: Mapping[Tensor | Var, Any]) -> dict[Var, float]:
     return {key: value for key, value in values.items() if isinstance(key, Var)}
 
 
-def _resolved(given: Mapping[Any, Any], args: Sequence[Tensor | Var]) -> dict[Tensor | Var, Any]:
+def resolve_values(
+    given: Mapping[Any, Any], args: Sequence[Tensor | Var]
+) -> dict[Tensor | Var, Any]:
     """`given`, by the variables and placeholders themselves, and checked."""
     tensors = [arg for arg in args if isinstance(arg, Tensor)]
     sizes = {var for tensor in tensors for extent in tensor.shape for var in extent.variables}

@@ -18,7 +18,7 @@ from te.autotune.search import Search
 from te.autotune.tasks import Outputs, Task, Template, Tunable
 from te.errors import ArgumentError
 from te.schedule import Schedule
-from te.target import Target
+from te.targets.target import Target
 from te.tensor import Operation, Tensor
 
 TaskLike = Outputs | Task | Template | Callable[[Knobs], Any]

@@ -11,7 +11,7 @@ from te.ir.expr import Failure
 from te.runtime.arrays.memory import Array
 from te.runtime.kernel import Kernel
 from te.runtime.program import Program
-from te.target import Target
+from te.targets.target import Target
 
 # Each is imported when it is first used.
 _MODULES = {
@@ -30,12 +30,22 @@ class Backend(abc.ABC):
         self, function: ir.Function, constants: Sequence[Array], target: Target
     ) -> Kernel: ...
 
+    def build_cached(
+        self,
+        key: Callable[[], str],
+        lowered: Callable[[], ir.Function],
+        weights: Sequence[Array],
+        args: Sequence[object],
+        target: Target,
+    ) -> Kernel | None:
+        """Builds through a cache that does not depend on the weights, if this back end has one."""
+        return None
+
 
 class Compiler(Backend):
     """A back end that makes programs, which can be stored and composed."""
 
     title: str
-    has_recipes = False  # whether `te.auto_build` can cache its programs without their weights
 
     @abc.abstractmethod
     def compiler(self, target: Target) -> Callable[[ir.Function, Sequence[Array]], Program]:

@@ -18,7 +18,7 @@ from te.ir import stmt as ir
 from te.runtime.kernel import Kernel
 from te.schedule import Schedule
 from te.schedule.lowering import lower_for_build
-from te.target import Target
+from te.targets.target import Target
 from te.tensor import Tensor
 
 
@@ -78,7 +78,7 @@ os.register_at_fork(after_in_child=_resume_collector)
 
 
 def _build(function: ir.Function, target: Target) -> Kernel:
-    chosen = backend.named(target._kind)
+    chosen = backend.named(target.backend.name)
     return chosen.build(function, constants_of(function, chosen.constant_folder), target)
 
 

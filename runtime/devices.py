@@ -6,29 +6,16 @@ import operator
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
-from te import gpus
 from te.errors import DeviceError, Error
 from te.ir.dialect import Hook
-from te.target import Emulation, Target, emulation_everywhere
+from te.runtime.device_types import KINDS, TYPES, device_name
+from te.targets import gpus
+from te.targets.target import Emulation, Target, emulation_everywhere
 
 if TYPE_CHECKING:
-    from te.gpus import Properties
     from te.runtime.gpu.device import Gpu
+    from te.targets.gpus import Properties
 
-# The numbers are DLPack's.
-_TYPES = {
-    "cpu": 1,
-    "cuda": 2,
-    "opencl": 4,
-    "vulkan": 7,
-    "metal": 8,
-    "vpi": 9,
-    "rocm": 10,
-    "ext_dev": 12,
-    "webgpu": 15,
-    "hexagon": 16,
-}
-_KINDS = {number: kind for kind, number in _TYPES.items()}
 _TARGETS = {
     "llvm": "cpu",
     "c": "cpu",
@@ -97,11 +84,11 @@ class Device:
 
     @property
     def _is_cuda(self) -> bool:
-        return self.device_type == _TYPES["cuda"]
+        return self.device_type == TYPES["cuda"]
 
     @property
     def _emulated_as(self) -> Emulation | None:
-        return self._target._emulation if self._target else emulation_everywhere()
+        return self._target.emulation if self._target else emulation_everywhere()
 
     def _gpu(self) -> Gpu:
         from te.runtime.gpu import discovery
@@ -111,11 +98,10 @@ class Device:
     def _properties(self) -> Properties | None:
         if not require(self)._is_cuda:
             return None
-        return self._gpu().properties(self._target._capability if self._target else None)
+        return self._gpu().properties(self._target.capability if self._target else None)
 
     def __repr__(self) -> str:
-        kind = _KINDS.get(self.device_type, f"device{self.device_type}")
-        return f"{'emulated ' * self._is_emulated}{kind}({self.device_id})"
+        return "emulated " * self._is_emulated + device_name(self.device_type, self.device_id)
 
 
 def require(wanted: object) -> Device:
@@ -123,7 +109,7 @@ def require(wanted: object) -> Device:
     found = device(wanted)
     if found._is_cuda:
         found._gpu()  # which says what is missing
-    elif found.device_type != _TYPES["cpu"]:
+    elif found.device_type != TYPES["cpu"]:
         raise DeviceError(
             f"Device {found} is not available: te runs on the CPU and on CUDA GPUs only. "
             "Use te.cpu() or te.cuda()."
@@ -148,17 +134,17 @@ def device(dev_type: object, dev_id: int = 0) -> Device:
     if not hasattr(dev_id, "__index__") or dev_id < 0:
         raise DeviceError(f"A device's number is an integer from 0 up, not {dev_id!r}.")
     if isinstance(dev_type, int):
-        kind = _KINDS.get(dev_type, "")
+        kind = KINDS.get(dev_type, "")
     else:
         kind = next(iter(str(dev_type).split()), "")
     kind = _TARGETS.get(kind, kind)
-    if kind not in _TYPES:
+    if kind not in TYPES:
         raise DeviceError(
-            f"{dev_type!r} names no device. Use a target string or one of {', '.join(_TYPES)}."
+            f"{dev_type!r} names no device. Use a target string or one of {', '.join(TYPES)}."
         )
     # Other options are passed over, as scripts for the classic API give ones that te lacks.
     words = str(dev_type).split()[1:] if kind == "cuda" else []
     own = [word for word in words if word.lstrip("-").partition("=")[0] in ("arch", "emulate")]
     if any("emulate" in word for word in own):
-        return Device(_TYPES[kind], operator.index(dev_id), True, Target(" ".join(["cuda", *own])))
-    return Device(_TYPES[kind], operator.index(dev_id))
+        return Device(TYPES[kind], operator.index(dev_id), True, Target(" ".join(["cuda", *own])))
+    return Device(TYPES[kind], operator.index(dev_id))

@@ -12,7 +12,7 @@ from te.runtime import devices
 from te.runtime.arrays import dlpack, pytorch
 from te.runtime.arrays.memory import Array, aligned_empty
 from te.runtime.devices import Device
-from te.target import emulation_everywhere
+from te.targets.target import emulation_everywhere
 
 __all__ = ["NDArray", "array", "empty", "from_dlpack"]
 
@@ -107,7 +107,7 @@ def empty(
     except (TypeError, ValueError):
         raise ArgumentError(f"A shape holds integers from 0 up, and {shape!r} does not.") from None
     if device._is_cuda:
-        from te.runtime.gpu import arrays
+        from te.runtime.gpu.memory import arrays
 
         return arrays.empty(sizes, dtypes.normalize(dtype), device._gpu(), device)
     return NDArray(aligned_empty(sizes, dtypes.to_numpy(dtypes.normalize(dtype))), device)
@@ -126,7 +126,7 @@ def from_dlpack(source: object) -> NDArray:
     """An array that shares the memory of a DLPack object or capsule."""
     try:
         if _is_on_gpu(source):
-            from te.runtime.gpu import arrays
+            from te.runtime.gpu.memory import arrays
 
             return arrays.share(source, emulation_everywhere() is not None)
         if isinstance(source, np.ndarray):  # NumPy cannot export bfloat16
@@ -163,7 +163,7 @@ def _on_gpu(source: object, destination: Device = _HOST) -> NDArray | None:
     """`source` as an NDArray, if it is any library's array on a GPU."""
     if not _is_on_gpu(source):
         return None
-    from te.runtime.gpu import arrays
+    from te.runtime.gpu.memory import arrays
 
     return arrays.wrap(source, destination._emulated_as is not None)
 

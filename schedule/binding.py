@@ -17,7 +17,11 @@ if TYPE_CHECKING:
 
 def bound_loops(stage: Stage) -> dict[IterVar, LoopKind]:
     """The loops that are bound, outermost first."""
-    return {leaf: stage._kinds[leaf] for leaf in stage._leaves if stage._kinds.get(leaf) in BOUND}
+    return {
+        leaf: stage.loop_kinds[leaf]
+        for leaf in stage._leaves
+        if stage.loop_kinds.get(leaf) in BOUND
+    }
 
 
 def checked_thread(thread: Any, call: Call) -> LoopKind:
@@ -57,13 +61,13 @@ def check_binding(stage: Stage, axis: IterVar, kind: LoopKind, call: Call) -> No
 
 def regrouping_objection(stage: Stage, bound: set[IterVar]) -> str | None:
     """Why the threads may not each fold a part of the stage's reduction, if they may not."""
-    if mixes_kinds(stage._relations):
+    if mixes_kinds(stage.relations):
         return (
             f"a spatial loop of {stage.name} is fused with a reduction loop, so threads would "
             "race on its elements. Fuse only loops of one kind."
         )
     across = [leaf in bound for leaf in stage._leaves if leaf.reduces]
-    if stage._reduction is None or not any(across):
+    if stage.reduction is None or not any(across):
         return None
     interleaved = across != sorted(across, reverse=True)
     reason = reassociation.objection(stage, True, interleaved)

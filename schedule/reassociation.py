@@ -20,8 +20,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from te import dtypes
 from te.ir import make, semantics, walk
+from te.ir.combiner import Combiner
 from te.ir.expr import Const, Expr
-from te.reduction import Combiner
 from te.tensor import ComputeOp
 
 if TYPE_CHECKING:
@@ -83,8 +83,8 @@ def for_parts(combiner: Combiner) -> Combiner:
 
 def _verdict(stage: Stage) -> _Verdict:
     """For the reduction as it was declared: the partial results of `rfactor` are no free terms."""
-    assert isinstance(stage._source, ComputeOp)
-    reduction = stage._source._formula.reduction
+    assert isinstance(stage.source_op, ComputeOp)
+    reduction = stage.source_op.formula.reduction
     assert reduction is not None
     combiner = reduction.combiner
     has_init = any(a is not b for a, b in zip(reduction.initial, combiner.identities, strict=True))

@@ -9,8 +9,8 @@ import numpy as np
 
 from te import dtypes
 from te.ir import semantics, walk
+from te.ir.combiner import Combiner
 from te.ir.expr import Const, Expr, Var
-from te.reduction import Combiner
 
 _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "lt": np.less, "le": np.less_equal, "eq": np.equal, "ne": np.not_equal,

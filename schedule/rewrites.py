@@ -29,14 +29,14 @@ def _revised(
     schedule: Schedule, stage: Stage, axes: Sequence[IterVar], formula: Formula
 ) -> ComputeOp:
     op = ComputeOp(stage.op.name, axes, formula, stage.op.tag, stage.op.attrs)
-    schedule._stage_map[op] = stage
+    schedule.stage_by_op[op] = stage
     return op
 
 
 def _inherit(new: Stage, old: Stage, element: Mapping[Var, Expr]) -> None:
     """Notes which element of the user's operation `new` works on, given that of `old`."""
     assert isinstance(old.op, ComputeOp)
-    new._source, new._source_slot = old._source, old._source_slot
+    new.source_op, new._source_slot = old.source_op, old._source_slot
     coordinates = old.op.axis if old._coordinates is None else old._coordinates
     placed = set[Var]().union(*(expr.variables for expr in (*coordinates, *old._guards)))
     ranges = (make.within(x, 0, x.bounds.extent) for x in old.op.axis if x not in placed)
@@ -51,14 +51,14 @@ def cache_read(
         call.refuse("list at least one reader.")
     ops = [reader._require_compute(call) for reader in readers]
     for op in ops:
-        if tensor not in op._inputs:
+        if tensor not in op.read_tensors:
             reads = ", ".join(item.name for item in op.input_tensors) or "nothing"
             call.refuse(f"{op.name} does not read {tensor.name}. It reads {reads}.")
     axes = [spatial_axis(f"ax{n}", extent) for n, extent in enumerate(tensor.shape)]
     copy = ComputeOp(f"{tensor.name}.{scope}", axes, Formula((read(tensor, axes),)))
     source = schedule[tensor]
     stage = schedule._add(copy, schedule._stages.index(source) + 1, scope)
-    stage._source = source._source
+    stage.source_op = source.source_op
     stage._source_slot = tensor.value_index if source._source_slot is None else source._source_slot
     if isinstance(source.op, ComputeOp) and source._coordinates is not None:
         _inherit(stage, source, dict(zip(source.op.axis, axes, strict=True)))
@@ -68,25 +68,25 @@ def cache_read(
         return read(copy.output(0), expr.args) if hit else expr
 
     for reader, op in zip(readers, ops, strict=True):
-        formula = op._formula.map(lambda expr: walk.rewrite(expr, redirect))
+        formula = op.formula.map(lambda expr: walk.rewrite(expr, redirect))
         reader.op = _revised(schedule, reader, op.axis, formula)
     return copy.output(0)
 
 
 def _require_separable(stage: Stage, call: Call) -> ComputeOp:
-    if mixes_kinds(stage._relations):
+    if mixes_kinds(stage.relations):
         call.refuse(f"a spatial loop of {stage.name} was fused with a reduction loop. Fuse later.")
     return stage._require_compute(call)
 
 
 def _unfold(stage: Stage, extents: Mapping[IterVar, Expr]) -> Unfolding:
     declared = {axis: axis.bounds.extent for axis in stage._roots}
-    return Unfolding(stage._relations, declared | dict(extents), Facts())
+    return Unfolding(stage.relations, declared | dict(extents), Facts())
 
 
 def cache_write(schedule: Schedule, stage: Stage, scope: str, call: Call) -> Operation:
     op = _require_separable(stage, call)
-    layout, storage = stage._layout, stage._storage_axes
+    layout, storage = stage.layout, stage.storage_axes
     unfolding = _unfold(stage, {})
     leaves = [leaf for leaf in stage._leaves if not leaf.reduces]
     axes = [spatial_axis(f"{leaf.name}.c", unfolding.extents[leaf]) for leaf in leaves]
@@ -96,7 +96,7 @@ def cache_write(schedule: Schedule, stage: Stage, scope: str, call: Call) -> Ope
     if layout is not None:
         pairs = zip(op.axis, layout.inverse, strict=True)
         element = {axis: walk.substitute(expr, element) for axis, expr in pairs}
-    formula = op._formula
+    formula = op.formula
     moved = Formula.reducing(formula.reduction) if formula.reduction else formula
     cache = ComputeOp(f"{op.name}.{scope}", axes, moved.map(lambda x: walk.substitute(x, element)))
     new = schedule._add(cache, schedule._stages.index(stage), scope)
@@ -104,12 +104,14 @@ def cache_write(schedule: Schedule, stage: Stage, scope: str, call: Call) -> Ope
 
     position = op.axis if layout is None else layout.physical(op.axis)
     places = unfolding.leaves_at(dict(zip(storage, position, strict=True)))
-    reads = tuple(read(tensor, [places[leaf] for leaf in leaves]) for tensor in cache._outputs)
+    reads = tuple(
+        read(tensor, [places[leaf] for leaf in leaves]) for tensor in cache.output_tensors
+    )
     copy = Formula(formula.finish(reads) if formula.reduction else reads)
     stage._restart(_revised(schedule, stage, op.axis, copy))
     for other in schedule._stages:  # what was attached at a reduction axis follows it
-        if other._attachment and other._attachment[0] is stage and other._attachment[1].reduces:
-            other._attachment = new, other._attachment[1]
+        if other.attachment and other.attachment[0] is stage and other.attachment[1].reduces:
+            other.attachment = new, other.attachment[1]
     return cache
 
 
@@ -117,7 +119,7 @@ def rfactor(
     schedule: Schedule, stage: Stage, axis: IterVar, factor_axis: Any, call: Call
 ) -> Operation:
     op = _require_separable(stage, call)
-    whole = op._formula.widened()  # partial sums must not be rounded to 16 bits
+    whole = op.formula.widened()  # partial sums must not be rounded to 16 bits
     reduction = whole.reduction
     if reduction is None or not axis.reduces:
         call.refuse(f"{axis.name} is not a reduction axis, so there is nothing to factor.")
@@ -149,7 +151,7 @@ def rfactor(
     element = dict(zip(op.axis, outer, strict=True))
     across = IterVar(f"{axis.name}.v", Range(ZERO, extent), IterVar.CommReduce)
     reads = tuple(
-        read(t, [*outer[:position], across, *outer[position:]]) for t in factored._outputs
+        read(t, [*outer[:position], across, *outer[position:]]) for t in factored.output_tensors
     )
     combiner, has_terms = reduction.combiner, TRUE.as_expr()
     if not reassociation.absorbs_identity(combiner):
@@ -180,12 +182,12 @@ def _factored(
         rest.sort(key=lambda leaf: leaf not in declared)
     ranges, conditions = dict(declared), []
     for root, bounds in declared.items():
-        sizes_factor = axis in descendants(stage._relations, [root]) and any(
+        sizes_factor = axis in descendants(stage.relations, [root]) and any(
             isinstance(var, IterVar) or bounds.extent.reads_memory
             for var in _unfold(stage, {root: bounds.extent}).extents[axis].variables
         )
         needed = [item for item in declared if any(item in x.variables for x in bounds)]
-        if sizes_factor or not loops_follow(stage._relations, [axis, *rest], root, needed):
+        if sizes_factor or not loops_follow(stage.relations, [axis, *rest], root, needed):
             ranges[root] = hull(root, scope, Facts()) or call.refuse(
                 f"the range of {root.name} is loaded from a tensor, so the new stage would have "
                 f"no shape. Split {root.name} by a constant and factor the piece of that size."

@@ -36,8 +36,8 @@ class Schedule(ShownAsHtml):
         self._stages = [
             Stage(self, op, op in self._outputs) for op in producers_first(reached + states)
         ]
-        self._stage_map = {stage.op: stage for stage in self._stages}
-        self._trace = Trace(self._stages)
+        self.stage_by_op = {stage.op: stage for stage in self._stages}
+        self.trace = Trace(self._stages)
 
     @property
     def outputs(self) -> list[Operation]:
@@ -67,17 +67,17 @@ class Schedule(ShownAsHtml):
             call.refuse(f"expected a tensor or an operation, got the stage s[{op.name}].")
         if not isinstance(op, Operation):
             call.refuse(f"expected a tensor or an operation, got {key!r}.")
-        if op not in self._stage_map:
+        if op not in self.stage_by_op:
             names = ", ".join(output.name for output in self._outputs)
             call.refuse(f"that {op.name} is not a part of this schedule, which computes {names}.")
-        return self._stage_map[op]
+        return self.stage_by_op[op]
 
     def _original(self, tensor: Tensor) -> Tensor:
         """The tensor by which formulas refer to this one, whatever rewrites its stage has had."""
-        return self._stage_map[tensor.op].origin_op.output(tensor.value_index)
+        return self.stage_by_op[tensor.op].origin_op.output(tensor.value_index)
 
     def _add(self, op: Operation, position: int, scope: str) -> Stage:
-        stage = self._stage_map[op] = Stage(self, op)
+        stage = self.stage_by_op[op] = Stage(self, op)
         stage.scope = scope
         self._stages.insert(position, stage)
         return stage
@@ -95,7 +95,7 @@ class Schedule(ShownAsHtml):
         original = self._original(tensor)
         copy = rewrites.cache_read(self, original, checked_scope(scope, call), stages, call)
         named = [stage.origin_op.output(0) for stage in stages]
-        self._trace.record(None, "cache_read", [original, scope, named], copy)
+        self.trace.record(None, "cache_read", [original, scope, named], copy)
         return copy
 
     def cache_write(self, tensor: Tensor | Sequence[Tensor], scope: str) -> Any:
@@ -113,8 +113,8 @@ class Schedule(ShownAsHtml):
         op = rewrites.cache_write(self, stage, checked_scope(scope, call), call)
         first = stage.origin_op.output(0)
         listed = isinstance(tensor, list | tuple)
-        result = list(op._outputs) if listed or op.num_outputs > 1 else op.output(0)
-        self._trace.record(None, "cache_write", [[first] if listed else first, scope], result)
+        result = list(op.output_tensors) if listed or op.num_outputs > 1 else op.output(0)
+        self.trace.record(None, "cache_write", [[first] if listed else first, scope], result)
         return result
 
     def rfactor(self, tensor: Tensor, axis: IterVar, factor_axis: int = 0) -> Any:
@@ -128,10 +128,10 @@ class Schedule(ShownAsHtml):
         stage._position(axis, call)
         before = stage.op
         op = rewrites.rfactor(self, stage, axis, factor_axis, call)
-        result = list(op._outputs) if op.num_outputs > 1 else op.output(0)
-        self._trace.introduce(stage, [axis], before)
+        result = list(op.output_tensors) if op.num_outputs > 1 else op.output(0)
+        self.trace.introduce(stage, [axis], before)
         arguments = [stage.origin_op.output(0), axis]
-        self._trace.record(None, "rfactor", arguments, result, factor_axis=int(factor_axis))
+        self.trace.record(None, "rfactor", arguments, result, factor_axis=int(factor_axis))
         return result
 
     def as_python(self) -> str:
@@ -140,7 +140,7 @@ class Schedule(ShownAsHtml):
         It needs `te`, the output tensors, and any symbolic factors and tensor intrinsics of
         your own, each in a variable of its own name.
         """
-        return self._trace.as_python([op.output(0) for op in self._outputs])
+        return self.trace.as_python([op.output(0) for op in self._outputs])
 
 
 def create_schedule(ops: Operation | Tensor | Sequence[Operation | Tensor]) -> Schedule:

@@ -7,7 +7,7 @@ as it was. What involves several stages is checked by lowering, which cites the 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from te import operators
 from te.dtypes import INDEX
@@ -30,45 +30,42 @@ from te.schedule.layout import Layout, make_layout
 from te.schedule.relations import Fuse, Relation, Singleton, Split, inputs_and_outputs, mixes_kinds
 from te.tensor import ComputeOp, ExternOp, Operation, ScanOp, Tensor
 
-if TYPE_CHECKING:
-    from te.schedule.schedule import Schedule
-
 
 class Stage:
     """The schedule of one operation. Get it with `s[tensor]`."""
 
     same_as = Hook()
 
-    def __init__(self, schedule: Schedule, op: Operation, is_output: bool = False) -> None:
+    def __init__(self, schedule: Any, op: Operation, is_output: bool = False) -> None:
         self.origin_op = op
         self.is_output = is_output
         self.scope = "global"
-        self._schedule = schedule
+        self._schedule = schedule  # the `Schedule` that holds it
         # The user's operation of which this stage computes or copies a part, and the element
         # of it in terms of this stage's axes. None means the same element.
-        self._source = op
+        self.source_op = op
         self._source_slot: int | None = None  # which output, if it copies just one
         self._coordinates: tuple[Expr, ...] | None = None
         # What else an element must meet to exist: the range of an axis that `rfactor` added.
         self._guards: tuple[Expr, ...] = ()
-        self._attachment: tuple[Stage, IterVar] | None = None
-        self._inlined = False
+        self.attachment: tuple[Stage, IterVar] | None = None
+        self.is_inlined = False
         self._rolling = False
         self._double_buffered = False
-        self._layout: Layout | None = None
+        self.layout: Layout | None = None
         self._alignments: dict[int, tuple[int, int]] = {}
-        self._calls: dict[object, Call] = {}
+        self.calls: dict[object, Call] = {}
         self._restart(op)
 
     def _restart(self, op: Operation) -> None:
         """Takes on a new operation, with its plain loops."""
         self.op = op
-        self._relations: list[Relation] = []
+        self.relations: list[Relation] = []
         self._leaves = self._roots
-        self._kinds: dict[IterVar, LoopKind] = {}
-        self._pragmas: dict[IterVar, dict[str, Any]] = {}
+        self.loop_kinds: dict[IterVar, LoopKind] = {}
+        self.pragmas: dict[IterVar, dict[str, Any]] = {}
         self._prefetches: list[tuple[Tensor, IterVar, int, Call]] = []
-        self._intrinsic: tuple[IterVar, TensorIntrin] | None = None
+        self.intrinsic: tuple[IterVar, TensorIntrin] | None = None
         self._predicate: Expr | None = None
 
     @property
@@ -86,23 +83,23 @@ class Stage:
     @property
     def all_iter_vars(self) -> list[IterVar]:
         """The axes, and every loop that was made from them."""
-        return self._roots + [a for r in self._relations for a in inputs_and_outputs(r)[1]]
+        return self._roots + [a for r in self.relations for a in inputs_and_outputs(r)[1]]
 
     @property
-    def _storage_axes(self) -> list[IterVar]:
-        if self._layout is not None:
-            return list(self._layout.axes)
+    def storage_axes(self) -> list[IterVar]:
+        if self.layout is not None:
+            return list(self.layout.axes)
         return self.op.axis if isinstance(self.op, ComputeOp) else []
 
     @property
     def _roots(self) -> list[IterVar]:
         if isinstance(self.op, ScanOp):
             return [self.op.scan_axis]
-        return self._storage_axes + list(self._reduction.axes if self._reduction else ())
+        return self.storage_axes + list(self.reduction.axes if self.reduction else ())
 
     @property
-    def _reduction(self) -> Reduction | None:
-        return self.op._formula.reduction if isinstance(self.op, ComputeOp) else None
+    def reduction(self) -> Reduction | None:
+        return self.op.formula.reduction if isinstance(self.op, ComputeOp) else None
 
     def _call(self, method: str, *arguments: Any) -> Call:
         return describe_call(self.name, method, *arguments)
@@ -110,7 +107,7 @@ class Stage:
     def _record(
         self, method: str, arguments: Sequence[Any], results: Any = None, **more: Any
     ) -> None:
-        trace = self._schedule._trace
+        trace = self._schedule.trace
         flat = [x for item in arguments for x in (item if isinstance(item, list) else [item])]
         used = {var: None for x in flat if isinstance(x, Expr) for var in x.variables}
         axes = sorted((var for var in used if isinstance(var, IterVar)), key=lambda x: x.serial)
@@ -127,12 +124,12 @@ class Stage:
             call.refuse(f"expected an axis, got a list. Pick one, or unpack it with *. {loops}")
         if not isinstance(axis, IterVar):
             call.refuse(f"expected an axis, got {axis!r}. {loops}")
-        if self._layout and axis in set(getattr(self.op, "axis", ())):
+        if self.layout and axis in set(getattr(self.op, "axis", ())):
             call.refuse(
                 f"{self.name} has a new layout, so use the axes that transform_layout returned. "
                 + loops
             )
-        for inputs, outputs in map(inputs_and_outputs, self._relations):
+        for inputs, outputs in map(inputs_and_outputs, self.relations):
             if axis in set(inputs):
                 call.refuse(f"{axis.name} has been replaced by {axis_names(outputs)}. {loops}")
         for stage in self._schedule._stages:
@@ -169,15 +166,15 @@ class Stage:
         inner = IterVar(f"{parent.name}.inner", None, parent.iter_type)
         position = next(n for n, leaf in enumerate(self._leaves) if leaf is parent)
         self._leaves[position : position + 1] = outer, inner
-        self._relations.append(Split(parent, outer, inner, amount, by_factor))
-        kind = self._kinds.pop(parent, None)
+        self.relations.append(Split(parent, outer, inner, amount, by_factor))
+        kind = self.loop_kinds.pop(parent, None)
         if kind is LoopKind.UNROLLED and isinstance(amount, Const):
-            self._kinds[inner if by_factor else outer] = kind
+            self.loop_kinds[inner if by_factor else outer] = kind
         elif kind in (LoopKind.PARALLEL, LoopKind.VECTORIZED):
-            self._kinds[outer if kind is LoopKind.PARALLEL else inner] = kind
-        if parent in self._calls:
-            self._calls[outer] = self._calls[inner] = self._calls[parent]
-        self._pragmas[outer] = self._pragmas.pop(parent, {})
+            self.loop_kinds[outer if kind is LoopKind.PARALLEL else inner] = kind
+        if parent in self.calls:
+            self.calls[outer] = self.calls[inner] = self.calls[parent]
+        self.pragmas[outer] = self.pragmas.pop(parent, {})
         return outer, inner
 
     def split(
@@ -207,7 +204,7 @@ class Stage:
         results = self._split(parent, amount, factor is not None)
         keywords: dict[str, Any] = {keyword: amount}
         if disable_predication:
-            self._calls[self._relations[-1]] = call
+            self.calls[self.relations[-1]] = call
             keywords["disable_predication"] = True
         self._record("split", [parent], results, **keywords)
         return results
@@ -244,8 +241,8 @@ class Stage:
             binding.require_unbound(self, axis, call)
         if not args:
             self._require_compute(call)
-            self._relations.append(Singleton(IterVar("singleton", None, IterVar.DataPar)))
-            self._leaves.insert(0, inputs_and_outputs(self._relations[-1])[1][0])
+            self.relations.append(Singleton(IterVar("singleton", None, IterVar.DataPar)))
+            self._leaves.insert(0, inputs_and_outputs(self.relations[-1])[1][0])
             slots = [0]
         first, last = min(slots), max(slots)
         if last - first != len(slots) - 1:
@@ -256,11 +253,11 @@ class Stage:
         for inner in self._leaves[first + 1 : last + 1]:
             outer, kind = fused, max(fused.iter_type, inner.iter_type)
             fused = IterVar(f"{outer.name}.{inner.name}.fused", None, kind)
-            self._relations.append(Fuse(outer, inner, fused))
-            kinds = self._kinds.pop(outer, None), self._kinds.pop(inner, None)
+            self.relations.append(Fuse(outer, inner, fused))
+            kinds = self.loop_kinds.pop(outer, None), self.loop_kinds.pop(inner, None)
             if kinds[0] is LoopKind.PARALLEL and not fused.reduces:
-                self._kinds[fused] = LoopKind.PARALLEL
-            self._pragmas[fused] = self._pragmas.pop(outer, {}) | self._pragmas.pop(inner, {})
+                self.loop_kinds[fused] = LoopKind.PARALLEL
+            self.pragmas[fused] = self.pragmas.pop(outer, {}) | self.pragmas.pop(inner, {})
         self._leaves[first : last + 1] = [fused]
         self._record("fuse", args, fused)
         return fused
@@ -283,7 +280,7 @@ class Stage:
         old = {axis: position for position, axis in enumerate(self._leaves)}
         places = [old[axis] for axis in leaves if axis.iter_type != IterVar.DataPar]
         if places != sorted(places):
-            if self._reduction is None:
+            if self.reduction is None:
                 call.refuse(f"the steps of {self._roots[0].name} are time, and must run in order.")
             if reason := reassociation.objection(self, False, True):
                 call.refuse(f"this changes the order of the terms, and {reason}.")
@@ -304,7 +301,7 @@ class Stage:
             verb = "parallelize" if kind is LoopKind.PARALLEL else "vectorize"
             others = " or ".join(leaf.name for leaf in self._leaves if not leaf.reduces)
             remedy = f"Use s.rfactor({self.name}, {axis.name}) and {verb} the new stage"
-            if mixes_kinds(self._relations):  # which rfactor refuses
+            if mixes_kinds(self.relations):  # which rfactor refuses
                 remedy = "Fuse only loops of one kind, and use s.rfactor on a reduction loop"
             call.refuse(
                 f"{axis.name} is a reduction axis, so iterations would race on {self.name}.\n"
@@ -316,8 +313,8 @@ class Stage:
                 f"{axis.name} is the time axis of a scan, so each step needs the one before. "
                 "Schedule the other axes of the update instead."
             )
-        self._kinds[axis] = kind
-        self._calls[axis] = call
+        self.loop_kinds[axis] = kind
+        self.calls[axis] = call
         self._record(method, [axis])
 
     def vectorize(self, var: IterVar) -> None:
@@ -343,8 +340,8 @@ class Stage:
         self._position(ivar, call)
         kind = binding.checked_thread(thread_ivar, call)
         binding.check_binding(self, ivar, kind, call)
-        self._kinds[ivar] = kind
-        self._calls[ivar] = call
+        self.loop_kinds[ivar] = kind
+        self.calls[ivar] = call
         self._record("bind", [ivar, thread_ivar])
 
     def set_store_predicate(self, predicate: Any) -> None:
@@ -358,7 +355,7 @@ class Stage:
         if condition.reads_memory:
             call.refuse("the condition reads a tensor. For a conditional value, use if_then_else.")
         self._predicate = condition
-        self._calls["predicate"] = call
+        self.calls["predicate"] = call
         self._record("set_store_predicate", [condition])
 
     def env_threads(self, threads: IterVar | Sequence[IterVar]) -> None:
@@ -371,7 +368,7 @@ class Stage:
             binding.checked_thread(axis, call)
             if axis in {*self._leaves, *axes[:count]}:
                 call.refuse(f"{axis.name} is listed twice.")
-        self._relations += map(Singleton, axes)
+        self.relations += map(Singleton, axes)
         self._leaves = axes + self._leaves
         self._record("env_threads", [axes])
 
@@ -397,7 +394,7 @@ class Stage:
             value = llvm_text(value, call)
         if not isinstance(value, str | int | float | None):
             call.refuse(f"the value must be a number or a string, got {value!r}.")
-        self._pragmas.setdefault(var, {})[pragma_type] = value
+        self.pragmas.setdefault(var, {})[pragma_type] = value
         self._record("pragma", [var, pragma_type, value])
 
     def prefetch(self, tensor: Tensor, var: IterVar, offset: Any) -> None:
@@ -417,13 +414,13 @@ class Stage:
         self._position(var, call)
         if not isinstance(tensor_intrin, TensorIntrin):
             call.refuse("the intrinsic must come from te.decl_tensor_intrin.")
-        self._intrinsic = var, tensor_intrin
-        self._calls["tensorize"] = call
+        self.intrinsic = var, tensor_intrin
+        self.calls["tensorize"] = call
         self._record("tensorize", [var, tensor_intrin])
 
     def _place(self, call: Call, attachment: tuple[Stage, IterVar] | None, inlined: bool) -> None:
-        self._attachment, self._inlined = attachment, inlined
-        self._calls["place"] = call
+        self.attachment, self.is_inlined = attachment, inlined
+        self.calls["place"] = call
 
     def compute_at(self, parent: Stage, scope: IterVar) -> None:
         """Computes this stage inside a loop of `parent`, over just the part that is read there.
@@ -450,18 +447,18 @@ class Stage:
                     f"{self.name} would be computed inside itself. Attach it to a stage that "
                     "reads it."
                 )
-            outer = outer._attachment[0] if outer._attachment else None
+            outer = outer.attachment[0] if outer.attachment else None
         parent._position(scope, call)
         self._place(call, (parent, scope), False)
-        self._schedule._trace.introduce(parent, [scope])
-        self._schedule._trace.record(self, "compute_at", [parent, scope])
+        self._schedule.trace.introduce(parent, [scope])
+        self._schedule.trace.record(self, "compute_at", [parent, scope])
 
     def compute_inline(self) -> None:
         """Stores nothing: each read of this stage computes the element that it needs."""
         call = self._call("compute_inline")
         self._require_compute(call)
         self._require_inner(call, "Only the stages that it reads can be inlined.")
-        if self._reduction is not None:
+        if self.reduction is not None:
             call.refuse(
                 f"{self.name} is a reduction, which needs its own stage. Use compute_at with "
                 "the innermost loop of its consumer to keep it in a register."
@@ -483,7 +480,7 @@ class Stage:
         self._require_compute(call)
         self._require_inner(call, "Only an attached stage has a window.")
         self._rolling = True
-        self._calls["rolling"] = call
+        self.calls["rolling"] = call
         self._record("rolling_buffer", [])
 
     def double_buffer(self) -> None:
@@ -507,12 +504,12 @@ class Stage:
         call = self._call("storage_align", axis, factor, offset)
         self._require_compute(call)
         self._require_inner(call, "Use cache_write, and align the stage that it returns.")
-        dimensions = {item: position for position, item in enumerate(self._storage_axes)}
+        dimensions = {item: position for position, item in enumerate(self.storage_axes)}
         if not isinstance(axis, IterVar) or axis not in dimensions:
-            call.refuse(f"the dimensions of {self.name} are: {axis_names(self._storage_axes)}.")
+            call.refuse(f"the dimensions of {self.name} are: {axis_names(self.storage_axes)}.")
         numbers = as_int(factor, "the factor", 1, call), as_int(offset, "the offset", 0, call)
         self._alignments[dimensions[axis]] = numbers[0], numbers[1] % numbers[0]
-        self._calls["storage"] = call
+        self.calls["storage"] = call
         self._record("storage_align", [axis, *numbers])
 
     def transform_layout(self, mapping_function: Callable[..., Any]) -> list[IterVar]:
@@ -528,15 +525,15 @@ class Stage:
                 f"{self.name} keeps its layout, since it is not an intermediate compute. Make a "
                 "copy with s.cache_read or s.cache_write, and transform that."
             )
-        old = self._storage_axes
+        old = self.storage_axes
         if not set(self._leaves).issuperset(old) or self._alignments:
             call.refuse(
                 "the axes were already split, fused or aligned. Transform the layout first."
             )
         layout = make_layout(mapping_function, [axis.bounds.extent for axis in old], call.text)
-        self._layout = layout if self._layout is None else self._layout.then(layout)
+        self.layout = layout if self.layout is None else self.layout.then(layout)
         replaced = set(old)
         self._leaves = [*layout.axes, *(leaf for leaf in self._leaves if leaf not in replaced)]
-        self._calls["storage"] = call
+        self.calls["storage"] = call
         self._record("transform_layout", [layout], layout.axes)
         return list(layout.axes)

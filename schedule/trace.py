@@ -58,11 +58,11 @@ def _given(value: Any) -> Iterator[Reference]:
 class Trace:
     def __init__(self, stages: Sequence[Stage]) -> None:
         self.steps: list[Step] = []
-        self._first_stages = tuple(stages)
-        self._numbers: dict[object, int] = {}
+        self.first_stages = tuple(stages)
+        self.numbers: dict[object, int] = {}
 
     def _reference(self, kind: str, thing: Tensor | Var | TensorIntrin) -> Reference:
-        return Reference(kind, self._numbers.setdefault(thing, len(self._numbers)), thing.name)
+        return Reference(kind, self.numbers.setdefault(thing, len(self.numbers)), thing.name)
 
     def _source(self, meaning: Expr | Layout) -> Source:
         exprs = meaning.forward if isinstance(meaning, Layout) else [meaning]
@@ -89,9 +89,7 @@ class Trace:
             return self._reference("tensor" if isinstance(value, Tensor) else "axis", value)
         if isinstance(value, TensorIntrin):
             return (
-                Source(value._source, (), value)
-                if value._source
-                else self._reference("given", value)
+                Source(value.source, (), value) if value.source else self._reference("given", value)
             )
         if isinstance(value, Layout):
             return self._source(value)
@@ -103,7 +101,7 @@ class Trace:
 
     def introduce(self, stage: Stage, axes: Sequence[IterVar], op: Operation | None = None) -> None:
         """Gives names to `axes`, if they are thread axes or the op's, and have none yet."""
-        unnamed = {axis for axis in axes if axis not in self._numbers}
+        unnamed = {axis for axis in axes if axis not in self.numbers}
         for axis in axes:
             if axis in unnamed and axis.iter_type == IterVar.ThreadIndex:
                 named = {} if axis.name == axis.thread_tag else {"name": axis.name}
@@ -150,9 +148,9 @@ class Trace:
         lines = [
             f"s = te.create_schedule({ops[0] if len(ops) == 1 else '[' + ', '.join(ops) + ']'})"
         ]
-        for position, stage in enumerate(self._first_stages):
-            for tensor in stage.origin_op._outputs:
-                if tensor in self._numbers and not (stage.is_output and tensor.value_index == 0):
+        for position, stage in enumerate(self.first_stages):
+            for tensor in stage.origin_op.output_tensors:
+                if tensor in self.numbers and not (stage.is_output and tensor.value_index == 0):
                     found = f"s.stages[{position}].op.output({tensor.value_index})"
                     lines.append(f"{text(self._refer(tensor))} = {found}")
         for step in self.steps:

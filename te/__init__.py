@@ -3,7 +3,7 @@
 import importlib as _importlib
 import typing as _typing
 
-from te import systems as _systems  # noqa: F401
+from te.targets import systems as _systems  # noqa: F401
 
 # isort: split
 from te import displayed as _displayed
@@ -68,19 +68,20 @@ from te.functions import (
     truncmod,
     var,
 )
+from te.ir.expr_printer import show as _show
 from te.reduction import comm_reducer, max, min, reduce_axis, sum
 from te.requirements import require
-from te.target import Target
+from te.targets.target import Target
 from te.tensor import ComputeOp, ExternOp, Operation, PlaceholderOp, ScanOp, Tensor
 
 if _typing.TYPE_CHECKING:
     from te import autotune, runtime, tir
     from te.autodiff import gradient, set_gradient
     from te.autotune import tune
-    from te.autotune.building import auto_build
     from te.codegen.composition import compose
     from te.codegen.driver import build
     from te.external import decl_tensor_intrin, extern
+    from te.frontend.building import auto_build
     from te.frontend.loading import load_module
     from te.frontend.notebook.compare.comparison import compare
     from te.frontend.notebook.explain.explanation import explain
@@ -113,7 +114,7 @@ __all__ = [  # noqa: RUF022
 
 # These are imported when first used, which keeps `import te` quick.
 _LAZY = {
-    "te.autotune.building": ("auto_build",),
+    "te.frontend.building": ("auto_build",),
     "te.autodiff": ("gradient", "set_gradient"),
     "te.autotune": ("tune",),
     "te.external": ("decl_tensor_intrin", "extern"),
@@ -138,7 +139,7 @@ def _render(thing: object, form: str) -> str | None:
     return render(thing, form)
 
 
-_displayed.render = _render
+_displayed.as_text, _displayed.render = _show, _render
 
 
 def __getattr__(name: str) -> _typing.Any:

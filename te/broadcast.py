@@ -53,5 +53,5 @@ def elementwise(op: str, function: Callable[..., Expr], *operands: Any) -> Tenso
         tag="" if resolve_tag("", name) else "broadcast" if len(tensors) > 1 else "elemwise",
         varargs_names=[f"ax{n}" for n in range(rank)],
     )
-    result.op._requirements = tuple(requirements)
+    result.op.requirements = tuple(requirements)
     return result

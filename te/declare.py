@@ -165,4 +165,4 @@ def compute(
         raise DefinitionError(f"{what} returns nothing.")
     formula = make_formula(name, axes, [operators.as_value(x, what) for x in items])
     op = ComputeOp(name, axes, formula, resolve_tag(tag, name), attrs)
-    return op.output(0) if op.num_outputs == 1 else op._outputs
+    return op.output(0) if op.num_outputs == 1 else op.output_tensors

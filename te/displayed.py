@@ -1,9 +1,10 @@
-"""Lets notebooks show te's objects, without the language knowing how they are drawn."""
+"""Lets te's objects be shown, without their knowing the printers. `te/__init__.py` sets those."""
 
 from collections.abc import Callable
+from typing import Any
 
-# Draws an object as "html" or "latex". `te/__init__.py` sets it.
-render: Callable[[object, str], str | None]
+as_text: Callable[[Any], str]  # of an expression
+render: Callable[[object, str], str | None]  # for notebooks, as "html" or "latex"
 
 
 class ShownAsHtml:

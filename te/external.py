@@ -50,7 +50,7 @@ def _check_scopes(body: ir.Body, name: str, visible: frozenset[object], own: set
 def _check_body(
     body: ir.Body, name: str, inputs: Sequence[Buffer], outputs: Sequence[Buffer]
 ) -> None:
-    known = {buffer._storage for buffer in (*inputs, *outputs)}
+    known = {buffer.storage for buffer in (*inputs, *outputs)}
     known |= {stmt.buffer for stmt in ir.statements(body) if isinstance(stmt, ir.Allocate)}
     for buffer in ir.used_buffers(body):
         if buffer not in known:
@@ -62,7 +62,7 @@ def _check_body(
                 f"In {name}, the size of {buffer.name} must be known at the call."
             )
     _check_scopes(body, name, frozenset(), defined)
-    read_only = {buffer._storage for buffer in inputs}
+    read_only = {buffer.storage for buffer in inputs}
     for stmt in ir.statements(body):
         if isinstance(stmt, ir.Store) and stmt.target.buffer in read_only:
             raise DefinitionError(f"{name} writes to its input {stmt.target.buffer.name}.")
@@ -117,14 +117,14 @@ def extern(
     ):
         dense = ir.Buffer("", type_, extents).strides
         fits = buffer.dtype == type_ and len(buffer.shape) == len(extents)
-        if not fits or any(a is not b for _, a, b in buffer._match(extents, dense, values)):
+        if not fits or any(a is not b for _, a, b in buffer.match(extents, dense, values)):
             raise DefinitionError(
                 f"In {name}, {buffer!r} is not a dense {type_} tensor of shape {extents}."
             )
     tensors = [(extents, buffer.dtype) for extents, buffer in zip(shapes, outs, strict=True)]
     body = rebind(body, values, {})
     op = ExternOp(name, resolve_tag(tag, name), attrs, inputs, tensors, ins + outs, body)
-    return op.output(0) if op.num_outputs == 1 else list(op._outputs)
+    return op.output(0) if op.num_outputs == 1 else list(op.output_tensors)
 
 
 @dataclass(frozen=True, eq=False)
@@ -133,12 +133,12 @@ class TensorIntrin:
 
     name: str
     op: ComputeOp
-    _buffers: tuple[Buffer, ...]  # those of `op.input_tensors`, then of the outputs
-    _body: ir.Body | None
-    _reset: ir.Body | None
-    _update: ir.Body | None
-    _source: str = ""  # an expression that makes it, if it is one of ours
-    _options: tuple[Any, ...] = ()  # the arguments of `wmma_intrinsics` in that
+    buffers: tuple[Buffer, ...]  # those of `op.input_tensors`, then of the outputs
+    body: ir.Body | None
+    reset: ir.Body | None
+    update: ir.Body | None
+    source: str = ""  # an expression that makes it, if it is one of ours
+    options: tuple[Any, ...] = ()  # the arguments of `wmma_intrinsics` in that
 
     def __repr__(self) -> str:
         return f"TensorIntrin({self.name})"
@@ -173,7 +173,7 @@ def decl_tensor_intrin(
             )
     buffers = [
         (binds or {}).get(t) or decl_buffer(t.shape, t.dtype, t.name, **default_buffer_params or {})
-        for t in (*op.input_tensors, *op._outputs)
+        for t in (*op.input_tensors, *op.output_tensors)
     ]
     ins, outs = buffers[: -op.num_outputs], buffers[-op.num_outputs :]
     with tracing():

@@ -133,7 +133,7 @@ def _hoist(name: str, scope: _Scope, found: list[tuple[Reduction, Expr]]) -> dic
         label = f"{name}.{reduction.combiner.name}"
         body = [walk.substitute(component, values) for component in moved]
         op = ComputeOp(label, axes, _formula(label, {a: a.bounds for a in axes}, body))
-        replacements |= _standing_for(reduction, [read(x, indices) for x in op._outputs])
+        replacements |= _standing_for(reduction, [read(x, indices) for x in op.output_tensors])
     return replacements
 
 

@@ -10,9 +10,9 @@ import numpy as np
 from te import dtypes
 from te.dtypes import HANDLE, INDEX
 from te.errors import DefinitionError
-from te.ir import make
+from te.ir import make, operand
 from te.ir.expr import FALSE, Const, Expr, const
-from te.ir.operand import Operand, is_tracing
+from te.ir.operand import Indexable, Operand, is_tracing
 
 _INTEGER_ONLY = {
     "floordiv": "//", "floormod": "%", "truncdiv": "truncdiv", "truncmod": "truncmod",
@@ -27,10 +27,8 @@ _LOGICAL = {
 
 
 def is_scalar(value: object) -> bool:
-    from te.tensor import Tensor
-
-    if isinstance(value, Tensor):
-        return value.ndim == 0 and is_tracing()
+    if isinstance(value, Indexable):
+        return bool(value.ndim == 0) and is_tracing()
     if isinstance(value, np.ndarray):
         return value.ndim == 0
     return isinstance(value, Operand | int | float | np.number | np.bool_)
@@ -38,8 +36,6 @@ def is_scalar(value: object) -> bool:
 
 def as_expr(value: Any, what: str = "An operand") -> Expr:
     """A Python or NumPy number, or anything else that stands for a scalar, as an expression."""
-    from te.tensor import Tensor
-
     if isinstance(value, np.ndarray) and value.ndim == 0:
         value = value[()]
     if isinstance(value, Operand):
@@ -54,7 +50,7 @@ def as_expr(value: Any, what: str = "An operand") -> Expr:
         return const(value, "float32")
     if isinstance(value, np.generic) and value.dtype.name in dtypes.FLOATS:
         return const(value, value.dtype.name)
-    if isinstance(value, Tensor):
+    if isinstance(value, Indexable):
         if value.ndim == 0:
             return as_expr(value[()])
         raise DefinitionError(f"{value.name} is a whole tensor, where an element is needed.")
@@ -248,3 +244,6 @@ def select(condition: Any, when_true: Any, when_false: Any) -> Expr:
     arms, dtype = unify([when_true, when_false])
     arms = _keeping_signs("if_then_else", [when_true, when_false], arms, dtype)
     return make.apply("select", test, *arms, dtype=_shown(dtype, arms, "select"))
+
+
+operand.rules = operand.TypingRules(is_scalar, apply, cast)

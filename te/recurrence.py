@@ -64,8 +64,8 @@ def scan(
     remaining = (form_of(steps) - form_of(first)).expr()
     axis = IterVar(f"{name}.idx", Range(first, remaining), IterVar.Ordered)
     op = ScanOp(name, resolve_tag(tag, name), attrs, axis, inits, updates, states)
-    op._requirements = tuple(requirements)
-    return op.output(0) if op.num_outputs == 1 else list(op._outputs)
+    op.requirements = tuple(requirements)
+    return op.output(0) if op.num_outputs == 1 else list(op.output_tensors)
 
 
 def cell_of(op: ScanOp) -> list[Operation]:

@@ -22,5 +22,5 @@ def require(tensor: Tensor, condition: Any, message: str) -> Tensor:
         raise DefinitionError(message)
     if test is not TRUE:
         failure = Failure("argument", escaped(str(message)))
-        tensor.op._requirements += (Requirement(test, failure, ()),)
+        tensor.op.requirements += (Requirement(test, failure, ()),)
     return tensor

@@ -6,7 +6,7 @@ import itertools
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import Any, NoReturn
 
 import numpy as np
 import numpy.typing as npt
@@ -15,14 +15,11 @@ from te import operators
 from te.displayed import ShownAsLatex
 from te.errors import DefinitionError
 from te.ir import make, walk
+from te.ir import stmt as ir
 from te.ir.dialect import Hook, overridable
 from te.ir.expr import Expr, Failure, IterVar, Read, Var, read
-from te.ir.operand import Operand, is_tracing
+from te.ir.operand import Indexable, Operand, is_tracing
 from te.reduction import Reduction
-
-if TYPE_CHECKING:
-    from te.ir import stmt as ir
-    from te.tir.buffer import Buffer
 
 Shape = tuple[Expr, ...]
 
@@ -62,7 +59,7 @@ def _comparison(op: str, reflected: bool = False) -> Any:
     return method
 
 
-class Tensor(ShownAsLatex):
+class Tensor(Indexable, ShownAsLatex):
     """An output of an operation. Index it to get an element: `A[i, j]`, `A[i][j]`, `A(i, j)`."""
 
     __array_ufunc__ = None
@@ -179,19 +176,19 @@ class Operation:
         if not (attrs is None or isinstance(attrs, Mapping)):
             raise DefinitionError(f"The attrs of {name} must be a dict, got {attrs!r}.")
         self.attrs = dict(attrs or {})
-        self._serial = next(_serials)
-        self._outputs = tuple(Tensor(self, n, *output) for n, output in enumerate(outputs))
-        self._requirements: tuple[Requirement, ...] = ()
-        self._gradient: GradientRule | None = None
+        self.serial = next(_serials)
+        self.output_tensors = tuple(Tensor(self, n, *output) for n, output in enumerate(outputs))
+        self.requirements: tuple[Requirement, ...] = ()
+        self.gradient_rule: GradientRule | None = None
 
     @property
     def num_outputs(self) -> int:
-        return len(self._outputs)
+        return len(self.output_tensors)
 
     def output(self, index: int) -> Tensor:
         if not -self.num_outputs <= index < self.num_outputs:
             raise DefinitionError(f"{self.name} has {self.num_outputs} outputs, and none {index}.")
-        return self._outputs[index]
+        return self.output_tensors[index]
 
     @property
     def input_tensors(self) -> list[Tensor]:
@@ -210,11 +207,11 @@ class PlaceholderOp(Operation):
 
     @property
     def shape(self) -> Shape:
-        return self._outputs[0].shape
+        return self.output_tensors[0].shape
 
     @property
     def dtype(self) -> str:
-        return self._outputs[0].dtype
+        return self.output_tensors[0].dtype
 
 
 class ConstantOp(Operation):
@@ -284,7 +281,7 @@ class ComputeOp(Operation):
         shape = tuple(axis.bounds.extent for axis in axes)
         super().__init__(name, tag, attrs, [(shape, value.type) for value in formula.values])
         self._axes = tuple(axes)
-        self._formula = formula
+        self.formula = formula
 
     @property
     def axis(self) -> list[IterVar]:
@@ -292,21 +289,21 @@ class ComputeOp(Operation):
 
     @property
     def reduce_axis(self) -> list[IterVar]:
-        return list(self._formula.reduction.axes) if self._formula.reduction else []
+        return list(self.formula.reduction.axes) if self.formula.reduction else []
 
     @property
     def body(self) -> list[Expr]:
-        reduction = self._formula.reduction
-        return list(self._formula.finish(reduction.components() if reduction else ()))
+        reduction = self.formula.reduction
+        return list(self.formula.finish(reduction.components() if reduction else ()))
 
     @cached_property
-    def _inputs(self) -> dict[Tensor, None]:
-        nodes = walk.memory_nodes(self._formula.operands)
+    def read_tensors(self) -> dict[Tensor, None]:
+        nodes = walk.memory_nodes(self.formula.operands)
         return {expr.tensor: None for expr in nodes if isinstance(expr, Read)}
 
     @property
     def input_tensors(self) -> list[Tensor]:
-        return list(self._inputs)
+        return list(self.read_tensors)
 
 
 class ScanOp(Operation):
@@ -343,13 +340,13 @@ class ExternOp(Operation):
         attrs: Any,
         inputs: Sequence[Tensor],
         outputs: Iterable[tuple[Shape, str]],
-        buffers: Sequence[Buffer],
+        buffers: Sequence[Any],
         body: ir.Body,
     ) -> None:
         super().__init__(name, tag, attrs, outputs)
         self.inputs = tuple(inputs)
-        self._buffers = tuple(buffers)  # those of the inputs, then of the outputs
-        self._body = body
+        self.buffers = tuple(buffers)  # a `te.tir.Buffer` for each input, then each output
+        self.body = body
 
     @property
     def input_tensors(self) -> list[Tensor]:

@@ -85,7 +85,7 @@ def wmma_intrinsics(
     call = f"te.wmma_intrinsics({operand!r}{given})".replace("'", '"')
     made_of = operand, *(value for value, _ in options.values())
     return WmmaIntrinsics(
-        *(replace(step, _source=f"{call}.{step.name}", _options=made_of) for step in steps)
+        *(replace(step, source=f"{call}.{step.name}", options=made_of) for step in steps)
     )
 
 

@@ -2,11 +2,12 @@
 
 from typing import Any
 
-from te import gpus, operators
+from te import operators
 from te.errors import DefinitionError
 from te.ir import make
 from te.ir.expr import IterVar, Range
 from te.ir.stmt import LoopKind
+from te.targets import gpus
 
 
 def _kind(tag: object) -> LoopKind | None:

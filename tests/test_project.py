@@ -1,109 +1,17 @@
 """The rules that hold for the project as a whole."""
 
-import ast
 import inspect
 import re
 import shutil
 import subprocess
 import sys
 import zipfile
-from pathlib import Path
 
 import pytest
 
 import te
 import topi
-
-ROOT = Path(__file__).parents[1]
-# Each folder, and the other folders that it may import.
-LAYERS = {
-    "te": set(),
-    "runtime": {"te"},
-    "schedule": {"te"},
-    "codegen": {"te", "runtime", "schedule"},
-    "autotune": {"te", "runtime", "schedule", "codegen"},
-    "graph": {"te"},
-    "frontend": {"te", "runtime", "schedule", "codegen", "autotune", "graph"},
-}
-EXEMPT = {ROOT / "te/__init__.py", ROOT / "te/__main__.py"}
-
-
-def sources(folder):
-    """The files of a folder, without those behind its links."""
-    suffixes = (".py", ".ll", ".typed", ".h", ".cpp")
-    files = (path for path in (ROOT / folder).rglob("*") if path.suffix in suffixes)
-    return sorted(path for path in files if path.resolve() == path)
-
-
-def imported_layers(text):
-    names = []
-    for node in ast.walk(ast.parse(text)):
-        if isinstance(node, ast.Import):
-            names += [alias.name for alias in node.names]
-        elif isinstance(node, ast.ImportFrom):
-            assert node.level == 0, "imports are absolute"
-            names += [f"{node.module}.{alias.name}" for alias in node.names]
-    parts = [name.split(".") for name in names]
-    assert not any(first in LAYERS and first != "te" for first, *_ in parts)
-    return {
-        rest[0] if rest and rest[0] in LAYERS else "te" for first, *rest in parts if first == "te"
-    }
-
-
-def test_the_layer_check_sees_each_form_of_import():
-    text = "import te.runtime.nd\nfrom te import schedule\ndef f():\n from te.codegen.llvm import x"
-    assert imported_layers(text) == {"runtime", "schedule", "codegen"}
-
-
-@pytest.mark.parametrize("folder", LAYERS)
-def test_a_folder_imports_only_those_below_it(folder):
-    for path in sources(folder):
-        if path.suffix == ".py" and path not in EXEMPT:
-            assert imported_layers(path.read_text()) <= LAYERS[folder] | {folder}, path
-
-
-def private_uses_of_te(text):
-    """What a file takes from te, other than by `import te` and its public attributes."""
-    public = {"te": te.__all__, "te.tir": te.tir.__all__}
-    found = set()
-    for node in ast.walk(ast.parse(text)):
-        if isinstance(node, ast.Import):
-            found |= {x.name for x in node.names if x.name.startswith("te.")}
-            found |= {x.asname for x in node.names if x.name == "te" and x.asname}
-        elif isinstance(node, ast.ImportFrom) and (node.module or "").split(".")[0] == "te":
-            found.add(node.module)
-        elif isinstance(node, ast.Attribute):
-            hidden = node.attr.startswith("_") and not node.attr.endswith("__")
-            owner = ast.unparse(node.value)
-            if (hidden and owner != "self") or node.attr not in public.get(owner, [node.attr]):
-                found.add(ast.unparse(node))
-    return found
-
-
-def test_the_check_of_public_names_sees_each_form_of_use():
-    text = "import te, te.ir\nfrom te.arith import x\nte.tir.buffer, te.dtypes, te.exp(a.op._axes)"
-    expected = {"te.ir", "te.arith", "te.tir.buffer", "te.dtypes", "a.op._axes"}
-    assert private_uses_of_te(text) == expected
-
-
-def test_topi_uses_only_the_public_names_of_te():
-    for path in sources("topi"):
-        assert not private_uses_of_te(path.read_text()), path
-
-
-@pytest.mark.parametrize("folder", ["graph", "frontend/onnx"])
-def test_the_model_compiler_uses_only_the_public_names_of_te(folder):
-    for path in sources(folder):
-        found = private_uses_of_te(path.read_text())
-        own = "._replace", "._fields", "other._places"  # of named tuples, and of its own class
-        found = {x for x in found if not x.endswith(own)}
-        assert not {x for x in found if not x.startswith(("te.graph", "te.frontend.onnx"))}
-
-
-def test_the_onnx_front_end_defines_no_operator():
-    for path in sources("frontend/onnx"):
-        defines = r"\bimport topi|\b(compute|extern|scan|operator|Operator|elementwise)\("
-        assert not re.search(defines, path.read_text()), path
+from tests.test_structure import LAYERS, ROOT, sources
 
 
 def python(*arguments, cwd=ROOT):

@@ -20,7 +20,7 @@ from te.autotune.measuring.pools import Pool
 from te.autotune.measuring.process import WorkerProcess
 from te.errors import ArgumentError, DeviceError
 from te.forks import fork_safe_lock
-from te.target import Target
+from te.targets.target import Target
 
 _LOOK_SECONDS = 0.5  # between two looks at whether a worker is still there
 _RESTART_SECONDS = 10  # that a lost worker is given to come back, if it was the last

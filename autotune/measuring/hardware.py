@@ -2,10 +2,10 @@
 
 from dataclasses import dataclass
 
-from te import cores, gpus
 from te.errors import ArgumentError, DeviceError
-from te.hardware import describe
-from te.target import Target
+from te.targets import cores, gpus
+from te.targets.hardware import describe
+from te.targets.target import Target
 
 # These name a set of instructions, and no model.
 _GENERIC = ("x86-64", "generic")
@@ -35,13 +35,13 @@ class Hardware:
 
 
 def wanted_by(target: Target) -> Hardware:
-    if target._kind == "interpret":
+    if not target.backend.is_compiled:
         raise ArgumentError('The interpreter has no speed to tune. Use "llvm" or "cuda".')
-    if target._kind == "cuda" and (target._arch or target._emulation):
-        return Hardware("cuda", f"sm_{target._capability or gpus.DEFAULT_ARCH}")
-    if target._kind == "cuda":
+    if target.backend.is_gpu and (target.gpu_arch or target.emulation):
+        return Hardware("cuda", f"sm_{target.capability or gpus.DEFAULT_ARCH}")
+    if target.backend.is_gpu:
         return present("cuda")
-    processor = target._processor
+    processor = target.processor
     architecture = processor.triple.partition("-")[0]
     return Hardware(architecture, processor.cpu, processor.features, target.num_cores)
 
@@ -71,18 +71,18 @@ def record_key(target: Target) -> str:
     wanted = wanted_by(target)
     if wanted.architecture == "cuda":
         return f"cuda {wanted.model}"
-    attributes = f" {target._options['mattr']}" if "mattr" in target._options else ""
+    attributes = f" {target.options['mattr']}" if "mattr" in target.options else ""
     return f"{wanted.architecture} {wanted.model}{attributes} threads={wanted.threads}"
 
 
 def pinned(target: Target) -> str:
     """The target, with the number of threads that it means here."""
-    is_open = target._kind == "llvm" and "num-cores" not in target._options
+    is_open = "num-cores" in target.backend.option_names and "num-cores" not in target.options
     return f"{target} -num-cores={target.num_cores}" if is_open else str(target)
 
 
 def refuse_emulation(target: Target) -> None:
-    if target._kind == "cuda" and target._emulation:
+    if target.emulation:
         raise DeviceError(
             "CUDA is emulated, and the emulator's times say nothing about a GPU, so there is "
             "nothing to tune by. Use te.auto_schedule, or tune on a machine with a GPU."

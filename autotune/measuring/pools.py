@@ -6,12 +6,12 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from typing import Self
 
-from te import cores
 from te.autotune.measuring import hardware
 from te.autotune.measuring.jobs import Job, Outcome
 from te.autotune.measuring.process import WorkerProcess
 from te.errors import DeviceError
-from te.target import Target
+from te.targets import cores
+from te.targets.target import Target
 
 # Builds run side by side and timings one at a time, so more would only queue.
 _MOST_WORKERS = 6

@@ -137,10 +137,10 @@ def _tolerance(schedule: Schedule, values: Mapping[Any, Any]) -> float:
     sizes = {var: value for var, value in values.items() if isinstance(var, Var)}
     largest = 0.0
     for op in (stage.origin_op for stage in schedule.stages):
-        for tensor in op._outputs:
+        for tensor in op.output_tensors:
             epsilon = _EPSILONS.get(tensor.dtype, 0)
             largest = max(largest, min(4096 * epsilon, max(4 * epsilon, 1e-3)))
-        if isinstance(op, ComputeOp) and (reduction := op._formula.reduction):
+        if isinstance(op, ComputeOp) and (reduction := op.formula.reduction):
             extents = (pair.extent for pair in reduction.ranges)
             terms = math.prod(
                 guess(x)

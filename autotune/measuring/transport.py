@@ -21,7 +21,7 @@ def pack(schedule: Schedule, *others: Any) -> bytes:
     """`others` may refer to the schedule's tensors and variables."""
     # Whatever refers to a thing comes after it, so that pickle need not recurse along the graph.
     ordered: list[Any] = []
-    for stage in schedule._stages:
+    for stage in schedule.stages:
         for op in dict.fromkeys([stage.origin_op, stage.op]):
             ordered += [*walk.postorder(_expressions(op)), op]
     # Sums are sorted by the age of their variables, and the code should be the same there.
@@ -37,10 +37,10 @@ def unpack(packed: bytes) -> tuple[Any, ...]:
 
 
 def _expressions(op: Operation) -> Sequence[Expr]:
-    shapes = [extent for tensor in op._outputs for extent in tensor.shape]
+    shapes = [extent for tensor in op.output_tensors for extent in tensor.shape]
     if isinstance(op, ComputeOp):
-        return [*shapes, *op.axis, *op.reduce_axis, *op._formula.operands]
-    return [*shapes, *(ir.all_expressions(op._body) if isinstance(op, ExternOp) else ())]
+        return [*shapes, *op.axis, *op.reduce_axis, *op.formula.operands]
+    return [*shapes, *(ir.all_expressions(op.body) if isinstance(op, ExternOp) else ())]
 
 
 class _Pickler(pickle.Pickler):
@@ -55,7 +55,7 @@ class _Pickler(pickle.Pickler):
         if isinstance(value, Tensor):
             return Operation.output, (value.op, value.value_index)
         if isinstance(value, Operation):
-            outputs = [(tensor.shape, tensor.dtype) for tensor in value._outputs]
+            outputs = [(tensor.shape, tensor.dtype) for tensor in value.output_tensors]
             state = {name: x for name, x in vars(value).items() if name not in _NOT_CARRIED}
             return _operation, (type(value), outputs), state
         return NotImplemented

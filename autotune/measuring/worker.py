@@ -25,7 +25,7 @@ from te.runtime.callbacks import UnregisteredError
 from te.runtime.kernel import Kernel
 from te.schedule import Schedule
 from te.schedule.auto import auto_schedule
-from te.target import Target
+from te.targets.target import Target
 from te.tensor import ComputeOp, Tensor
 
 _SAMPLE_SECONDS = 2e-3
@@ -120,10 +120,10 @@ def _rescheduled(original: Schedule, args: Sequence[Any], target: Target) -> Sch
     """The automatic schedule of its computation, with the code that the computation may call."""
     computed = [x.op for x in args if isinstance(x, Tensor) and x.op.input_tensors]
     schedule = auto_schedule([*original.outputs, *computed], target)
-    marks = (each for stage in original.stages for each in stage._pragmas.values())
+    marks = (each for stage in original.stages for each in stage.pragmas.values())
     imports = [item for each in marks for item in each.items() if item[0] in _IMPORTS]
     stages = (
-        x for x in reversed(schedule.stages) if isinstance(x.op, ComputeOp) and not x._inlined
+        x for x in reversed(schedule.stages) if isinstance(x.op, ComputeOp) and not x.is_inlined
     )
     loops = [(stage, axis) for stage in stages for axis in stage.leaf_iter_vars]
     for key in _IMPORTS:  # a loop holds one value of each key

@@ -4,7 +4,6 @@ import functools
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from te import gpus
 from te.arith.simplify_body import function_facts
 from te.codegen.backend import Compiler
 from te.codegen.cuda.host import Host
@@ -22,7 +21,8 @@ from te.runtime.gpu import kernel as runtime
 from te.runtime.gpu.code import Code
 from te.runtime.kernel import Kernel
 from te.runtime.program import Program
-from te.target import Emulation, Target
+from te.targets import gpus
+from te.targets.target import Emulation, Target
 
 # The first compute capability whose tensor cores take each dtype.
 _TENSOR_CORES = {"float16": 70, "int8": 72, "uint8": 72, "bfloat16": 80}
@@ -32,14 +32,14 @@ class CudaBackend(Compiler):
     title = "CUDA"
 
     def compiler(self, target: Target) -> Callable[[ir.Function, Sequence[Array]], Program]:
-        return functools.partial(_compile, target=target, emulation=target._emulation)
+        return functools.partial(_compile, target=target, emulation=target.emulation)
 
     def kernel(self, program: Program, args: Sequence[object]) -> Kernel:
         return runtime.kernel_of(program, args)
 
     def describe(self, program: Program) -> str:
         code = program.device_code
-        return (code.target._arch or "any GPU") + f", emulated ({code.emulation})" * bool(
+        return (code.target.gpu_arch or "any GPU") + f", emulated ({code.emulation})" * bool(
             code.emulation
         )
 
@@ -72,7 +72,7 @@ def _compile(
     function: ir.Function, constants: Sequence[Array], target: Target, emulation: Emulation | None
 ) -> Program:
     # With no architecture named, the limit is that of the GPU at hand, which the call finds.
-    capability = target._capability or (gpus.DEFAULT_ARCH if emulation else None)
+    capability = target.capability or (gpus.DEFAULT_ARCH if emulation else None)
     launching, host = split(function, gpus.most_shared_bytes(capability))
     text = "\n".join([*_imported(function.body), *host.texts])
     code = Code(
@@ -109,9 +109,9 @@ def _least_arch(host: Host, target: Target) -> int:
     least = 0
     for buffer in (buffer for kernel in host.kernels for buffer in kernel.fragments):
         least = max(least, _TENSOR_CORES.get(buffer.dtype, 0))
-        if least > (target._capability or least):
+        if least > (target.capability or least):
             raise ScheduleError(
                 f"{buffer.name} needs tensor cores for {buffer.dtype}, which start at sm_{least}, "
-                f"and the target is {target._arch}."
+                f"and the target is {target.gpu_arch}."
             )
     return least

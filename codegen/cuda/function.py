@@ -4,7 +4,7 @@ import math
 import re
 from collections.abc import Callable
 
-from te import dtypes, gpus
+from te import dtypes
 from te.arith.form import form_of
 from te.codegen.cuda.expressions import ExpressionWriter, Scope, index_type
 from te.codegen.cuda.geometry import BLOCK, GRID
@@ -17,6 +17,7 @@ from te.ir import walk
 from te.ir.expr import Address, Call, Failure, Var, integer
 from te.ir.rebind import free_variables
 from te.runtime.gpu.functions import Argument, Function, SharedBuffer
+from te.targets import gpus
 
 
 def write_function(

@@ -2,10 +2,10 @@
 
 from dataclasses import dataclass, field
 
-from te import gpus
 from te.ir import make
 from te.ir.expr import ONE, Expr, Var
 from te.ir.stmt import LoopKind
+from te.targets import gpus
 
 GRID = tuple(map(LoopKind, gpus.GRID_TAGS))
 BLOCK = tuple(map(LoopKind, gpus.BLOCK_TAGS))

@@ -3,7 +3,7 @@
 import math
 from dataclasses import replace
 
-from te import dtypes, gpus
+from te import dtypes
 from te.arith.facts import Facts
 from te.arith.form import form_of
 from te.arith.simplify import simplify
@@ -23,6 +23,7 @@ from te.ir.divergence import holds
 from te.ir.expr import TRUE, ZERO, Expr, Failure, Var, address, integer
 from te.ir.stmt import LoopKind
 from te.runtime.gpu.functions import Function
+from te.targets import gpus
 
 
 class Host:

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from te import dtypes, gpus
+from te import dtypes
 from te.arith.facts import Facts
 from te.arith.form import form_of
 from te.arith.simplify_body import simplify_body
@@ -23,6 +23,7 @@ from te.ir import walk
 from te.ir.expr import Address, Call, Expr, Var
 from te.ir.rebind import free_variables
 from te.ir.verify import verify
+from te.targets import gpus
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,7 @@ from te.runtime.export.metadata import Reader
 from te.runtime.gpu.code import Code
 from te.runtime.gpu.functions import Argument, Function, SharedBuffer
 from te.runtime.program import Program
-from te.target import Target
+from te.targets.target import Target
 
 _KINDS: dict[str, Any] = {"array": "pointer", "temporary": "pointer", "status": "status"}
 
@@ -51,7 +51,7 @@ def migrate(reader: Reader) -> Program:
         str(reader.part(stored["source"]), "utf-8"),
         tuple(translator.functions),
         target := Target(reader.metadata["target"]),
-        target._emulation,
+        target.emulation,
         least_arch=stored["least_arch"],
         step_ends=tuple(counts[end] for end in stored.get("ends", ())),
     )

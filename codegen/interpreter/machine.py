@@ -16,7 +16,7 @@ from te.runtime import callbacks
 from te.runtime.calls.binding import Binder
 from te.runtime.calls.runner import PythonRunner
 from te.runtime.kernel import Kernel
-from te.target import Target
+from te.targets.target import Target
 
 
 class InterpretedKernel(Kernel):

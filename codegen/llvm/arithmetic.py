@@ -8,8 +8,8 @@ from collections.abc import Sequence
 from te import dtypes
 from te.codegen.llvm import math
 from te.codegen.llvm.builder import Function, Type, Value, constant
-from te.hardware import Processor
 from te.ir import semantics
+from te.targets.hardware import Processor
 
 _HALVES = ("float16", "bfloat16")
 _FLOAT_OPCODES = {"add": "fadd", "sub": "fsub", "mul": "fmul", "div": "fdiv"}

@@ -6,7 +6,10 @@ from dataclasses import replace
 import numpy as np
 
 from te.codegen.backend import Compiler
+from te.codegen.driver import constants_of
 from te.codegen.llvm.program import cpu_kernel, host_program
+from te.codegen.llvm.recipes import Recipe
+from te.codegen.variants import FunctionVariants
 from te.errors import ScheduleError
 from te.ir import make
 from te.ir import stmt as ir
@@ -15,21 +18,46 @@ from te.runtime import cpu_kernel as runtime
 from te.runtime.arrays.memory import Array
 from te.runtime.kernel import Kernel
 from te.runtime.program import Program
-from te.target import Target
+from te.targets.target import Target
 
 _LINUX_CLOCK, _APPLE_CLOCK = 1, 6  # CLOCK_MONOTONIC
 
 
 class CpuBackend(Compiler):
     title = "the CPU"
-    has_recipes = True
 
     def compiler(self, target: Target) -> Callable[[ir.Function, Sequence[Array]], Program]:
         def compile_(function: ir.Function, constants: Sequence[Array]) -> Program:
             refuse_threads(function.body, target)
-            return cpu_kernel(function, constants, target._processor)
+            return cpu_kernel(function, constants, target.processor)
 
         return compile_
+
+    def build_cached(
+        self,
+        key: Callable[[], str],
+        lowered: Callable[[], ir.Function],
+        weights: Sequence[Array],
+        args: Sequence[object],
+        target: Target,
+    ) -> Kernel:
+        processor = target.processor
+        machine = [processor.cpu, processor.flags, processor.cache_bytes]
+        machine += [self.constant_folder.processor.flags]  # which packs the weights
+        whole_key = f"{key()} {machine}"
+        if (recipe := Recipe.load(whole_key, processor)) is None:
+            function = lowered()
+            refuse_threads(function.body, target)
+            recipe = Recipe.of(function, weights, processor)
+            recipe.store(whole_key)
+
+        def lowered_again() -> tuple[ir.Function, Sequence[Array]]:
+            # The number of threads may have changed, and with it the packing of the weights.
+            function = lowered()
+            return function, constants_of(function, self.constant_folder)
+
+        variants = FunctionVariants(lowered_again, self.compiler(target))
+        return self.kernel(replace(recipe.program(weights), variants=variants), args)
 
     def kernel(self, program: Program, args: Sequence[object]) -> Kernel:
         return runtime.kernel_of(program, args)

@@ -12,10 +12,10 @@ from te.arith.form import Form, form_of, margin
 from te.codegen.llvm.arithmetic import Arithmetic, literal, memory_element, register_element
 from te.codegen.llvm.builder import I32, Function, Type, Value, constant, sequence
 from te.codegen.llvm.memory import Memory, Place
-from te.hardware import Processor
 from te.ir import make, walk
 from te.ir import stmt as ir
 from te.ir.expr import Access, Address, Call, Const, Expr, Var
+from te.targets.hardware import Processor
 
 # Lane conditions are compared in 32 bits, with their scalar part clamped to this.
 _CLAMP = 1 << 24

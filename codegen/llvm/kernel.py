@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from te import dtypes, gpus
+from te import dtypes
 from te.codegen.llvm import context as layout
 from te.codegen.llvm.arithmetic import memory_element
 from te.codegen.llvm.builder import I1, I32, I64, POINTER, Type, Value, constant
@@ -13,6 +13,7 @@ from te.ir import make, walk
 from te.ir import stmt as ir
 from te.ir.expr import ZERO, Var
 from te.runtime import signature as abi
+from te.targets import gpus
 
 
 def emit_kernel(function: ir.Function, plan: Plan, unit: Unit, symbol: str) -> str:

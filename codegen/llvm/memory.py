@@ -5,7 +5,7 @@ from typing import NamedTuple
 from te.codegen.llvm.builder import I32, VOID, Function, Type, Value, constant, sequence
 
 # Up to this stride, one wide load and a shuffle beat a gather.
-_WIDEST_STRIDE = 4
+WIDEST_STRIDE = 4
 
 
 class Place(NamedTuple):
@@ -51,7 +51,7 @@ class Memory:
             return self._reversed(self.load(self._forward(place), mask and self._reversed(mask)))
         if stride == 1 and mask is None:
             return f.load(type_, pointer, align)
-        if stride is not None and 1 < stride <= _WIDEST_STRIDE:
+        if stride is not None and 1 < stride <= WIDEST_STRIDE:
             picks = range(0, type_.lanes * stride, stride)
             if self._masks(place):
                 wide = Place(pointer, Type(type_.element, -(-picks.stop // 4) * 4), 1, align)

@@ -11,7 +11,6 @@ from te.codegen.llvm.statements import Unit
 from te.codegen.passes import run_cpu_passes
 from te.codegen.passes.plan_memory import Plan, plan_memory
 from te.codegen.signatures import describe, in_terms_of_arguments
-from te.hardware import Processor, baseline
 from te.ir import stmt as ir
 from te.ir import walk
 from te.ir.expr import Call, Failure
@@ -19,6 +18,7 @@ from te.ir.verify import verify
 from te.runtime.arrays.memory import Array
 from te.runtime.native.compiler import Source
 from te.runtime.program import Program
+from te.targets.hardware import Processor, baseline
 
 
 def cpu_kernel(function: ir.Function, constants: Sequence[Array], processor: Processor) -> Program:

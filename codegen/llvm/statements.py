@@ -31,13 +31,13 @@ from te.codegen.llvm.builder import (
 from te.codegen.llvm.context import CONTEXT, WORKSPACE
 from te.codegen.llvm.expressions import Expressions
 from te.codegen.llvm.transpose import transpose
-from te.hardware import Processor
 from te.ir import make, walk
 from te.ir import stmt as ir
 from te.ir.expr import Access, Address, Call, Expr, Failure, Var
 from te.ir.rebind import free_variables
 from te.runtime import signature as abi
 from te.runtime.native import llvm_files
+from te.targets.hardware import Processor
 
 # LLVM's optimizer and register allocator take cubic time in the values that are live at once.
 _MOST_OPTIMIZED_PARAMETERS = 1000

@@ -39,7 +39,7 @@ def vectorize(
     return tuple(result)
 
 
-def _obstacle(body: ir.Body) -> str | None:
+def find_obstacle(body: ir.Body) -> str | None:
     for stmt in ir.statements(body):
         if isinstance(stmt, ir.For) and stmt.kind in (LoopKind.VECTORIZED, LoopKind.PARALLEL):
             return f"the {stmt.kind.value} loop {stmt.var.name}"
@@ -59,7 +59,7 @@ def _settle(loop: ir.For, vector_bytes: int, stage: str) -> ir.For:
     extent = form_of(loop.end) - form_of(loop.begin)
     if extent.value is not None and extent.value <= 1:
         return replace(loop, kind=LoopKind.UNROLLED)
-    if obstacle := _obstacle(loop.body):
+    if obstacle := find_obstacle(loop.body):
         warnings.warn(
             f"The loop {loop.var.name} of {stage} is not vectorized, since it holds {obstacle}.",
             ScheduleWarning,

@@ -10,13 +10,14 @@ from typing import Any
 
 import te
 import topi
-from te import dtypes, gpus, operators
+from te import dtypes, operators
 from te.frontend.classic import schedules
 from te.frontend.classic.tir import vectors
 from te.ir import dialect
 from te.ir.expr import Expr, Read
 from te.ir.operand import Operand
 from te.runtime.nd import NDArray
+from te.targets import gpus
 from te.tensor import tensor_operator
 from te.tir import Buffer
 from te.tir.ir_builder import IRBuilder

@@ -83,8 +83,8 @@ def lower(
 def _has_no_buffer(arg: object, schedule: te.Schedule) -> bool:
     if not isinstance(arg, te.Tensor) or isinstance(arg.op, te.PlaceholderOp):
         return False
-    stage = schedule._stage_map.get(arg.op)
-    return stage is None or stage._inlined
+    stage = schedule.stage_by_op.get(arg.op)
+    return stage is None or stage.is_inlined
 
 
 @dataclass(eq=False)

@@ -15,7 +15,9 @@ def _inline(schedule: te.Schedule, wanted: Callable[[te.ComputeOp], bool]) -> No
     stored = {tensor.op for op in opaque for tensor in op.input_tensors}
     for stage in schedule.stages:
         op = stage.op
-        scheduled = stage._relations or stage._attachment or stage._kinds or stage.scope != "global"
+        scheduled = (
+            stage.relations or stage.attachment or stage.loop_kinds or stage.scope != "global"
+        )
         free = not (scheduled or stage.is_output or stage.origin_op in stored)
         if free and isinstance(op, te.ComputeOp) and not op.reduce_axis and wanted(op):
             stage.compute_inline()
@@ -61,8 +63,8 @@ class Group:
 
     def _outermost(self) -> list[te.Stage]:
         """The members that are not inside another."""
-        placed = (x for x in self._stages if not x._inlined)
-        return [x for x in placed if not (x._attachment and x._attachment[0] in self._stages)]
+        placed = (x for x in self._stages if not x.is_inlined)
+        return [x for x in placed if not (x.attachment and x.attachment[0] in self._stages)]
 
     def compute_at(self, parent: te.Stage, scope: IterVar) -> None:
         for stage in self._outermost():

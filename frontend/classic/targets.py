@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import te
 from te.errors import DefinitionError
+from te.targets.target import BackendInfo
 
 # The back end of te that serves each kind.
 BACK_ENDS = {
@@ -56,7 +57,7 @@ class Target(te.Target):
         host = host or self.attrs.pop("host", None) or getattr(target, "host", None)
         self.host: Target | None = Target(host) if host else None
         if name in _ABSENT:
-            self._kind, self._options = name, {}
+            self.backend, self.options = BackendInfo(name), {}
             return
         back_end = BACK_ENDS.get(name, name)
         kept = {k: v for k, v in self.attrs.items() if k in _KEPT.get(back_end, ())}

@@ -2,8 +2,9 @@
 
 import os
 
-from te import cores, runtime
+from te import runtime
 from te.errors import Error
+from te.targets import cores
 
 _followed = ""
 

@@ -10,11 +10,11 @@ import textwrap
 from collections.abc import Callable
 
 import te
-from te import hardware
 from te.frontend.notebook.units import byte_size
 from te.runtime import cache
 from te.runtime.emulator import compiler
 from te.runtime.gpu import discovery, nvcc
+from te.targets import hardware
 
 _LABEL_WIDTH = 12
 
@@ -26,7 +26,7 @@ def run() -> int:
         "Libraries": lambda: ", ".join(map(_package, ["numpy", "sympy", "ml_dtypes", "torch"])),
         "LLVM": _llvm,
         "CPU": _processor,
-        "Features": lambda: " ".join(sorted(te.Target()._processor.features)),
+        "Features": lambda: " ".join(sorted(te.Target().processor.features)),
         "CPU caches": _caches,
         "Threads": lambda: str(te.runtime.num_threads()),
         "nvcc": _nvcc,
@@ -68,7 +68,7 @@ def _llvm() -> str:
 
 
 def _processor() -> str:
-    found = te.Target()._processor
+    found = te.Target().processor
     vectors = f"{found.vector_registers} vector registers of {found.vector_bytes * 8} bits"
     return f"{found.cpu} ({found.triple}), {vectors}"
 

@@ -22,7 +22,7 @@ def computed_stages(schedule: Schedule) -> list[Stage]:
 def draw_stages(schedule: Schedule) -> str:
     attached: dict[Stage | None, list[Stage]] = {}
     for stage in computed_stages(schedule):
-        attached.setdefault(stage._attachment[0] if stage._attachment else None, []).append(stage)
+        attached.setdefault(stage.attachment[0] if stage.attachment else None, []).append(stage)
     drawing = _Drawing()
     # Each stage, and the bottom of the loop that it hangs from.
     pending: list[tuple[Stage, tuple[float, float] | None]] = [
@@ -45,9 +45,9 @@ def _hook(
     child: Stage, parent: Stage, hooks: dict[IterVar | None, tuple[float, float]]
 ) -> tuple[float, float]:
     """An attachment follows its loop through later splits and fuses."""
-    assert child._attachment is not None
-    axis = child._attachment[1]
-    for inputs, outputs in map(inputs_and_outputs, parent._relations):
+    assert child.attachment is not None
+    axis = child.attachment[1]
+    for inputs, outputs in map(inputs_and_outputs, parent.relations):
         axis = outputs[-1] if axis in set(inputs) else axis
     return hooks.get(axis, hooks[None])
 
@@ -57,9 +57,15 @@ def _width(text: str) -> float:
 
 
 def _kind(stage: Stage, loop: IterVar) -> str:
-    if stage._intrinsic and stage._intrinsic[0] is loop:
+    if stage.intrinsic and stage.intrinsic[0] is loop:
         return "tensorized"
-    return stage._kinds[loop].value if loop in stage._kinds else "reduces" if loop.reduces else ""
+    return (
+        stage.loop_kinds[loop].value
+        if loop in stage.loop_kinds
+        else "reduces"
+        if loop.reduces
+        else ""
+    )
 
 
 class _Drawing:
@@ -76,10 +82,10 @@ class _Drawing:
         if hook:
             self.shapes.append(markup.line([hook, (hook[0], y + _BOX / 2), (x, y + _BOX / 2)]))
         place = "output" if stage.is_output else "attached" if hook else "root"
-        place = "inlined" if stage._inlined else place if stage.scope == "global" else stage.scope
+        place = "inlined" if stage.is_inlined else place if stage.scope == "global" else stage.scope
         hooks: dict[IterVar | None, tuple[float, float]] = {None: (x + 10, y + _BOX)}
         x = self.box(x, y, stage.name, place, "currentColor", is_stage=True)
-        for loop in [] if stage._inlined else stage.leaf_iter_vars:
+        for loop in [] if stage.is_inlined else stage.leaf_iter_vars:
             hooks[loop] = x + 10, y + _BOX
             kind = _kind(stage, loop)
             colour = markup.LOOP_COLOURS.get(kind.partition(".")[0], "gray")

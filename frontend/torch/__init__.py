@@ -12,7 +12,7 @@ from typing import Any
 from te.errors import DefinitionError, Error
 from te.ir.expr import Var
 from te.schedule import Schedule
-from te.target import Target
+from te.targets.target import Target
 from te.tensor import Tensor
 
 __all__ = ["operator"]

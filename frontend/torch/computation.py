@@ -86,7 +86,7 @@ class Computation:
             usable = {known[n]: n for n in offered if _may_stand_in(known[n])}
             used = {usable[x] for x in reached(results, list(usable)) if x in usable}
             whole = set(reached(results, []))
-            has_rules = any(x.op._gradient for x in whole)  # which may read any input
+            has_rules = any(x.op.gradient_rule for x in whole)  # which may read any input
             used.update(n for n in inputs if has_rules or known[n] in whole)
         sources = tuple(sorted(used))
         operands = [self._heads[n] for n in heads] + [known[n] for n in sources]
@@ -114,7 +114,7 @@ def _may_stand_in(tensor: Tensor) -> bool:
     The gradient of a maximum looks for the term that equals it. Terms that are computed again may
     be rounded otherwise, under another schedule, and then none would.
     """
-    reduction = tensor.op._formula.reduction if isinstance(tensor.op, ComputeOp) else None
+    reduction = tensor.op.formula.reduction if isinstance(tensor.op, ComputeOp) else None
     if reduction is None or all(x.op == "add" for x in reduction.combiner.results):
         return True
     terms = [x for x in reduction.sources if dtypes.is_float(x.type)]

@@ -16,7 +16,7 @@ from te.ir.expr import Var
 from te.runtime.kernel import Kernel
 from te.schedule import Schedule
 from te.schedule.auto import auto_schedule
-from te.target import Target
+from te.targets.target import Target
 from te.tensor import Tensor
 
 Scheduler: TypeAlias = Callable[[list[Tensor], Target], Schedule | None]
@@ -103,7 +103,7 @@ class Kernels:
                 f"{self._name}: the schedule function must return a schedule or None, "
                 f"got {schedule!r}."
             )
-        if others := [x.name for x in outputs if x.op not in schedule._stage_map]:
+        if others := [x.name for x in outputs if x.op not in schedule.stage_by_op]:
             raise ScheduleError(
                 f"{self._name}: the schedule does not compute {', '.join(others)}. Schedule the "
                 "outputs that the function is given, or return None to leave a pass to te."

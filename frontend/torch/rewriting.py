@@ -55,7 +55,7 @@ def rewritten(
     for tensor in reached(outputs, inputs):
         if tensor not in rewriter.tensors:
             made = rewriter.operation(tensor.op)
-            for old, new in zip(tensor.op._outputs, made._outputs, strict=True):
+            for old, new in zip(tensor.op.output_tensors, made.output_tensors, strict=True):
                 rewriter.tensors.setdefault(old, new)
     new_inputs = [rewriter.tensors.get(tensor, tensor) for tensor in inputs]
     return new_inputs, as_stages([rewriter.tensors[tensor] for tensor in outputs])
@@ -88,9 +88,9 @@ class _Rewriter:
             return (results if isinstance(results, Tensor) else results[0]).op
         else:  # the inputs have been replaced, so a placeholder is the state of a scan
             return self.placeholder(op.output(0)).op if isinstance(op, PlaceholderOp) else op
-        made._requirements = tuple(
+        made.requirements = tuple(
             Requirement(walk.substitute(x.condition, self.values), x.failure, self.shape(x.values))
-            for x in op._requirements
+            for x in op.requirements
         )
         return made
 
@@ -106,7 +106,7 @@ class _Rewriter:
         def change(expr: Expr) -> Expr:
             return walk.rewrite(expr, move, memo=memo)
 
-        formula = op._formula
+        formula = op.formula
         if (reduction := formula.reduction) is not None:
             own = []
             for old, bounds in zip(reduction.axes, reduction.ranges, strict=True):
@@ -117,11 +117,11 @@ class _Rewriter:
 
     def extern(self, op: ExternOp) -> ExternOp:
         inputs = [self.tensors[tensor] for tensor in op.inputs]
-        outputs = [(self.shape(tensor.shape), tensor.dtype) for tensor in op._outputs]
-        buffers = [copy(buffer) for buffer in op._buffers]
+        outputs = [(self.shape(tensor.shape), tensor.dtype) for tensor in op.output_tensors]
+        buffers = [copy(buffer) for buffer in op.buffers]
         for buffer in buffers:
             buffer.shape = self.shape(buffer.shape)
-            buffer._storage = replace(buffer._storage, shape=buffer.shape)
-        pairs = zip(op._buffers, buffers, strict=True)
-        body = rebind(op._body, self.values, {a._storage: (b._storage, list) for a, b in pairs})
+            buffer.storage = replace(buffer.storage, shape=buffer.shape)
+        pairs = zip(op.buffers, buffers, strict=True)
+        body = rebind(op.body, self.values, {a.storage: (b.storage, list) for a, b in pairs})
         return ExternOp(op.name, op.tag, op.attrs, inputs, outputs, buffers, body)

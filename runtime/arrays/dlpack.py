@@ -13,7 +13,7 @@ import numpy as np
 
 from te import dtypes
 from te.runtime.arrays.memory import Array, address_of, view_at
-from te.runtime.devices import Device
+from te.runtime.device_types import device_name
 
 _UNSIGNED, _BFLOAT = 1, 4
 _HOST_MEMORY = (1, 3, 11)  # plain, and pinned by CUDA or ROCm
@@ -74,7 +74,7 @@ def _has_flag(capsule: object, flag: int) -> bool:
 
 def _require_host(device_type: int, device_id: int) -> None:
     if device_type not in _HOST_MEMORY:
-        raise BufferError(f"it is on {Device(int(device_type), device_id)}, expected the CPU")
+        raise BufferError(f"it is on {device_name(int(device_type), device_id)}, expected the CPU")
 
 
 def _capsule_of(source: Any, shared: bool, **options: Any) -> object:
@@ -151,7 +151,9 @@ def consume_on_cuda(source: Any, stream: int, shared: bool) -> OnCuda:
     tensor = _tensor_in(capsule)
     device_type, device_id, code = tensor.device_type, tensor.device_id, tensor.code
     if device_type not in _CUDA_MEMORY:
-        raise BufferError(f"its capsule is on {Device(device_type, device_id)}, expected a GPU")
+        raise BufferError(
+            f"its capsule is on {device_name(device_type, device_id)}, expected a GPU"
+        )
     is_readonly = _has_flag(capsule, _READ_ONLY)
     is_bfloat16 = (code, tensor.bits) == (_BFLOAT, 16)
     # NumPy takes only host memory, but does not read it. The producer gets its fields back.

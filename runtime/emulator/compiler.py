@@ -11,9 +11,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from te.errors import DeviceError
-from te.gpus import DEFAULT_ARCH
 from te.runtime import cache
 from te.runtime.files import scratch_folder
+from te.targets.gpus import DEFAULT_ARCH
 
 FOLDER = Path(__file__).parent
 

@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 from te import dtypes
 from te.errors import BoundsError, DeviceError, Error
-from te.gpus import WARP_SIZE
 from te.runtime.emulator.library import Fault, Party
 from te.runtime.gpu import functions as program
+from te.targets.gpus import WARP_SIZE
 
 _VERBS = {
     b"read": "reads",

@@ -10,10 +10,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from te import dtypes, gpus
+from te import dtypes
 from te.errors import DeviceError
 from te.runtime.emulator import compiler, faults, library, wrapper
 from te.runtime.gpu import functions as program
+from te.targets import gpus
 
 # How many shared arrays a kernel may declare beyond those that its `Function` lists.
 _UNLISTED_DECLARATIONS = 32

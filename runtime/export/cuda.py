@@ -8,7 +8,7 @@ from te.runtime.gpu.code import Code
 from te.runtime.gpu.functions import Argument, Function, SharedBuffer
 from te.runtime.native.compiler import Source
 from te.runtime.program import Program
-from te.target import Emulation, Target
+from te.targets.target import Emulation, Target
 
 
 def write(writer: Writer, program: Program) -> dict[str, Any]:
@@ -77,7 +77,7 @@ def read(reader: Reader, emulation: Emulation | None = None) -> Program:
         text(stored["source"]),
         tuple(map(_read_function, stored["functions"])),
         target,
-        emulation or target._emulation,
+        emulation or target.emulation,
         least_arch=stored["least_arch"],
         step_ends=tuple(stored["step_ends"]),
     )

@@ -9,13 +9,13 @@ import numpy as np
 
 from te import dtypes
 from te.errors import Error
-from te.hardware import baseline
 from te.runtime.export import cuda, features, metadata, records
 from te.runtime.export.header import prefix
 from te.runtime.gpu.functions import STATUS_BYTES
 from te.runtime.gpu.records import DRIVER_CALLS
 from te.runtime.native import llvm_files
 from te.runtime.program import Program
+from te.targets.hardware import baseline
 
 _KERNEL_SYMBOL = "te.kernel"  # as the .ll files declare it
 _LINUX_MONOTONIC_CLOCK = 1

@@ -10,10 +10,11 @@ from te.runtime.arrays.memory import Array
 from te.runtime.calls import layouts, values
 from te.runtime.calls.binding import Binder, Call
 from te.runtime.calls.runner import Arguments
-from te.runtime.gpu import arrays, discovery, foreign, streams
-from te.runtime.gpu.arrays import DeviceArray
+from te.runtime.gpu import discovery, streams
 from te.runtime.gpu.device import Gpu
-from te.runtime.gpu.views import DeviceView
+from te.runtime.gpu.memory import arrays, foreign
+from te.runtime.gpu.memory.arrays import DeviceArray
+from te.runtime.gpu.memory.views import DeviceView
 from te.runtime.nd import NDArray
 from te.runtime.signature import Parameter, Signature
 

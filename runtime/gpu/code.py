@@ -2,12 +2,12 @@
 
 from dataclasses import dataclass, field
 
-from te import gpus
 from te.errors import DeviceError
-from te.gpus import Properties
 from te.runtime.gpu import nvcc
 from te.runtime.gpu.functions import Function
-from te.target import Emulation, Target
+from te.targets import gpus
+from te.targets.gpus import Properties
+from te.targets.target import Emulation, Target
 
 
 @dataclass(eq=False)
@@ -41,7 +41,7 @@ class Code:
 
     def arch_for(self, properties: Properties, label: str) -> str:
         """What to compile for, to run on the device that is called `label`."""
-        arch, actual = self.target._arch, properties.capability
+        arch, actual = self.target.gpu_arch, properties.capability
         if arch is None:
             if nvcc.find() is None:  # then stored code for an earlier GPU has to do
                 for stored, form in sorted(self.compiled_forms, reverse=True):

@@ -14,12 +14,12 @@ from collections.abc import Callable, Iterator
 from typing import Protocol
 
 from te.forks import fork_safe_lock
-from te.gpus import Properties
 from te.runtime.arrays.memory import Array
 from te.runtime.gpu.code import Code
 from te.runtime.gpu.functions import Function, Launch
-from te.runtime.gpu.pool import Memory, Pool, Queue
+from te.runtime.gpu.memory.pool import Memory, Pool, Queue
 from te.runtime.gpu.records import GpuRecord
+from te.targets.gpus import Properties
 
 # The legacy default stream, which is also that of PyTorch, CuPy and pycuda.
 DEFAULT_STREAM = 0
@@ -91,7 +91,7 @@ class Gpu(abc.ABC):
 
     def load(self, code: Code) -> Module:
         if code not in self._modules:  # threads that race here each load it, and any copy serves
-            found = self.properties(code.target._capability)
+            found = self.properties(code.target.capability)
             code.require(found.capability, f"{self.label} is sm_{found.capability} ({found.name})")
             self._modules[code] = self._load(code)
         return self._modules[code]

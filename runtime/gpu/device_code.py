@@ -2,11 +2,11 @@
 
 import os
 
-from te import gpus
 from te.errors import ArgumentError, DeviceError, Error
 from te.runtime.export import writing
 from te.runtime.gpu import discovery
 from te.runtime.gpu.code import Code
+from te.targets import gpus
 
 _FORMS = {"ptx": "ptx", "cubin": "cubin", "cu": "cu", "cuda": "cu"}
 
@@ -21,8 +21,8 @@ class DeviceCode:
     def arch(self) -> str:
         """The target's, or else that for the first GPU, that of stored code, or the default."""
         code = self._code
-        if code.target._arch:
-            return code.target._arch
+        if code.target.gpu_arch:
+            return code.target.gpu_arch
         try:
             gpu = discovery.find(0, code.emulation is not None)
         except DeviceError:

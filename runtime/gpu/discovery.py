@@ -3,13 +3,13 @@
 import importlib
 from typing import Any
 
-from te import cuda_driver
 from te.errors import DeviceError
 from te.forks import fork_safe_lock
 from te.runtime.gpu import driver
 from te.runtime.gpu.device import Gpu
 from te.runtime.gpu.emulated import EmulatedGpu
 from te.runtime.gpu.physical import PhysicalGpu
+from te.targets import cuda_driver
 
 EMULATED_COUNT = 8
 HOW_TO_EMULATE = (

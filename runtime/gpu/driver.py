@@ -9,8 +9,8 @@ from contextlib import AbstractContextManager
 from ctypes import byref, c_char_p, c_int, c_size_t, c_ubyte, c_uint, c_void_p
 from typing import Any
 
-from te import cuda_driver
 from te.errors import DeviceError
+from te.targets import cuda_driver
 
 _INVALID_CONTEXT, _INVALID_HANDLE, _NOT_READY, _STREAM_CAPTURE_IMPLICIT = 201, 400, 600, 906
 _EVENT_DISABLE_TIMING = 2

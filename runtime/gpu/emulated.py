@@ -6,13 +6,13 @@ from collections.abc import Callable
 
 import numpy as np
 
-from te import gpus
-from te.gpus import Properties
 from te.runtime.arrays import dlpack
 from te.runtime.arrays.memory import Array, address_of
 from te.runtime.gpu.code import Code
 from te.runtime.gpu.device import Gpu, Module
 from te.runtime.gpu.functions import Function, Launch
+from te.targets import gpus
+from te.targets.gpus import Properties
 
 _ALIGNMENT = 256
 _SPARE_BYTES = 64 << 20

@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
-from te import dtypes, gpus
+from te import dtypes
+from te.targets import gpus
 
 # A status is five uint64 on the device, all zero at the start of a call. The first check that
 # fails sets the first to 1 + its number, and the rest, which are signed, to the values for its

@@ -9,13 +9,14 @@ import numpy as np
 from te.errors import InternalError
 from te.runtime.arrays import memory
 from te.runtime.calls.binding import Call
-from te.runtime.gpu import records, strided_copy
+from te.runtime.gpu import records
 from te.runtime.gpu.device import Gpu
 from te.runtime.gpu.functions import STATUS_BYTES, STATUS_WORDS
 from te.runtime.gpu.loaded import Loaded
+from te.runtime.gpu.memory import strided_copy
+from te.runtime.gpu.memory.pool import Memory, Queue
+from te.runtime.gpu.memory.views import DeviceView
 from te.runtime.gpu.ordering import cannot_capture
-from te.runtime.gpu.pool import Memory, Queue
-from te.runtime.gpu.views import DeviceView
 from te.runtime.native import packing
 
 ALIGNMENT = 256  # of a workspace

@@ -15,7 +15,7 @@ from te.runtime.gpu.runner import GpuRunner
 from te.runtime.kernel import Kernel
 from te.runtime.native.compiler import LinkedCode
 from te.runtime.program import Program
-from te.target import Emulation
+from te.targets.target import Emulation
 
 
 class CudaKernel(Kernel):

@@ -9,10 +9,10 @@ from te.errors import InternalError
 from te.runtime import signature as abi
 from te.runtime.calls.binding import Binder
 from te.runtime.gpu import driver, records
-from te.runtime.gpu.arrays import DeviceArray
 from te.runtime.gpu.code import Code
 from te.runtime.gpu.device import Gpu, Module
-from te.runtime.gpu.pool import POISON
+from te.runtime.gpu.memory.arrays import DeviceArray
+from te.runtime.gpu.memory.pool import POISON
 from te.runtime.native import packing
 from te.runtime.native.compiler import LinkedCode
 from te.runtime.native.linkage import Arrays, Linkage, entry_for
@@ -37,7 +37,7 @@ class Loaded:
             linked = LinkedCode(host, support.address_of("te_run_on_gpu"))
         with gpu:
             copies = list(map(gpu.constant, program.constants))
-        firsts, limit = code.status_firsts, gpu.properties(code.target._capability).shared_bytes
+        firsts, limit = code.status_firsts, gpu.properties(code.target.capability).shared_bytes
         rows = [
             records.FunctionRecord(module.handle(each), *each.native_fields(firsts))
             for each in code.functions

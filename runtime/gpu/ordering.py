@@ -5,9 +5,9 @@ from collections.abc import Iterator, Sequence
 
 from te.errors import DeviceError
 from te.runtime.gpu.device import DEFAULT_STREAM, Gpu
-from te.runtime.gpu.pool import Queue
+from te.runtime.gpu.memory.pool import Queue
+from te.runtime.gpu.memory.views import DeviceView
 from te.runtime.gpu.streams import current_stream
-from te.runtime.gpu.views import DeviceView
 
 
 def cannot_capture(reason: str) -> DeviceError:

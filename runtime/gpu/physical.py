@@ -12,17 +12,17 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from te import cuda_driver
 from te.errors import DeviceError
-from te.gpus import Properties
 from te.runtime.arrays import dlpack
 from te.runtime.arrays.memory import Array, address_of
 from te.runtime.gpu import driver
 from te.runtime.gpu.code import Code
 from te.runtime.gpu.device import DEFAULT_STREAM, Gpu, Module
 from te.runtime.gpu.functions import Function, Launch
-from te.runtime.gpu.pool import Queue
+from te.runtime.gpu.memory.pool import Queue
 from te.runtime.gpu.records import DRIVER_CALLS
+from te.targets import cuda_driver
+from te.targets.gpus import Properties
 
 _REMEMBERED_STREAMS = 256
 _PER_THREAD_STREAM = 2  # this handle names another stream in each thread

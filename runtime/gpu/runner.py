@@ -13,12 +13,12 @@ from te.runtime.calls.runner import Arguments, Runner
 from te.runtime.gpu import arguments as binding
 from te.runtime.gpu import streams
 from te.runtime.gpu.arguments import GpuBinder
-from te.runtime.gpu.arrays import DeviceArray
 from te.runtime.gpu.device import Gpu
 from te.runtime.gpu.job import ALIGNMENT, Job
 from te.runtime.gpu.loaded import Loaded
+from te.runtime.gpu.memory.arrays import DeviceArray
+from te.runtime.gpu.memory.views import DeviceView
 from te.runtime.gpu.ordering import Route, cannot_capture
-from te.runtime.gpu.views import DeviceView
 from te.runtime.native.compiler import LinkedCode
 from te.runtime.program import DENSE, Layout, Program
 

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from te.errors import DefinitionError, InternalError
-from te.hardware import Processor, baseline, binding, run_passes
 from te.runtime import cache
+from te.targets.hardware import Processor, baseline, binding, run_passes
 
 # A target machine is costly to set up, so builds share one, and take turns with it.
 _machines: dict[Processor, Any] = {}

@@ -7,9 +7,9 @@ import sys
 import time
 
 from te.errors import DeviceError
-from te.hardware import baseline
 from te.runtime.native import llvm_files, loader
 from te.runtime.native.compiler import Source
+from te.targets.hardware import baseline
 
 _EXPORTS = {
     "entry": ["te_call", "te_call_packed", "te_free_frames"],

@@ -3,8 +3,8 @@
 import ctypes
 import operator
 
-from te.cores import MOST_THREADS, default_count
 from te.errors import ArgumentError
+from te.targets.cores import MOST_THREADS, default_count
 
 # Native code reads this at the start of each call of a parallel kernel. 0 is undecided.
 count = ctypes.c_int64(0)

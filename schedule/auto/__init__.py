@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from te.schedule.auto.decisions import Decisions
 from te.schedule.schedule import Schedule, create_schedule
-from te.target import Target
+from te.targets.target import Target
 from te.tensor import Operation, Tensor
 
 
@@ -22,7 +22,7 @@ def auto_schedule(
 
 def construct(schedule: Schedule, target: Target, decisions: Decisions) -> Schedule:
     """Schedules every stage of a plain schedule."""
-    if target._kind == "cuda":
+    if target.backend.is_gpu:
         from te.schedule.auto.gpu import schedule_for_gpu
 
         schedule_for_gpu(schedule, target, decisions)

@@ -83,12 +83,12 @@ class Decisions:
         """Its decisions are named by its position, since names are no part of a computation."""
         if self.given is not None and stage not in self._labels:
             if not self._positions:
-                first = stage._schedule._trace._first_stages
+                first = stage._schedule.trace.first_stages
                 self._positions = {each.origin_op: n for n, each in enumerate(first)}
-            label = str(self._positions[stage._source])
-            if stage.origin_op is not stage._source:
-                self._added[stage._source] += 1
-                label += f"+{self._added[stage._source]}"
+            label = str(self._positions[stage.source_op])
+            if stage.origin_op is not stage.source_op:
+                self._added[stage.source_op] += 1
+                label += f"+{self._added[stage.source_op]}"
             self._labels[stage] = label
         return Decider(self, self._labels.get(stage, ""))
 

@@ -10,7 +10,7 @@ from te.schedule.auto.pipeline import Site, StageInfo, arithmetic
 class Recomputation:
     def __init__(self, info: StageInfo, sites: Sequence[Site], read_cost: float) -> None:
         """`read_cost` is that of each read but the first, which replaces the load of the result."""
-        values = info.op._formula.values
+        values = info.op.formula.values
         self.reads = [expr for expr in walk.memory_nodes(values) if isinstance(expr, Read)]
         self.cost = arithmetic(values) + read_cost * max(len(self.reads) - 1, 0)
         self.evaluations = sum(site.evaluations for site in sites)

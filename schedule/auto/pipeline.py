@@ -168,20 +168,20 @@ class StageInfo:
     @property
     def itemsize(self) -> int:
         """Of an element, or of an accumulator."""
-        reduction = self.op._formula.reduction
-        values = reduction.combiner.widened.values if reduction else self.op._formula.values
+        reduction = self.op.formula.reduction
+        values = reduction.combiner.widened.values if reduction else self.op.formula.values
         return max(dtypes.itemsize(value.type) for value in values)
 
     @property
     def range_axes(self) -> frozenset[Var]:
         """The axes that the reduction's ranges depend on."""
-        reduction = self.op._formula.reduction
+        reduction = self.op.formula.reduction
         bounds = [x for pair in reduction.ranges for x in pair] if reduction else []
         return frozenset().union(*(bound.variables for bound in bounds)) & frozenset(self.extents)
 
     def is_exact(self, axis: IterVar) -> bool:
         """Whether the extent of `axis` is known, and not guessed."""
-        reduction = self.op._formula.reduction
+        reduction = self.op.formula.reduction
         ranges = dict(zip(reduction.axes, reduction.ranges, strict=True)) if reduction else {}
         return integer((ranges.get(axis) or axis.bounds).extent) is not None
 
@@ -227,10 +227,12 @@ class Pipeline:
         }
         self._constants = _constant_stages(schedule)
         for stage in reversed(stages):
-            sites = [x for t in stage.origin_op._outputs for x in self._sites.get(t, {}).values()]
+            sites = [
+                x for t in stage.origin_op.output_tensors for x in self._sites.get(t, {}).values()
+            ]
             if isinstance(stage.op, ComputeOp):
-                info = self._analyse(stage, stage in pinned, stage._source in cells)
-                is_settled = stage._inlined or info.pinned or info.fallback_axes
+                info = self._analyse(stage, stage in pinned, stage.source_op in cells)
+                is_settled = stage.is_inlined or info.pinned or info.fallback_axes
                 divisions = _nested_divisions(x for site in sites for x in site.indices)
                 if (
                     inlines
@@ -239,7 +241,7 @@ class Pipeline:
                     and inlines(info, sites)
                 ):
                     stage.compute_inline()
-                if stage._inlined:
+                if stage.is_inlined:
                     for site in {_key(site): site for site in sites}.values():
                         self._enter(info, site)
                     continue
@@ -258,13 +260,13 @@ class Pipeline:
 
     def _analyse(self, stage: Stage, pinned: bool, in_scan: bool) -> StageInfo:
         assert isinstance(stage.op, ComputeOp)
-        axes, reduction = stage.op.axis, stage._reduction
+        axes, reduction = stage.op.axis, stage.reduction
         extents: dict[Var, int] = dict(zip(axes, shape_of(stage.op.output(0)), strict=True))
         if reduction is not None:
             extents |= {
                 a: guess(r.extent) for a, r in zip(reduction.axes, reduction.ranges, strict=True)
             }
-        if in_scan and axes and stage._source is stage.origin_op:
+        if in_scan and axes and stage.source_op is stage.origin_op:
             extents[axes[0]] = 1
         info = StageInfo(stage, self.decisions.about(stage), axes, stage.op.reduce_axis, extents)
         if reduction is not None and _is_fallback(reduction):
@@ -275,7 +277,7 @@ class Pipeline:
 
     def _enter(self, info: StageInfo, site: Site) -> None:
         """Adds the formula of the stage, evaluated at `site`, to the host of that."""
-        formula, host = info.op._formula, site.host
+        formula, host = info.op.formula, site.host
         values: dict[Var, Expr] = dict(zip(info.axes, site.indices, strict=True))
         parts = [(formula.values, site.in_reduction)]
         if (reduction := formula.reduction) is not None:
@@ -302,7 +304,7 @@ class Pipeline:
                 self._sites.setdefault(read.tensor, {}).setdefault(_key(found), found)
 
     def _record_reads(self, stage: Stage) -> None:
-        for tensor in stage.origin_op._outputs:
+        for tensor in stage.origin_op.output_tensors:
             for site in self._sites.get(tensor, {}).values():
                 if site.in_fallback:
                     continue
@@ -334,8 +336,8 @@ def _constant_stages(schedule: Schedule) -> set[Stage]:
         op = stage.op
         inputs = [schedule[tensor] for tensor in op.input_tensors]
         if isinstance(op, ComputeOp) and inputs and found.issuperset(inputs):
-            exprs = (*op._formula.operands, *op.output(0).shape)
-            free = (var for expr in exprs for var in expr.variables - {*op._formula.results})
+            exprs = (*op.formula.operands, *op.output(0).shape)
+            free = (var for expr in exprs for var in expr.variables - {*op.formula.results})
             if all(isinstance(var, IterVar) for var in free):
                 found.add(stage)
         elif isinstance(op, ConstantOp):

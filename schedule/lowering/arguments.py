@@ -64,10 +64,10 @@ def make_interface(
     stages = schedule._stages
     states = {s for st in stages if isinstance(st.op, ScanOp) for s in st.op.state_placeholder}
     placeholders = [stage.op for stage in stages if isinstance(stage.op, PlaceholderOp)]
-    inputs = [op.output(0) for op in sorted(placeholders, key=lambda op: op._serial)]
+    inputs = [op.output(0) for op in sorted(placeholders, key=lambda op: op.serial)]
     inputs = [tensor for tensor in inputs if tensor not in states]
     outputs = [
-        t for op in schedule.outputs if not isinstance(op, PlaceholderOp) for t in op._outputs
+        t for op in schedule.outputs if not isinstance(op, PlaceholderOp) for t in op.output_tensors
     ]
     for tensor in outputs:
         if isinstance(tensor.op, ConstantOp):
@@ -82,7 +82,7 @@ def make_interface(
         lacking = [f"the input {t.name}" for t in lacking_inputs]
         lacking += [f"the output {t.name}" for t in lacking_outputs]
         unused = [
-            a.name for a in given if isinstance(a, Tensor) and a.op not in schedule._stage_map
+            a.name for a in given if isinstance(a, Tensor) and a.op not in schedule.stage_by_op
         ]
         note = f" They have {', '.join(unused)}, which the schedule does not use." if unused else ""
         raise ArgumentError(f"The arguments lack {' and '.join(lacking)}.{note}")
@@ -144,7 +144,7 @@ def _checked_tensor(schedule: Schedule, tensor: Tensor, states: set[Tensor]) -> 
         raise ArgumentError(
             f"{tensor.name} is the state of a scan. Pass the scan's result instead."
         )
-    if tensor.op in schedule._stage_map:
+    if tensor.op in schedule.stage_by_op:
         return schedule._original(tensor)
     if not isinstance(tensor.op, PlaceholderOp):
         raise ArgumentError(
@@ -157,16 +157,16 @@ def _checked_tensor(schedule: Schedule, tensor: Tensor, states: set[Tensor]) -> 
 def _scalars(stage: Stage) -> set[Var]:
     """The sizes and other scalars that a stage uses."""
     op = stage.op
-    exprs: list[Expr] = [size for tensor in op._outputs for size in tensor.shape]
-    exprs += [relation.amount for relation in stage._relations if isinstance(relation, Split)]
-    exprs += stage._layout.forward if stage._layout else ()
+    exprs: list[Expr] = [size for tensor in op.output_tensors for size in tensor.shape]
+    exprs += [relation.amount for relation in stage.relations if isinstance(relation, Split)]
+    exprs += stage.layout.forward if stage.layout else ()
     internal: Sequence[Var] = ()
     if isinstance(op, ComputeOp):
-        exprs += op._formula.operands
-        if op._formula.reduction is not None:
-            combiner = op._formula.reduction.combiner
+        exprs += op.formula.operands
+        if op.formula.reduction is not None:
+            combiner = op.formula.reduction.combiner
             exprs += combiner.results
-            internal = op._formula.results + combiner.accumulators + combiner.values
-    found = free_variables(op._body) if isinstance(op, ExternOp) else set()
+            internal = op.formula.results + combiner.accumulators + combiner.values
+    found = free_variables(op.body) if isinstance(op, ExternOp) else set()
     found = found.union(*(expr.variables for expr in exprs)) - set(internal)
     return {var for var in found if not isinstance(var, IterVar)}

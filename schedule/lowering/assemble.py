@@ -2,9 +2,9 @@
 
 from te.ir import stmt as ir
 from te.ir.rebind import Move, rebind
-from te.schedule.lowering.cooperation import cooperate
+from te.schedule.lowering.gpu.cooperation import cooperate
+from te.schedule.lowering.gpu.kernels import role_of
 from te.schedule.lowering.graph import Graph, Node
-from te.schedule.lowering.kernels import role_of
 from te.schedule.lowering.nest import Nest, assign
 from te.schedule.lowering.reduction_nest import ReductionNest
 from te.schedule.lowering.rolling import find_window
@@ -39,9 +39,9 @@ def _statements(nest: Nest) -> ir.Body:
     if isinstance(node.op, ExternOp):
         graph = nest.storage.graph
         inputs = [graph.node_of(tensor).buffers[tensor.value_index] for tensor in node.op.inputs]
-        pairs = zip(node.op._buffers, inputs + node.buffers, strict=True)
-        moves: dict[ir.Buffer, Move] = {view._storage: (buffer, list) for view, buffer in pairs}
-        return rebind(node.op._body, {}, moves)
+        pairs = zip(node.op.buffers, inputs + node.buffers, strict=True)
+        moves: dict[ir.Buffer, Move] = {view.storage: (buffer, list) for view, buffer in pairs}
+        return rebind(node.op.body, {}, moves)
     if node.formula is None:  # a scan only has the loops of time
         return nest.guard(-1, nest.wrap(everything, ()))
     indices = [node.loops.indices[axis] for axis in node.axes]

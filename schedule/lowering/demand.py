@@ -41,9 +41,9 @@ class Demand:
 
     def box_of(self, stage: Stage) -> Box:
         """The box of the operation that `stage` computes or copies."""
-        if isinstance(stage._source, ScanOp | ExternOp):  # whose outputs may differ in shape
-            return whole(stage._source.output(stage._source_slot or 0).shape)
-        return self.boxes[stage._source]
+        if isinstance(stage.source_op, ScanOp | ExternOp):  # whose outputs may differ in shape
+            return whole(stage.source_op.output(stage._source_slot or 0).shape)
+        return self.boxes[stage.source_op]
 
 
 def whole(shape: Iterable[Expr]) -> Box:
@@ -52,13 +52,13 @@ def whole(shape: Iterable[Expr]) -> Box:
 
 def analyse_demand(schedule: Schedule, arguments: Sequence[Tensor], facts: Facts) -> Demand:
     demand = Demand()
-    rewritten = {stage._source for stage in schedule._stages if stage._coordinates is not None}
-    demand.inlined = {stage.origin_op for stage in schedule._stages if stage._inlined} - rewritten
+    rewritten = {stage.source_op for stage in schedule._stages if stage._coordinates is not None}
+    demand.inlined = {stage.origin_op for stage in schedule._stages if stage.is_inlined} - rewritten
     order = producers_first(schedule.outputs)
-    passed = [schedule[t]._source for t in arguments if t.op in schedule._stage_map]
+    passed = [schedule[t].source_op for t in arguments if t.op in schedule.stage_by_op]
     wanted_whole = {*schedule.outputs, *passed}
     for op in order:
-        demand.requirements += op._requirements
+        demand.requirements += op.requirements
         if isinstance(op, ScanOp):
             _enter_cell(op, demand, wanted_whole)
     for op in reversed(order):
@@ -102,11 +102,11 @@ def _enter_cell(scan: ScanOp, demand: Demand, wanted_whole: set[Operation]) -> N
 
 
 def _analyse_compute(op: ComputeOp, demand: Demand, facts: Facts) -> None:
-    scan, reduction = demand.cells.get(op), op._formula.reduction
+    scan, reduction = demand.cells.get(op), op.formula.reduction
     time = {scan.scan_axis: scan.scan_axis.bounds} if scan else {}
     spatial = time | dict(zip(op.axis, demand.boxes[op], strict=True))
     parts: list[tuple[dict[IterVar, Range], list[tuple[Expr, walk.Path]]]]
-    parts = [(spatial, [(value, ()) for value in op._formula.values])]
+    parts = [(spatial, [(value, ()) for value in op.formula.values])]
     if reduction is not None:
         parts[0][1].extend((value, ()) for value in reduction.initial)
         scope = spatial

@@ -16,12 +16,12 @@ from te.schedule.lowering.arguments import Interface, make_interface
 from te.schedule.lowering.assemble import build_nests
 from te.schedule.lowering.demand import analyse_demand
 from te.schedule.lowering.flops import count_flops
-from te.schedule.lowering.full_tiles import fill_tiles
+from te.schedule.lowering.gpu.full_tiles import fill_tiles
+from te.schedule.lowering.gpu.kernels import arrange_kernels
+from te.schedule.lowering.gpu.store_predicates import check_store_predicates
 from te.schedule.lowering.graph import Node, build_graph
-from te.schedule.lowering.kernels import arrange_kernels
 from te.schedule.lowering.placement import place_nodes
 from te.schedule.lowering.regions import infer_regions
-from te.schedule.lowering.store_predicates import check_store_predicates
 from te.schedule.schedule import Schedule
 from te.tensor import ComputeOp, ConstantOp, Tensor
 
@@ -70,7 +70,7 @@ def _lower(schedule: Schedule, interface: Interface, name: str) -> ir.Function:
     fill_tiles(graph)
     nests = build_nests(graph, set(map(graph.buffer_of, interface.tensors)))
 
-    levels = ((node.stage._calls, level) for node in graph.nodes for level in node.loops.levels)
+    levels = ((node.stage.calls, level) for node in graph.nodes for level in node.loops.levels)
     calls = {level.var: known[level.leaf] for known, level in levels if level.leaf in known}
 
     def finish(body: Sequence[ir.Stmt]) -> ir.Body:

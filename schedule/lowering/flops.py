@@ -11,7 +11,7 @@ from te.schedule.ranges import hull
 from te.tensor import ComputeOp, Operation
 
 
-def _operations(exprs: Iterable[Expr]) -> int:
+def operation_count(exprs: Iterable[Expr]) -> int:
     nodes = walk.postorder(exprs, lambda expr: () if isinstance(expr, Read) else expr.args)
     counted = (x for x in nodes if type(x) is Expr and x.type not in (INDEX, "bool"))
     return sum({"cast": 0, "select": 0, "fma": 2}.get(expr.op, 1) for expr in counted)
@@ -35,9 +35,11 @@ def count_flops(demand: Demand, skipped: set[Operation], facts: Facts) -> Expr:
             scan = demand.cells.get(op)
             scope = {scan.scan_axis: scan.scan_axis.bounds} if scan else {}
             scope |= dict(zip(op.axis, box, strict=True))
-            counts.append(make.mul(_points(scope, facts), _operations(op._formula.values)))
-            if reduction := op._formula.reduction:
+            counts.append(make.mul(_points(scope, facts), operation_count(op.formula.values)))
+            if reduction := op.formula.reduction:
                 scope |= dict(zip(reduction.axes, reduction.ranges, strict=True))
-                each = _operations(reduction.sources) + _operations(reduction.combiner.results)
+                each = operation_count(reduction.sources) + operation_count(
+                    reduction.combiner.results
+                )
                 counts.append(make.mul(_points(scope, facts), each))
     return make.total(counts)

@@ -64,7 +64,7 @@ class Node:
 
     @property
     def source(self) -> Operation:
-        return self.stage._source
+        return self.stage.source_op
 
     @property
     def is_computed(self) -> bool:
@@ -99,7 +99,7 @@ class Graph:
 
     def buffer_of(self, tensor: Tensor) -> ir.Buffer:
         """The buffer of an argument."""
-        if tensor.op not in self.schedule._stage_map:  # a placeholder that nothing reads
+        if tensor.op not in self.schedule.stage_by_op:  # a placeholder that nothing reads
             return ir.Buffer(tensor.name, tensor.dtype, tensor.shape)
         return self.node_of(tensor).tensors[tensor.value_index]
 
@@ -108,7 +108,7 @@ def build_graph(
     schedule: Schedule, arguments: Sequence[Tensor], demand: Demand, facts: Facts
 ) -> Graph:
     graph = Graph(schedule)
-    passed = {schedule[tensor] for tensor in arguments if tensor.op in schedule._stage_map}
+    passed = {schedule[tensor] for tensor in arguments if tensor.op in schedule.stage_by_op}
     _check_dense(schedule, passed)
     scans = [stage for stage in schedule._stages if isinstance(stage.op, ScanOp)]
     states = {
@@ -118,7 +118,7 @@ def build_graph(
         for slot, tensor in enumerate(stage.op.state_placeholder)
     }
     for stage in schedule._stages:
-        if not stage._inlined and stage not in states:
+        if not stage.is_inlined and stage not in states:
             graph.add(_make_node(stage, stage in passed, demand))
 
     expand = _Expander(graph, states, demand)
@@ -149,24 +149,24 @@ def _check_dense(schedule: Schedule, passed: set[Stage]) -> None:
                 schedule[t]: f"read by the extern stage {stage.name}" for t in stage.op.inputs
             }
     for stage, reason in reasons.items():
-        if stage._inlined:
-            stage._calls["place"].refuse_late(f"{stage.name} is {reason}, so it needs storage.")
-        if stage._layout or stage._alignments:
-            stage._calls["storage"].refuse_late(
+        if stage.is_inlined:
+            stage.calls["place"].refuse_late(f"{stage.name} is {reason}, so it needs storage.")
+        if stage.layout or stage._alignments:
+            stage.calls["storage"].refuse_late(
                 f"{stage.name} is {reason}, so it keeps its layout. Make a copy with s.cache_read "
                 "or s.cache_write, and change the layout of that."
             )
 
 
 def _make_node(stage: Stage, is_argument: bool, demand: Demand) -> Node:
-    axes, outputs = stage._storage_axes, stage.origin_op._outputs
-    shapes = [tuple(a.bounds.extent for a in axes) if stage._layout else t.shape for t in outputs]
+    axes, outputs = stage.storage_axes, stage.origin_op.output_tensors
+    shapes = [tuple(a.bounds.extent for a in axes) if stage.layout else t.shape for t in outputs]
     tensors = [
         ir.Buffer(t.name, t.dtype, shape, stage.scope)
         for t, shape in zip(outputs, shapes, strict=True)
     ]
     node = Node(stage, tensors, axes, whole(shapes[0]), is_argument, scope=stage.scope)
-    if isinstance(stage.op, ComputeOp) and stage._coordinates is None and stage._layout is None:
+    if isinstance(stage.op, ComputeOp) and stage._coordinates is None and stage.layout is None:
         node.box = demand.box_of(stage)
     return node
 
@@ -186,12 +186,12 @@ class _Expander:
         stage = node.stage
         assert isinstance(stage.op, ComputeOp)
         formula = self.checked(stage)
-        if stage._intrinsic is None:  # which has accumulators of its own
+        if stage.intrinsic is None:  # which has accumulators of its own
             formula = formula.widened()
-        if stage._coordinates is not None or stage._layout is not None:
+        if stage._coordinates is not None or stage.layout is not None:
             element: dict[Var, Expr] = {}
-            if stage._layout is not None:
-                element = dict(zip(stage.op.axis, stage._layout.inverse, strict=True))
+            if stage.layout is not None:
+                element = dict(zip(stage.op.axis, stage.layout.inverse, strict=True))
                 formula = formula.map(lambda expr: walk.substitute(expr, element))
             coordinates = stage.op.axis if stage._coordinates is None else stage._coordinates
             limits = zip(coordinates, self.demand.box_of(stage), strict=True)
@@ -202,7 +202,7 @@ class _Expander:
             node.conditions += [walk.substitute(guard, element) for guard in stage._guards]
         node.formula = formula.map(lambda expr: walk.rewrite(expr, self.expand, memo=self.memo))
         producers = dict.fromkeys(self.graph.owners[tensor][0] for tensor in node.loads)
-        if scan := self.demand.cells.get(stage._source):
+        if scan := self.demand.cells.get(stage.source_op):
             node.cell = self.graph.node_of(scan.output(0))
         node.inputs = [producer for producer in producers if producer is not node.cell]
 
@@ -215,7 +215,7 @@ class _Expander:
             if isinstance(expr, Read):
                 other = schedule[expr.tensor]
                 slot = expr.tensor.value_index if other._source_slot is None else other._source_slot
-                needed = checks.get((stage._source, other._source, slot), {})
+                needed = checks.get((stage.source_op, other.source_op, slot), {})
                 indices = expr.args
                 for dimension, (limit, failure) in sorted(needed.items(), reverse=True):
                     error = fail(expr.type, failure, [indices[dimension], limit])
@@ -223,7 +223,7 @@ class _Expander:
             return expr
 
         if stage not in self.formulas:
-            formula = stage.op._formula
+            formula = stage.op.formula
             self.formulas[stage] = (
                 formula.map(lambda x: walk.rewrite(x, check)) if checks else formula
             )
@@ -235,12 +235,12 @@ class _Expander:
         stage, slot = self.graph.schedule[expr.tensor], expr.tensor.value_index
         # Equal indices must become equal nodes, or a chain of stencils would grow exponentially.
         indices = [simplify(index, self.plain) for index in expr.args]
-        if stage._inlined:
+        if stage.is_inlined:
             assert isinstance(stage.op, ComputeOp)
             values: dict[Var, Expr] = dict(zip(stage.op.axis, indices, strict=True))
             return walk.Again(walk.substitute(self.checked(stage).values[slot], values))
         stage, slot = self.states.get(stage, (stage, slot))
-        position = stage._layout.physical(indices) if stage._layout else indices
+        position = stage.layout.physical(indices) if stage.layout else indices
         return load(self.graph.by_stage[stage].tensors[slot], position)
 
 
@@ -269,7 +269,7 @@ def _add_writers(graph: Graph, scan: Node, expand: _Expander, demand: Demand) ->
 def _is_plain(node: Node, box: Box) -> bool:
     """Whether `node` computes just `box` of one tensor, and needs no storage of its own."""
     stage = node.stage
-    scheduled = stage._attachment or stage._alignments or stage._rolling or stage._layout
+    scheduled = stage.attachment or stage._alignments or stage._rolling or stage.layout
     kept = node.is_argument or stage.is_output or len(node.tensors) > 1
     if node.formula is None or node.conditions or scheduled or kept:
         return False

@@ -57,8 +57,8 @@ class Loops:
             Level(
                 leaf,
                 Var(leaf.name),
-                stage._kinds.get(leaf, ir.LoopKind.SERIAL),
-                stage._pragmas.get(leaf, {}),
+                stage.loop_kinds.get(leaf, ir.LoopKind.SERIAL),
+                stage.pragmas.get(leaf, {}),
             )
             for leaf in stage._leaves
         ]
@@ -75,7 +75,7 @@ class Loops:
                 self.ranges[axis] = self._reduction_range(axis, bounds, facts)
 
         extents = {axis: bounds.extent for axis, bounds in self.ranges.items()}
-        self.unfolding = Unfolding(stage._relations, extents, facts, bound_loops(stage))
+        self.unfolding = Unfolding(stage.relations, extents, facts, bound_loops(stage))
         self.offsets = self.unfolding.values(self._counters())
         self.indices = self._indices(self.offsets)
         # What is known outside each loop, and then inside the last. Being inside a loop implies
@@ -102,15 +102,15 @@ class Loops:
         bounds = Range(*(walk.substitute(bound, self.outer) for bound in bounds))
         needed = [root for root in self.ranges if any(root in bound.variables for bound in bounds)]
         loaded = any(bound.reads_memory for bound in bounds)
-        loops = descendants(stage._relations, [axis])
+        loops = descendants(stage.relations, [axis])
         first = next(level for level in self.levels if level.leaf in loops)
-        if not loops_follow(stage._relations, stage._leaves, axis, needed):
+        if not loops_follow(stage.relations, stage._leaves, axis, needed):
             self._conditions.append(make.within(axis, bounds.min, make.add(*bounds)))
             lets = {let.var for level in self.levels for let in level.lets}
             wider = None if loaded else hull(axis, self.ranges | {axis: bounds}, facts)
             if wider is not None and not any(bound.variables & lets for bound in wider):
                 return wider
-            if any(root.reduces for root in needed) or mixes_kinds(stage._relations):
+            if any(root.reduces for root in needed) or mixes_kinds(stage.relations):
                 names = ", ".join(root.name for root in needed)
                 raise ScheduleError(
                     f"In {stage.name}, the range of {axis.name} is loaded at an index that depends "
@@ -204,11 +204,11 @@ class Loops:
 
     def _check_unpredicated(self) -> None:
         stage, extents = self.node.stage, self.unfolding.extents
-        for relation in stage._relations:
-            if isinstance(relation, Split) and relation in stage._calls:
+        for relation in stage.relations:
+            if isinstance(relation, Split) and relation in stage.calls:
                 covered = make.mul(extents[relation.outer], extents[relation.inner])
                 if not proves(self.at(make.le(covered, extents[relation.parent])), self.facts[-1]):
-                    stage._calls[relation].refuse_late(
+                    stage.calls[relation].refuse_late(
                         f"disable_predication needs proof that {relation.amount} divides the "
                         f"extent {self.at(extents[relation.parent])}. Leave it out: full tiles "
                         "have no guards anyway."

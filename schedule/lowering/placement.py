@@ -10,7 +10,7 @@ from te.schedule.stage import Stage
 
 def leaf_position(stage: Stage, axis: IterVar, outermost: bool = False) -> int | None:
     """The loop that now stands for `axis`: the inner piece of a split, or else the outer."""
-    for inputs, outputs in map(inputs_and_outputs, stage._relations):
+    for inputs, outputs in map(inputs_and_outputs, stage.relations):
         if axis in set(inputs):
             axis = outputs[0 if outermost else -1]
     return next((n for n, leaf in enumerate(stage._leaves) if leaf is axis), None)
@@ -30,10 +30,10 @@ def place_nodes(graph: Graph) -> None:
     for node in reversed(graph.nodes):
         if node.is_computed:
             _place_by_default(node)
-            if node.stage._attachment is not None and not _attach(node, graph, displaced):
+            if node.stage.attachment is not None and not _attach(node, graph, displaced):
                 displaced.add(node)
-        if node.stage._rolling and node not in displaced and not node.stage._attachment:
-            node.stage._calls["rolling"].refuse_late(
+        if node.stage._rolling and node not in displaced and not node.stage.attachment:
+            node.stage.calls["rolling"].refuse_late(
                 f"{node.name} needs compute_at, to have a window."
             )
         if node in displaced:
@@ -56,10 +56,10 @@ def _place_by_default(node: Node) -> None:
 
 def _attach(node: Node, graph: Graph, displaced: set[Node]) -> bool:
     """Attaches `node` as the schedule says, unless all of it is needed anyway."""
-    assert node.stage._attachment is not None
-    stage, axis = node.stage._attachment
-    call = node.stage._calls["place"]
-    if stage._inlined:
+    assert node.stage.attachment is not None
+    stage, axis = node.stage.attachment
+    call = node.stage.calls["place"]
+    if stage.is_inlined:
         call.refuse_late(f"{stage.name} is inlined, so it has no loops. Attach to its consumer.")
     position = leaf_position(stage, axis)
     if position is None:
@@ -103,13 +103,13 @@ def _check_phases(node: Node, parent: Node, graph: Graph) -> None:
         ((axis,), bounds) for axis, bounds in zip(reduction.axes, reduction.ranges, strict=True)
     ]
     for axes, exprs in uses:
-        loops = descendants(parent.stage._relations, axes)
+        loops = descendants(parent.stage.relations, axes)
         first = next(n for n, leaf in enumerate(leaves) if leaf in loops)
-        if exprs is uses[0][1] and mixes_kinds(parent.stage._relations):
+        if exprs is uses[0][1] and mixes_kinds(parent.stage.relations):
             first = 0  # elements are then set and finished outside all the loops
         loads = (x for x in walk.memory_nodes(exprs) if isinstance(x, Load))
         if node.position >= first and any(graph.owners[x.buffer][0] is node for x in loads):
-            node.stage._calls["place"].refuse_late(
+            node.stage.calls["place"].refuse_late(
                 f"{parent.name} reads {node.name} outside its reduction loop {leaves[first].name}. "
                 f"Attach {node.name} further out, or separate the reduction with s.cache_write."
             )

@@ -38,7 +38,7 @@ class ReductionNest:
         self.reduction = formula.reduction
         self.count = len(nest.levels)
         where = self.reduction.where
-        if not mixes_kinds(nest.node.stage._relations):
+        if not mixes_kinds(nest.node.stage.relations):
             where = nest.add_gate(where)
         nest.add_guard(Guard(where, True))
 
@@ -91,7 +91,7 @@ class ReductionNest:
 
     def build(self) -> ir.Body:
         nest, first = self.nest, self.nest.first_reduction
-        if mixes_kinds(nest.node.stage._relations):
+        if mixes_kinds(nest.node.stage.relations):
             return self.build_mixed()
         if any(level.kind in ir.THREADS for level in nest.levels[first:]):
             return nest.wrap(range(first), self.across_threads(first))

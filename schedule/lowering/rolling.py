@@ -30,7 +30,7 @@ class Window(NamedTuple):
 
 def find_window(node: Node) -> Window | None:
     """The window of a rolling stage. There is none if its region does not move along one axis."""
-    parent, call = node.parent, node.stage._calls["rolling"]
+    parent, call = node.parent, node.stage.calls["rolling"]
     if parent is None or node.scan is not None:
         return None
     if node.cell is not None:

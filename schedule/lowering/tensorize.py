@@ -57,12 +57,12 @@ class Tensorized:
 
 
 def match_intrinsic(node: Node, formula: Formula, outputs: Sequence[Load]) -> Tensorized | None:
-    if node.stage._intrinsic is None:
+    if node.stage.intrinsic is None:
         return None
-    axis, intrinsic = node.stage._intrinsic
+    axis, intrinsic = node.stage.intrinsic
     position = leaf_position(node.stage, axis, outermost=True)
-    call = node.stage._calls["tensorize"]
-    if position is None or mixes_kinds(node.stage._relations):
+    call = node.stage.calls["tensorize"]
+    if position is None or mixes_kinds(node.stage.relations):
         call.refuse_late(f"{axis.name} is no longer a loop of {node.name} that can be replaced.")
     for inner, children in node.attached.items():
         if inner >= position:
@@ -75,7 +75,7 @@ def match_intrinsic(node: Node, formula: Formula, outputs: Sequence[Load]) -> Te
 class _Matcher:
     def __init__(self, node: Node, intrinsic: TensorIntrin, position: int) -> None:
         self.node, self.intrinsic, self.position = node, intrinsic, position
-        self.refuse = node.stage._calls["tensorize"].refuse_late
+        self.refuse = node.stage.calls["tensorize"].refuse_late
         self.levels = node.loops.levels[position:]
         self.variables = frozenset(level.var for level in self.levels)
         # No facts about the tile: it may be larger than what this stage has of it.
@@ -88,7 +88,7 @@ class _Matcher:
 
     def nominal_extent(self, level: Level) -> Expr:
         """The extent that the schedule asked for, before a small tensor shrank it."""
-        for relation in self.node.stage._relations:
+        for relation in self.node.stage.relations:
             if isinstance(relation, Split) and relation.inner is level.leaf and relation.by_factor:
                 return relation.amount
         return level.extent
@@ -126,12 +126,12 @@ class _Matcher:
         if make.all_of(self.conditions) is FALSE:  # the whole stage is smaller than one tile
             return Tensorized(self.position, (), (), (), [FALSE], tile)
 
-        ours, theirs = formula.reduction, op._formula.reduction
+        ours, theirs = formula.reduction, op.formula.reduction
         in_pieces = any(level.leaf.reduces for level in self.node.loops.levels[: self.position])
-        pairs = list(zip(op._formula.values, formula.values, strict=False))
+        pairs = list(zip(op.formula.values, formula.values, strict=False))
         if ours is not None and theirs is not None and len(ours.sources) == len(theirs.sources):
             names = formula.results + tuple(Var("y", source.type) for source in ours.sources)
-            self.axes |= dict(zip(op._formula.results, formula.results, strict=True))
+            self.axes |= dict(zip(op.formula.results, formula.results, strict=True))
             count = len(ours.sources)
             combined = (r.combiner.combine(names[:count], names[count:]) for r in (theirs, ours))
             pairs += [*zip(*combined, strict=True), *zip(theirs.sources, ours.sources, strict=True)]
@@ -142,7 +142,7 @@ class _Matcher:
             pairs.append((theirs.where, TRUE))
         elif ours is not None or theirs is not None:
             self.refuse(f"{self.node.name} and the intrinsic do not have the same reduction.")
-        extra = formula.has_epilogue and (in_pieces or not op._formula.has_epilogue)
+        extra = formula.has_epilogue and (in_pieces or not op.formula.has_epilogue)
         if len(outputs) != op.num_outputs or extra:
             self.refuse(
                 "the outputs differ from the intrinsic's. Separate them with s.cache_write."
@@ -153,16 +153,18 @@ class _Matcher:
                     f"the intrinsic computes {pattern}, "
                     f"where the stage has {simplify(expr, self.facts)}."
                 )
-        self.operands += [(read(t, op.axis), x) for t, x in zip(op._outputs, outputs, strict=True)]
+        self.operands += [
+            (read(t, op.axis), x) for t, x in zip(op.output_tensors, outputs, strict=True)
+        ]
 
-        tensors = [*op.input_tensors, *op._outputs]
+        tensors = [*op.input_tensors, *op.output_tensors]
         moves = {
-            view._storage: self.bind(t, n)
-            for n, (t, view) in enumerate(zip(tensors, intrinsic._buffers, strict=True))
+            view.storage: self.bind(t, n)
+            for n, (t, view) in enumerate(zip(tensors, intrinsic.buffers, strict=True))
         }
         body, reset, update = (
             None if part is None else self.instantiate(part, moves)
-            for part in (intrinsic._body, intrinsic._reset, intrinsic._update)
+            for part in (intrinsic.body, intrinsic.reset, intrinsic.update)
         )
         if in_pieces:
             if update is None:
@@ -261,7 +263,7 @@ class _Matcher:
         return None if moving else (rest, strides)
 
     def bind(self, tensor: Tensor, number: int) -> Move:
-        view = self.intrinsic._buffers[number]
+        view = self.intrinsic.buffers[number]
         uses = [(pattern, actual) for pattern, actual in self.operands if pattern.tensor is tensor]
         layouts = [found for use in uses if (found := self.layout(*use)) is not None]
         buffer = uses[0][1].buffer
@@ -274,7 +276,7 @@ class _Matcher:
         start, strides = layouts[0][0].expr(), [next(iter(x.values()), None) for x in parts[1:]]
         shape = [walk.substitute(extent, self.values) for extent in tensor.shape]
         steps = [None if integer(n) == 1 else s for s, n in zip(strides, shape, strict=True)]
-        for what, needed, actual in view._match(shape, steps, self.values):
+        for what, needed, actual in view.match(shape, steps, self.values):
             self.conditions.append(simplify(make.eq(needed, actual), self.facts))
             if self.conditions[-1] is FALSE and what != "offset":
                 self.refuse(

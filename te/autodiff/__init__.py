@@ -59,7 +59,7 @@ def set_gradient(
         _tensors(inputs, "set_gradient", "inputs"),
     )
     op = own[0].op if own else None
-    if op is None or tuple(own) != op._outputs or isinstance(op, PlaceholderOp | ConstantOp):
+    if op is None or tuple(own) != op.output_tensors or isinstance(op, PlaceholderOp | ConstantOp):
         raise DefinitionError(
             f"set_gradient: outputs must be all that one stage computes, in order; got {outputs!r}."
         )
@@ -71,9 +71,9 @@ def set_gradient(
             f"which makes {len(own)}. It takes {inspect.signature(rule)}."
         )
     for tensor in sources:
-        if tensor.op._serial >= op._serial:
+        if tensor.op.serial >= op.serial:
             raise DefinitionError(f"set_gradient: {op.name} is not made from {tensor.name}.")
-    op._gradient = GradientRule(tuple(sources), rule)
+    op.gradient_rule = GradientRule(tuple(sources), rule)
 
 
 def _takes(function: Callable[..., Any], count: int) -> bool:

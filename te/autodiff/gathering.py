@@ -76,7 +76,7 @@ def _repaired(name: str, axes: Sequence[IterVar], padded: Expr, exact: Expr) -> 
     fast, definition = stored(f"{name}.sum", axes, padded), stored(name, axes, exact).tensor
     result = stored(name, axes, make.apply("select", functions.isnan(fast), exact, fast))
     sources = definition.op.input_tensors
-    result.tensor.op._gradient = GradientRule(
+    result.tensor.op.gradient_rule = GradientRule(
         (definition, *sources), lambda head: [head, *(None for _ in sources)]
     )
     return result

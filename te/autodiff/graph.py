@@ -52,7 +52,7 @@ class Backward:
         """No adjoint passes through those `held`. `by_formula` ignores the rule of `root`."""
 
         def rule_of(op: Operation) -> GradientRule | None:
-            return None if by_formula and op is root else op._gradient
+            return None if by_formula and op is root else op.gradient_rule
 
         def sources(op: Operation) -> list[Tensor]:
             rule = rule_of(op)
@@ -70,7 +70,7 @@ class Backward:
                 varying.update(x for x in _varying(op, rule, varying) if x not in held)
                 order.append((op, True))
         for op, is_past_rule in reversed(order):
-            if not any(tensor in self.parts for tensor in op._outputs):
+            if not any(tensor in self.parts for tensor in op.output_tensors):
                 continue
             if is_past_rule:
                 self.past_rule(op, uncovered[op], held)
@@ -83,10 +83,10 @@ class Backward:
         They get a pass of their own, or what they add to a stage on the way would reach the
         rule's inputs a second time.
         """
-        assert op._gradient is not None
+        assert op.gradient_rule is not None
         inner = Backward(tuple(axis.bounds.extent for axis in self.prefix))
-        inner.parts = {x: [self.adjoint(x)] for x in op._outputs if x in self.parts}
-        inner.sweep(op, wanted, {*held, *op._gradient.inputs}, by_formula=True)
+        inner.parts = {x: [self.adjoint(x)] for x in op.output_tensors if x in self.parts}
+        inner.sweep(op, wanted, {*held, *op.gradient_rule.inputs}, by_formula=True)
         for tensor in wanted & (inner.parts.keys() | inner.extras.keys()):
             self.extras.setdefault(tensor, []).append(inner.whole(tensor))
 
@@ -95,7 +95,8 @@ class Backward:
             return self.adjoint(tensor)
         axes, parts = self.axes_of(tensor), [self.adjoint(tensor), *self.extras[tensor]]
         total = make.cast(_sum([widened(read(x, axes)) for x in parts]), tensor.dtype)
-        return stored(f"{tensor.name}.grad", axes, total).tensor
+        summed: Tensor = stored(f"{tensor.name}.grad", axes, total).tensor
+        return summed
 
     def seed(self, output: Tensor, head: Tensor | None) -> None:
         if head is None:
@@ -114,7 +115,9 @@ class Backward:
                     self.parts.setdefault(tensor, []).append(part)
         elif isinstance(op, ComputeOp):
             heads = {
-                x.value_index: self.head_of(x, op.axis) for x in op._outputs if x in self.parts
+                x.value_index: self.head_of(x, op.axis)
+                for x in op.output_tensors
+                if x in self.parts
             }
             own = {tensor for tensor in op.input_tensors if tensor in varying}
             for term in stages.StageTerms(op, self.prefix, own).terms(heads):
@@ -132,7 +135,7 @@ class Backward:
         return Adjoint((), widened(read(self.adjoint(tensor), [*self.prefix, *axes])))
 
     def by_rule(self, op: Operation, rule: GradientRule) -> Sequence[Any]:
-        found = rule.function(*map(self.adjoint, op._outputs))
+        found = rule.function(*map(self.adjoint, op.output_tensors))
         parts = found if isinstance(found, list | tuple) else [found]
         if len(parts) != len(rule.inputs):
             raise DefinitionError(
@@ -191,7 +194,7 @@ def _sum(values: Sequence[Expr]) -> Expr:
 def _varying(op: Operation, rule: GradientRule | None, varying: Set[Tensor]) -> list[Tensor]:
     if isinstance(op, ComputeOp) and rule is None:
         return stages.varying_outputs(op, varying)
-    return _floats(op._outputs)
+    return _floats(op.output_tensors)
 
 
 def _floats(tensors: Sequence[Tensor]) -> list[Tensor]:

@@ -63,7 +63,7 @@ def scattered(
         place = term.place.with_args(list(map(in_buffers, term.place.args)))
         assert isinstance(place, Read)
         target, (test, failure) = (
-            outs[0]._element([*prefix, *place.args]),
+            outs[0].element([*prefix, *place.args]),
             _check(term.stage, place),
         )
         check = ir.If(make.negate(test), (ir.Abort(failure, place.args),))
@@ -89,13 +89,14 @@ def scattered(
         whole = reducers.sum(product, list(axes.values()), where=where)
         return differentiate(stored(f"{name}.weighted", leading, whole).tensor, inputs)
 
-    result.op._gradient = GradientRule(tuple(inputs), rule)
+    result.op.gradient_rule = GradientRule(tuple(inputs), rule)
     return result
 
 
 def _copy(tensor: Tensor) -> Tensor:
     axes = [spatial_axis(f"i{n}", extent) for n, extent in enumerate(tensor.shape)]
-    return stored(tensor.name, axes, read(tensor, axes)).tensor
+    copy: Tensor = stored(tensor.name, axes, read(tensor, axes)).tensor
+    return copy
 
 
 def _check(stage: str, element: Read) -> tuple[Expr, Failure]:
@@ -109,7 +110,7 @@ def _check(stage: str, element: Read) -> tuple[Expr, Failure]:
 
 def _cleared(buffer: Buffer) -> ir.Stmt:
     place = IterVar("element", None, IterVar.Opaque)
-    store = ir.Store(buffer._element([place]), const(0, buffer.dtype))
+    store = ir.Store(buffer.element([place]), const(0, buffer.dtype))
     size = make.product(buffer.shape)
     return _loops({place: Range(ZERO, size)}, [place], (store,))[0]
 

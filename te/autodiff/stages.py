@@ -10,8 +10,9 @@ from te.autodiff.chain import Adjoint, propagate, varying_nodes
 from te.autodiff.terms import Term, fresh_axes, is_whole_read, stored
 from te.errors import DefinitionError
 from te.ir import make, walk
+from te.ir.combiner import Combiner
 from te.ir.expr import FALSE, TRUE, Const, Expr, IterVar, Read, Var, const, integer, read
-from te.reduction import Combiner, Reduction
+from te.reduction import Reduction
 from te.tensor import ComputeOp, Formula, Tensor
 
 _product = reducers.comm_reducer(lambda a, b: a * b, lambda dtype: const(1, dtype), "prod")
@@ -32,9 +33,11 @@ def _varying_results(formula: Formula, varying: Set[Tensor]) -> set[Var]:
 
 def varying_outputs(op: ComputeOp, varying: Set[Tensor]) -> list[Tensor]:
     own = {tensor for tensor in op.input_tensors if tensor in varying}
-    nodes = varying_nodes(op._formula.values, {*own, *_varying_results(op._formula, own)})
+    nodes = varying_nodes(op.formula.values, {*own, *_varying_results(op.formula, own)})
     return [
-        x for x, value in zip(op._outputs, op._formula.values, strict=True) if value.serial in nodes
+        x
+        for x, value in zip(op.output_tensors, op.formula.values, strict=True)
+        if value.serial in nodes
     ]
 
 
@@ -50,13 +53,13 @@ def _kind(fold: Combiner, slot: int) -> str | None:
 
 class StageTerms:
     def __init__(self, op: ComputeOp, prefix: Sequence[IterVar], varying: Set[Tensor]) -> None:
-        self.op, self.formula, self.prefix = op, op._formula, prefix
+        self.op, self.formula, self.prefix = op, op.formula, prefix
         self.varying = {tensor for tensor in op.input_tensors if tensor in varying}
         self.scope = {axis: axis.bounds for axis in op.axis}
         # What the stage has stored need not be computed again.
         self.outputs = {
             value.serial: read(tensor, op.axis)
-            for tensor, value in zip(op._outputs, self.formula.values, strict=True)
+            for tensor, value in zip(op.output_tensors, self.formula.values, strict=True)
             if not isinstance(value, Const | Read) and value.op != "cast"
         }
 
@@ -99,7 +102,7 @@ class StageTerms:
             op = ComputeOp(
                 f"{op.name}.{reduction.combiner.name}", axes, Formula.reducing(reduction)
             )
-        return [read(tensor, self.op.axis) for tensor in op._outputs]
+        return [read(tensor, self.op.axis) for tensor in op.output_tensors]
 
     def through_reduction(self, slot: int, adjoint: Adjoint) -> Iterator[Term]:
         reduction, kind = self.reduction, _kind(self.reduction.combiner, slot)

@@ -25,7 +25,7 @@ import zlib
 from collections.abc import Hashable, Sequence
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeVar
 
-from te import dtypes
+from te import displayed, dtypes
 from te.dtypes import HANDLE, INDEX
 from te.errors import ArgumentError, BoundsError, DefinitionError, Error
 from te.forks import fork_safe_lock
@@ -33,8 +33,7 @@ from te.ir.dialect import Hook
 from te.ir.operand import Operand
 
 if TYPE_CHECKING:
-    from te.ir.stmt import Buffer
-    from te.tensor import Tensor
+    from te.ir.buffer import Buffer
 
 _serials = itertools.count()
 _shared: weakref.WeakValueDictionary[Hashable, Any] = weakref.WeakValueDictionary()
@@ -100,9 +99,7 @@ class Expr(Operand):
         return self if self.weak is None else self.weak[0]
 
     def __repr__(self) -> str:
-        from te.ir.expr_printer import show
-
-        return show(self)
+        return displayed.as_text(self)
 
     def __copy__(self) -> Expr:
         return self
@@ -212,8 +209,9 @@ class Read(Expr):
     producer, indices = Hook(), Hook()
 
     @property
-    def tensor(self) -> Tensor:
-        return self.payload  # type: ignore[no-any-return]
+    def tensor(self) -> Any:
+        """A `te.Tensor`, which is defined above the IR."""
+        return self.payload
 
 
 class Access(Expr):
@@ -301,7 +299,7 @@ def const(value: Any, type_: str = INDEX, dtype: str | None = None) -> Const:
     return node(Const, "const", type_, (), value, dtype)
 
 
-def read(tensor: Tensor, indices: Sequence[Expr]) -> Read:
+def read(tensor: Any, indices: Sequence[Expr]) -> Read:
     return node(Read, "read", tensor.dtype, indices, tensor)
 
 

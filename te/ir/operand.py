@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 import numpy as np
 
@@ -38,13 +38,30 @@ def is_tracing() -> bool:
     return _tracing.depth > 0
 
 
-def _apply(op: str, *operands: Any) -> Expr:
-    from te import operators
+class TypingRules(NamedTuple):
+    is_scalar: Callable[[object], bool]
+    apply: Callable[..., Expr]
+    cast: Callable[[Any, Any], Expr]
 
+
+rules: TypingRules = cast(TypingRules, None)  # set by `te.operators`, which builds on the IR
+
+
+class Indexable:
+    """A tensor, as far as the typing rules know it."""
+
+    name: Any
+    ndim: Any
+
+    def __getitem__(self, indices: Any) -> Any:
+        raise NotImplementedError
+
+
+def _apply(op: str, *operands: Any) -> Expr:
     # An array is passed on to be refused, since NumPy's own message would be about ufuncs.
-    if not all(operators.is_scalar(x) or isinstance(x, np.ndarray) for x in operands):
+    if not all(rules.is_scalar(x) or isinstance(x, np.ndarray) for x in operands):
         return NotImplemented  # type: ignore[no-any-return]
-    return operators.apply(op, *operands)
+    return rules.apply(op, *operands)
 
 
 def _forward(op: str) -> Any:
@@ -132,9 +149,7 @@ class Operand:
 
     def equal(self, other: Any) -> Expr:
         """The comparison `self == other`."""
-        from te import operators
-
-        return operators.apply("eq", self, other)
+        return rules.apply("eq", self, other)
 
     def same_as(self, other: object) -> bool:
         """Whether the two are one expression."""
@@ -142,6 +157,4 @@ class Operand:
 
     def astype(self, dtype: Any) -> Expr:
         """This value converted to `dtype`."""
-        from te import operators
-
-        return operators.cast(self, dtype)
+        return rules.cast(self, dtype)

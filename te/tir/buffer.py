@@ -27,7 +27,7 @@ class Buffer:
         self.shape = shape
         self.strides = strides  # empty for a dense buffer
         self.elem_offset = elem_offset
-        self._storage = ir.Buffer(
+        self.storage = ir.Buffer(
             name, dtype, shape, scope if scope not in ("", ir.REGISTER) else "global"
         )
 
@@ -37,12 +37,12 @@ class Buffer:
     @property
     def data(self) -> Expr:
         """The address that `elem_offset` counts from."""
-        return address(self._storage, [ZERO])
+        return address(self.storage, [ZERO])
 
     def scope(self) -> str:
-        return self._storage.scope
+        return self.storage.scope
 
-    def _match(
+    def match(
         self, shape: Sequence[Expr], strides: Sequence[Expr | None], values: dict[Var, Expr]
     ) -> list[tuple[str, Expr, Expr]]:
         """Binds this buffer's variables in `values` to an operand's sizes and strides.
@@ -51,7 +51,7 @@ class Buffer:
         A stride of None is that of a dimension along which the operand does not move.
         """
         pairs = [("size", a, b) for a, b in zip(self.shape, shape, strict=True)]
-        for declared, actual in zip(self.strides or self._storage.strides, strides, strict=True):
+        for declared, actual in zip(self.strides or self.storage.strides, strides, strict=True):
             if actual is not None or (self.strides and isinstance(declared, Var)):
                 pairs.append(("stride", declared, ZERO if actual is None else actual))
         pairs.append(("offset", self.elem_offset, ZERO))
@@ -64,19 +64,19 @@ class Buffer:
                 remaining.append((what, expected, simplify(actual, Facts())))
         return remaining
 
-    def _element(self, indices: Any) -> Load:
+    def element(self, indices: Any) -> Load:
         given = indices if isinstance(indices, tuple | list) else [indices]
         exprs = [operators.as_index(index, f"An index of {self.name}") for index in given]
         if len(exprs) == len(self.shape):
-            exprs = list(map(make.mul, exprs, self.strides or self._storage.strides))
+            exprs = list(map(make.mul, exprs, self.strides or self.storage.strides))
         elif len(exprs) != 1:
             raise DefinitionError(
                 f"{self.name} has {len(self.shape)} dimensions, but got {len(exprs)} indices."
             )
-        return load(self._storage, [make.total([self.elem_offset, *exprs])])
+        return load(self.storage, [make.total([self.elem_offset, *exprs])])
 
     def __getitem__(self, indices: Any) -> Expr:
-        return self._element(indices)
+        return self.element(indices)
 
     def __setitem__(self, indices: Any, value: Any) -> None:
         raise DefinitionError(
@@ -91,12 +91,12 @@ class Buffer:
                 f"{self.name} holds {self.dtype} and cannot be loaded as {dtype}. "
                 'For vector code, use for_range(..., kind="vectorize").'
             )
-        return self._element(begin)
+        return self.element(begin)
 
     @overridable
     def vstore(self, begin: Any, value: Any) -> Stmt:
         """The statement that stores `value` at `begin`."""
-        return Stmt((ir.Store(self._element(begin), operators.cast(value, self.dtype)),))
+        return Stmt((ir.Store(self.element(begin), operators.cast(value, self.dtype)),))
 
     def access_ptr(
         self,
@@ -108,7 +108,7 @@ class Buffer:
     ) -> Expr:
         """The address of the element `offset` places after the first, for an external call."""
         position = operators.as_index(offset, f"The offset into {self.name}")
-        return address(self._storage, [make.add(self.elem_offset, position)])
+        return address(self.storage, [make.add(self.elem_offset, position)])
 
 
 def decl_buffer(

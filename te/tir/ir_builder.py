@@ -69,7 +69,7 @@ class IRBuilder:
     def allocate(self, dtype: Any, shape: Any, name: str = "buf", scope: str = "") -> BufferPointer:
         """Scratch memory that lasts to the end of the enclosing block."""
         buffer = decl_buffer(shape, dtype, name, scope=scope)
-        self._open[-1].append(ir.Allocate(buffer._storage))
+        self._open[-1].append(ir.Allocate(buffer.storage))
         return BufferPointer(self, buffer)
 
     def let(self, var_name: str, value: Any) -> Expr:

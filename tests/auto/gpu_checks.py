@@ -9,9 +9,9 @@ import ml_dtypes  # noqa: F401  (teaches NumPy the name bfloat16)
 import numpy as np
 
 import te
-from te.gpus import MOST_STATIC_SHARED_BYTES
 from te.ir import stmt as ir
 from te.ir.expr import integer
+from te.targets.gpus import MOST_STATIC_SHARED_BYTES
 from tests.fuzz import programs
 from tests.support import guarded, host_statements
 

@@ -54,5 +54,5 @@ def work(outputs):
 
 def _is_fallback(op):
     return bool(op.reduce_axis) and any(
-        map(make.is_rare, make.conjuncts(op._formula.reduction.where))
+        map(make.is_rare, make.conjuncts(op.formula.reduction.where))
     )

@@ -5,7 +5,8 @@ import pytest
 
 import te
 import topi
-from te.autotune import building, structure
+from te.autotune import structure
+from te.frontend import building
 from tests.auto.gpu_checks import small
 from tests.autotune.tuning import Pretence, check_matmul, matmul, pretend
 
@@ -57,7 +58,7 @@ def test_what_a_kernel_depends_on_is_in_the_key():
 
 
 def test_records_choose_the_schedule(lowered, tmp_path):
-    log, pool = tmp_path / "log", Pretence(lambda s: 0.9 ** len(s._trace.steps))
+    log, pool = tmp_path / "log", Pretence(lambda s: 0.9 ** len(s.trace.steps))
     te.auto_build(matmul(), log=log)
     (tuned,) = pretend(matmul(), pool, trials=8, log=log).schedules
     te.auto_build(matmul(), log=log)

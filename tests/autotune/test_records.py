@@ -19,7 +19,7 @@ pytestmark = pytest.mark.filterwarnings("error::te.autotune.TuningWarning")
 
 
 def longer_is_faster(schedule):
-    return 1e-3 * 0.9 ** len(schedule._trace.steps)
+    return 1e-3 * 0.9 ** len(schedule.trace.steps)
 
 
 @pytest.fixture(scope="module")
@@ -187,7 +187,7 @@ def test_version_1_gives_the_schedules_that_it_stored(name, tmp_path, monkeypatc
     """It also holds after the scheduler has changed, as here by other cache sizes."""
     log = shutil.copy(Path(__file__).with_name("version_1.jsonl"), tmp_path)
     expected = json.loads(Path(__file__).with_name("version_1_schedules.json").read_text())
-    monkeypatch.setattr("te.hardware._TYPICAL_CACHES", (1 << 10, 4 << 10, 16 << 10))
+    monkeypatch.setattr("te.targets.hardware._TYPICAL_CACHES", (1 << 10, 4 << 10, 16 << 10))
     with warnings.catch_warnings():
         warnings.simplefilter("error")
         schedule = te.tune(stored.TASKS[name](), trials=0, log=log)

@@ -95,7 +95,7 @@ def test_tasks_share_the_budget_by_their_run_time():
 
 
 def test_equal_tasks_are_tuned_once_and_each_gets_its_own_schedule():
-    first, second, pool = matmul(), matmul(names="XYZ"), Pretence(lambda s: 1 / len(s._trace.steps))
+    first, second, pool = matmul(), matmul(names="XYZ"), Pretence(lambda s: 1 / len(s.trace.steps))
     result = pretend([first, second], pool, trials=7)
     assert {trial.task for trial in result.history} == {0}
     assert [s.outputs for s in result.schedules] == [[first.op], [second.op]]

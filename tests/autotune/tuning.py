@@ -37,7 +37,7 @@ def marked(**values):
 
 
 def marks(schedule):
-    return dict(step.arguments[1:] for step in schedule._trace.steps if step.method == "pragma")
+    return dict(step.arguments[1:] for step in schedule.trace.steps if step.method == "pragma")
 
 
 class Pretence(Pool):

@@ -5,8 +5,8 @@ import pickle
 import pytest
 
 import te
-from te import hardware
 from te.runtime.export import elf, features, records
+from te.targets import hardware
 from tests.export import kernels
 from tests.export.kernels import WEIGHTS, run
 
@@ -84,7 +84,7 @@ def test_the_library_finds_the_same_features_missing_as_llvm(tmp_path):
     wanted = ",".join(f"+{name}" for name in sorted(known))
     kernels.add(1, f"llvm -mcpu=x86-64 -mattr={wanted}").export_library(tmp_path / "x.so")
     named = refusal(tmp_path / "x.so").partition("lacks: ")[2].partition(". ")[0].split(", ")
-    assert set(named) == known - te.Target("llvm")._processor.features
+    assert set(named) == known - te.Target("llvm").processor.features
     assert features.check("aarch64", hardware._ARM_FEATURES).count("@has_feature") == len(
         hardware._ARM_FEATURES
     )

@@ -13,8 +13,8 @@ from numpy.testing import assert_array_equal
 import te
 from te.runtime.gpu import nvcc
 from te.runtime.gpu.job import Job
+from te.runtime.gpu.memory.pool import Block, Pool
 from te.runtime.gpu.physical import PhysicalGpu
-from te.runtime.gpu.pool import Block, Pool
 from te.runtime.native import packing
 from tests.compose import parts
 from tests.gpu_runtime import ordering, programs

@@ -79,7 +79,7 @@ class Maker:
         program, target = host_program(function, failures, (), None), te.Target(target)
         parameters = tuple(replace(x, alignment=alignment) for x in program.signature.parameters)
         source, functions = head + "".join(self.texts), tuple(self.functions)
-        device = Code("f", source, functions, target, target._emulation, **code)
+        device = Code("f", source, functions, target, target.emulation, **code)
         signature = replace(program.signature, parameters=parameters)
         return kernel_of(Program(signature, program.host, constants, device), ())
 

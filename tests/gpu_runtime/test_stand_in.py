@@ -5,8 +5,8 @@ import textwrap
 
 import pytest
 
-from te import cuda_driver
 from te.runtime.gpu import driver
+from te.targets import cuda_driver
 from tests.export import kernels
 from tests.gpu_runtime import stand_in, toolkit
 
@@ -160,7 +160,7 @@ def test_schedules_are_made_for_the_gpu_at_hand(run):
         steps = lambda options: te.auto_schedule(total, f"cuda {options}").as_python()
         assert steps("") == steps("-emulate -multiprocessors=4") != steps("-emulate")
         for options in "", "-arch=sm_90", "-multiprocessors=7 -shared-kib=50", "-emulate":
-            print(*te.Target(f"cuda {options}")._gpu[1:])
+            print(*te.Target(f"cuda {options}").gpu[1:])
         print(driver.calls["cuDevicePrimaryCtxRetain"])
     """
     expected = ["75 65536 4", "90 232448 132", "75 51200 7", "80 49152 108", "0"]

@@ -38,7 +38,7 @@ def test_each_shape_is_compiled_once():
 
 
 def test_equal_kernels_are_compiled_once_and_a_second_compile_lowers_nothing(monkeypatch, tmp_path):
-    from te.autotune import building
+    from te.frontend import building
 
     monkeypatch.setenv("TE_CACHE_DIR", str(tmp_path))
     lowered, lower = [], building.lower_for_build
@@ -139,7 +139,7 @@ def test_a_tuned_model_uses_its_records(tmp_path, monkeypatch):
     from te.autotune import Tuner
     from tests.autotune.tuning import Pretence
 
-    pool = Pretence(lambda schedule: 1e-3 * 1.1 ** len(schedule._trace.steps))
+    pool = Pretence(lambda schedule: 1e-3 * 1.1 ** len(schedule.trace.steps))
     monkeypatch.setattr(Tuner, "_pool", lambda *_: pool)
     proto, inputs, log = layers(2), {"h0": normal(24, 16)}, tmp_path / "log"
     model = checked(proto, inputs)

@@ -12,10 +12,10 @@ import numpy as np
 import pytest
 
 import te
-from te.hardware import Processor
 from te.runtime.native import loader, support
 from te.runtime.native.compiler import Source
 from te.runtime.signature import Parameter
+from te.targets.hardware import Processor
 from tests.runtime import handwritten, kernels
 
 

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 import te
-from te import cores
 from te.runtime.pool import openmp, threads
+from te.targets import cores
 from tests.runtime import handwritten
 
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from types import ModuleType
 from typing import Literal, NamedTuple
 
-from te.target import emulation_everywhere
+from te.targets.target import emulation_everywhere
 
 # It raises if something is wrong, and may return a remark.
 Check = Callable[[], str | None]

@@ -15,10 +15,10 @@ from te.arith.simplify import simple_form
 from te.arith.simplify_body import transform_with_facts
 from te.codegen.cuda.geometry import BLOCK, Geometry
 from te.codegen.cuda.passes.fragments import ALIGNMENT, ROW_ALIGNMENT, divisor
-from te.gpus import WARP_SIZE
 from te.ir import make
 from te.ir import stmt as ir
 from te.ir.expr import Address, Call, Callee, address, load, node
+from te.targets.gpus import WARP_SIZE
 from te.tir.wmma import operation_of
 
 _LARGEST_TILE = 32 * 16

@@ -11,10 +11,10 @@ from collections.abc import Sequence
 
 from te import dtypes
 from te.codegen.cuda.geometry import BLOCK, Geometry
-from te.gpus import WARP_SIZE
 from te.ir import make
 from te.ir import stmt as ir
 from te.ir.expr import ONE, TRUE, Call, Callee, Expr, Var, const, integer, load, node
+from te.targets.gpus import WARP_SIZE
 
 _ALL_LANES = const(2**WARP_SIZE - 1, "uint32")
 

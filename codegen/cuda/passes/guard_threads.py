@@ -12,7 +12,6 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
 
-from te import gpus
 from te.arith.facts import Facts
 from te.arith.form import Form, form_of
 from te.arith.simplify import maximum, proves, simplify
@@ -24,6 +23,7 @@ from te.ir.divergence import guard_except, holds
 from te.ir.expr import ONE, TRUE, ZERO, Expr
 from te.ir.rebind import rebind
 from te.ir.stmt import LoopKind
+from te.targets import gpus
 from te.tir.wmma import operation_of
 
 

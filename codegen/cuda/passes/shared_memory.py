@@ -8,7 +8,7 @@ is no longer needed.
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from te import dtypes, gpus
+from te import dtypes
 from te.arith.facts import Facts
 from te.arith.simplify import simplify
 from te.codegen import memory
@@ -16,6 +16,7 @@ from te.ir import make
 from te.ir import stmt as ir
 from te.ir.divergence import holds, is_joint
 from te.ir.expr import ZERO, Expr, integer
+from te.targets import gpus
 
 # Sharing a place costs barriers, so it has to save this much to be worth it.
 _WORTH_REUSING = 8 << 10

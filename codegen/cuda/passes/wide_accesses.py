@@ -11,7 +11,7 @@ as the length of a row, and that size turns out to be odd.
 import math
 from dataclasses import replace
 
-from te import dtypes, gpus
+from te import dtypes
 from te.arith.facts import Facts
 from te.arith.form import Form, at_least_zero, factors, form_of, margin
 from te.arith.simplify import simple_form, simplify
@@ -21,6 +21,7 @@ from te.ir import stmt as ir
 from te.ir.expr import FALSE, ZERO, Access, Const, Expr, Load, Var, const, load
 from te.ir.rebind import rebind
 from te.ir.stmt import LoopKind
+from te.targets import gpus
 
 WIDEST_BYTES = gpus.WIDEST_ACCESS_BYTES
 

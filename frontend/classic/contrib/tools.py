@@ -10,10 +10,10 @@ from pathlib import Path
 from typing import Any
 
 import te
-from te import gpus
 from te.errors import ArgumentError, DeviceError, Error
 from te.frontend.classic.targets import Target
 from te.runtime.gpu import nvcc
+from te.targets import gpus
 
 
 class TempDirectory:
@@ -124,7 +124,7 @@ def compile_cuda(
 
 def get_target_compute_version(target: Any = None) -> str:
     """That of the target, or else of the first GPU, or else the default."""
-    capability = Target(target or te.Target.current() or "cuda")._capability
+    capability = Target(target or te.Target.current() or "cuda").capability
     if capability is None and te.cuda().exist:
         return str(te.cuda().compute_version)
     return "{}.{}".format(*divmod(capability or gpus.DEFAULT_ARCH, 10))

@@ -74,7 +74,7 @@ def constant(value: Any, dtype: Any = None, span: None = None) -> Expr | Vector:
 
 
 def _following(buffer: Buffer, begin: Any, lane: Expr) -> Any:
-    return load(buffer._storage, [buffer._element(begin).args[0] + lane])
+    return load(buffer.storage, [buffer.element(begin).args[0] + lane])
 
 
 def vload(buffer: Buffer, begin: Any, dtype: str | None = None) -> Expr | Vector:
@@ -87,7 +87,7 @@ def vstore(buffer: Buffer, begin: Any, value: Any) -> Stmt:
     if not isinstance(value, Vector):
         return _scalar_store(buffer, begin, value)
     # All lanes are read before any is written, also where the loop runs as scalar code.
-    staged = te.tir.decl_buffer(value.lanes, buffer.dtype, "lanes", scope="local")._storage
+    staged = te.tir.decl_buffer(value.lanes, buffer.dtype, "lanes", scope="local").storage
 
     def over_lanes(target: Callable[[Expr], Any], source: Callable[[Expr], Any]) -> ir.For:
         lane = IterVar("lane", None, IterVar.Opaque)

@@ -100,7 +100,7 @@ def own_target(target: Target) -> te.Target:
 
 def runs_as_host(target: te.Target) -> bool:
     """Whether it is for a CPU like this one, with instructions that this one lacks."""
-    if target._kind != "llvm":
+    if target.backend.is_gpu or not target.backend.is_compiled:
         return False
     wanted = hardware.wanted_by(target)
     present = hardware.present(wanted.architecture)
@@ -110,7 +110,7 @@ def runs_as_host(target: te.Target) -> bool:
 def measured_target(target: Target, name: str) -> te.Target | None:
     """What the kernels of a target run as, if their times mean anything."""
     own = own_target(target)
-    if own._kind == "cuda" and own._emulation:
+    if own.emulation:
         warn(f"CUDA is emulated, and its times say nothing about a GPU, so {name} is not tuned.")
         return None
     if runs_as_host(own):

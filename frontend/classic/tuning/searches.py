@@ -70,7 +70,7 @@ class ClassicTemplate(Tunable):
             raise InstantiationError(" ".join(map(str, config.errors)))
         stored = [arg for arg in listed if not lowering._has_no_buffer(arg, schedule)]
         args = make_interface(schedule, stored, None, True).args
-        return Configured(schedule, args, tasks._resolved({}, args), decisions, index=index)
+        return Configured(schedule, args, tasks.resolve_values({}, args), decisions, index=index)
 
     def _keys(self, default: Candidate) -> tuple[str, str]:
         return keys_of(self.task)

@@ -71,4 +71,4 @@ def _definitions(op: te.Operation) -> Iterator[str]:
             yield f"{op.output(n).name}[{indices}] = {body}"
     else:
         kind = type(op).__name__.removesuffix("Op").lower()
-        yield from (f"{x.name} = {kind}({list(x.shape)}, {x.dtype})" for x in op._outputs)
+        yield from (f"{x.name} = {kind}({list(x.shape)}, {x.dtype})" for x in op.output_tensors)

@@ -53,7 +53,7 @@ def _candidates(
     factors: dict[te.Stage, float],
 ) -> Iterator[_Candidate]:
     for stage, factor in factors.items():
-        if factor >= 2 and (stage._reduction or (factor - 1) * _cost(stage) >= _WORTH_STORING):
+        if factor >= 2 and (stage.reduction or (factor - 1) * _cost(stage) >= _WORTH_STORING):
             reason = f"Compute {stage.name} once, and not {rounded(factor)} times."
             yield Suggestion(reason, f"{words.stage(stage)}.compute_root()"), None
     weights = {stage: weight(site, subject.sizes) for stage, site in subject.busiest.items()}
@@ -83,6 +83,6 @@ def _candidates(
 def _cost(stage: te.Stage) -> int:
     if not isinstance(stage.op, te.ComputeOp):
         return 0
-    nodes = walk.postorder(stage.op._formula.operands)
+    nodes = walk.postorder(stage.op.formula.operands)
     functions = sum(x.op in semantics.INEXACT_MATH for x in nodes)
     return arithmetic_of(stage) + _COST_OF_A_FUNCTION * functions

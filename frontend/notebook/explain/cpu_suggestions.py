@@ -55,9 +55,9 @@ class StageLoops:
         stage, schedule = self.stage, self.subject.schedule
         if (
             stage.is_output
-            or stage._reduction
-            or stage._attachment
-            or stage._source is not stage.op
+            or stage.reduction
+            or stage.attachment
+            or stage.source_op is not stage.op
         ):
             return
         size = sum(self.subject.number(bytes_of(buffer)) for buffer in self.site.role.outputs)
@@ -65,7 +65,7 @@ class StageLoops:
             f"Inline {stage.name}, to save writing and reading back its {byte_size(size)}.",
             f"{self.words.stage(stage)}.compute_inline()",
         )
-        if size > self.subject.target.cache_bytes[1] and not stage._kinds:
+        if size > self.subject.target.cache_bytes[1] and not stage.loop_kinds:
             with contextlib.suppress(te.Error):
                 after = Subject(self.words.tried(step), self.subject.target)
                 inlined = after.schedule.stages[schedule.stages.index(stage)]
@@ -73,7 +73,7 @@ class StageLoops:
                     yield step
 
     def vectorizing(self) -> Iterator[Suggestion]:
-        if self.stage._intrinsic or loop_of_kind(self.site, LoopKind.VECTORIZED):
+        if self.stage.intrinsic or loop_of_kind(self.site, LoopKind.VECTORIZED):
             return
         terms = [leaf for leaf in self.loops if leaf.reduces]
         lane = next((x for x in reversed(self.spatial) if self.is_contiguous(x)), None)
@@ -129,7 +129,7 @@ class StageLoops:
         draft.lines += [f"{partial} = {call}", f"{lane} = {partial}.op.axis[-1]"]
         draft.call("reorder", f"*{partial}.op.reduce_axis", lane)
         draft.call("vectorize", lane)
-        if self.spatial and not (self.stage._relations or self.stage._kinds):
+        if self.spatial and not (self.stage.relations or self.stage.loop_kinds):
             # Otherwise the partial results would be a whole tensor, many times the stage's size.
             draft.call("compute_at", whole, f"{whole}.op.axis[-1]")
         return draft.step(f"Run the reduction of {self.stage.name} in the lanes of a vector.")
@@ -140,7 +140,7 @@ class StageLoops:
         outermost = self.site.loops[0]
         owner = next(x.stage for x in self.subject.sites if x.stmt is outermost)
         leaf = next(
-            (x for x in getattr(owner, "_leaves", ()) if x.name == outermost.var.name), None
+            (x for x in getattr(owner, "leaf_iter_vars", ()) if x.name == outermost.var.name), None
         )
         if owner and leaf is not None and outermost.kind is LoopKind.SERIAL:
             draft = self.words.draft(owner)
@@ -150,7 +150,7 @@ class StageLoops:
 
     def packing(self) -> Iterator[Suggestion]:
         """A copy of an operand in which a reduction's vectors lie one after another."""
-        lanes, reduction = loop_of_kind(self.site, LoopKind.VECTORIZED), self.stage._reduction
+        lanes, reduction = loop_of_kind(self.site, LoopKind.VECTORIZED), self.stage.reduction
         if lanes is None or reduction is None:
             return
         width, words = min(extent_of(lanes, self.site, self.subject.sizes), 64), self.words

@@ -20,7 +20,7 @@ def explain(schedule: te.Schedule, target: str | te.Target | None = None) -> Exp
     Nothing is run, and the schedule does not change. `target` defaults as in `te.build`.
     """
     chosen = te.Target((te.Target.current() or "llvm") if target is None else target)
-    if chosen._kind == "interpret":
+    if not chosen.backend.is_compiled:
         raise te.DefinitionError('The interpreter makes no code to explain. Use "llvm" or "cuda".')
     subject, caller = Subject(schedule, chosen), user_frame()[0]
     words = Vocabulary(schedule, {**caller.f_globals, **caller.f_locals})
@@ -29,7 +29,7 @@ def explain(schedule: te.Schedule, target: str | te.Target | None = None) -> Exp
     advises = len(schedule.stages) <= _MOST_ADVISED_STAGES
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", te.ScheduleWarning)  # of steps that were only tried
-        if chosen._kind == "cuda":
+        if chosen.backend.is_gpu:
             kernels = warps.kernels_of(subject)
             traffic = warps.traffic_of(subject, kernels)
             sections += [warps.memory_accesses(traffic), occupancy.launches(subject, kernels)]

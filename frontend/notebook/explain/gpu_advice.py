@@ -5,11 +5,12 @@ import itertools
 from collections.abc import Iterator
 
 import te
-from te import dtypes, gpus
+from te import dtypes
 from te.frontend.notebook.explain.subject import Subject
 from te.frontend.notebook.explain.suggestions import Suggestion, Vocabulary
 from te.frontend.notebook.explain.warps import Traffic, cost_of, kernels_of, traffic_of
 from te.ir import stmt as ir
+from te.targets import gpus
 
 _MOST_TRIALS = 6
 _WORTHWHILE = 0.9  # of the traffic before
@@ -30,12 +31,14 @@ def _candidates(
     wasteful = sorted((x for x in traffic if x.is_wasteful), key=lambda x: -x.taken * x.repeats)
     conflicted = {x.buffer.name for x in wasteful if x.is_shared}
     for stage in subject.busiest:
-        if stage.name in conflicted and len(stage._storage_axes) > 1:
+        if stage.name in conflicted and len(stage.storage_axes) > 1:
             yield from _padding(stage, words)
     for stage, site in list(subject.busiest.items())[:2]:
         if site.role.mapping == "free" and isinstance(stage.op, te.ComputeOp) and stage.op.axis:
             yield from _threads(stage, words, any(x.stage == stage.name for x in wasteful))
-    outputs = ", ".join(words.tensor(x) for op in subject.schedule.outputs for x in op._outputs)
+    outputs = ", ".join(
+        words.tensor(x) for op in subject.schedule.outputs for x in op.output_tensors
+    )
     yield Suggestion(
         "The automatic schedule moves less through memory. Its as_python() shows how.",
         f'{words.name} = te.auto_schedule([{outputs}], "{subject.target}")',
@@ -43,7 +46,7 @@ def _candidates(
 
 
 def _padding(stage: te.Stage, words: Vocabulary) -> Iterator[Suggestion]:
-    if stage._layout or stage.scope not in (*ir.SHARED, "global"):
+    if stage.layout or stage.scope not in (*ir.SHARED, "global"):
         return
     word = max(4 // dtypes.itemsize(stage.op.output(0).dtype), 1)
     receiver = words.stage(stage)

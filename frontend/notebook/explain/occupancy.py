@@ -3,13 +3,13 @@
 from typing import NamedTuple
 
 import te
-from te import gpus
 from te.codegen.cuda.geometry import BLOCK, GRID
 from te.codegen.cuda.kernel import Kernel
 from te.frontend.notebook.explain.report import Section
 from te.frontend.notebook.explain.subject import Subject
 from te.frontend.notebook.units import byte_size
 from te.runtime.gpu.kernel import CudaKernel
+from te.targets import gpus
 
 
 class _Multiprocessor(NamedTuple):

@@ -98,9 +98,9 @@ class Draft:
 
 def _copy_of(schedule: te.Schedule) -> te.Schedule:
     """It shares the tensors and axes of the original, so the user's variables apply to it."""
-    kept = [stage.op for stage in schedule.stages] + list(schedule._stage_map)
-    shared: list[object] = [*kept, *(tensor for op in kept for tensor in op._outputs)]
+    kept = [stage.op for stage in schedule.stages] + list(schedule.stage_by_op)
+    shared: list[object] = [*kept, *(tensor for op in kept for tensor in op.output_tensors)]
     for stage in schedule.stages:
-        shared += [stage._intrinsic, stage._layout, *stage._relations, *stage._calls.values()]
-    memo: dict[int, Any] = {id(thing): thing for thing in [*shared, *schedule._trace.steps]}
+        shared += [stage.intrinsic, stage.layout, *stage.relations, *stage.calls.values()]
+    memo: dict[int, Any] = {id(thing): thing for thing in [*shared, *schedule.trace.steps]}
     return copy.deepcopy(schedule, memo)

@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 import te
 from te.arith.form import form_of
 from te.codegen.llvm.backend import refuse_threads
-from te.codegen.llvm.memory import _WIDEST_STRIDE
+from te.codegen.llvm.memory import WIDEST_STRIDE
 from te.codegen.passes import run_cpu_passes
-from te.codegen.passes.vectorize import _obstacle
+from te.codegen.passes.vectorize import find_obstacle
 from te.frontend.notebook.explain.report import Section
 from te.frontend.notebook.explain.sites import Site, extent_of, sites
 from te.frontend.notebook.explain.subject import Subject
@@ -67,7 +67,7 @@ def _describe(access: Access, writes: bool, loop: ir.For, site: Site) -> tuple[s
     stride = None if offset.variables & (varying - {loop.var}) else offset.slope(loop.var)
     if stride in (0, 1, -1):
         return "", False
-    if stride is not None and not writes and 1 < stride <= _WIDEST_STRIDE:
+    if stride is not None and not writes and 1 < stride <= WIDEST_STRIDE:
         return f"shuffles {name} (stride {stride})", False
     why = f"stride {stride}" if stride else "no constant stride"
     why = "indexed by data" if offset.expr().reads_memory else why
@@ -76,12 +76,12 @@ def _describe(access: Access, writes: bool, loop: ir.For, site: Site) -> tuple[s
 
 def _why_scalar(stage: te.Stage, site: Site) -> str:
     if loop := loop_of_kind(site, LoopKind.VECTORIZED):
-        obstacle = _obstacle(loop.body)
+        obstacle = find_obstacle(loop.body)
         reason = f"it holds {obstacle}" if obstacle else "it has one iteration"
         return f"scalar: {loop.var.name} is not vectorized, since {reason}"
-    if stage._intrinsic:
-        return f"the intrinsic {stage._intrinsic[1].name}"
-    if marked := [x.name for x, kind in stage._kinds.items() if kind is LoopKind.VECTORIZED]:
+    if stage.intrinsic:
+        return f"the intrinsic {stage.intrinsic[1].name}"
+    if marked := [x.name for x, kind in stage.loop_kinds.items() if kind is LoopKind.VECTORIZED]:
         return f"scalar: {marked[0]} has one iteration"
     if stage.leaf_iter_vars and all(loop.reduces for loop in stage.leaf_iter_vars):
         return "scalar: a reduction loop needs rfactor to be vectorized"
@@ -100,8 +100,8 @@ def loops(subject: Subject, vectors: dict[te.Stage, VectorLoop]) -> Section:
         else:
             rows.append((stage.name, threads, _why_scalar(stage, site)))
     for stage in subject.schedule.stages:
-        if stage._intrinsic and stage not in subject.busiest:  # the intrinsic does all its stores
-            rows.append((stage.name, "", f"the intrinsic {stage._intrinsic[1].name}"))
+        if stage.intrinsic and stage not in subject.busiest:  # the intrinsic does all its stores
+            rows.append((stage.name, "", f"the intrinsic {stage.intrinsic[1].name}"))
     target = subject.target
     machine = f"{target.vector_registers} vector registers of {target.vector_bytes} bytes"
     return Section("Loops", [f"The target has {machine}, and {target.num_cores} cores."], rows)

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from te import dtypes, gpus
+from te import dtypes
 from te.codegen.cuda.backend import split
 from te.codegen.cuda.geometry import BLOCK, GRID
 from te.codegen.cuda.kernel import Kernel
@@ -17,6 +17,7 @@ from te.frontend.notebook.units import counted
 from te.ir import stmt as ir
 from te.ir.expr import Access, Var
 from te.ir.rebind import free_variables
+from te.targets import gpus
 
 _SECTOR_BYTES, _BANKS, _BANK_BYTES = 32, 32, 4
 # A sector of global memory against a pass over the banks, in time.
@@ -46,7 +47,7 @@ class Traffic(NamedTuple):
 
 
 def kernels_of(subject: Subject) -> list[Kernel]:
-    return split(subject.function, gpus.most_shared_bytes(subject.target._capability))[1].kernels
+    return split(subject.function, gpus.most_shared_bytes(subject.target.capability))[1].kernels
 
 
 def traffic_of(subject: Subject, kernels: list[Kernel]) -> list[Traffic]:

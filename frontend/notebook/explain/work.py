@@ -17,7 +17,7 @@ from te.frontend.notebook.units import byte_size, listing, rounded
 from te.ir import make, walk
 from te.ir import stmt as ir
 from te.ir.expr import Const, Expr, Read, Var
-from te.schedule.lowering.flops import _operations
+from te.schedule.lowering.flops import operation_count
 
 # Reads of inlined stages are followed this far for each consumer.
 _MOST_READS = 2000
@@ -87,7 +87,7 @@ def buffers(subject: Subject) -> Section:
 
 
 def _on_gpu(subject: Subject) -> bool:
-    return subject.target._kind == "cuda"
+    return subject.target.backend.is_gpu
 
 
 def _home(buffer: ir.Buffer, size: int, is_attached: bool, subject: Subject) -> str:
@@ -105,7 +105,7 @@ def _home(buffer: ir.Buffer, size: int, is_attached: bool, subject: Subject) -> 
 
 def arithmetic_of(stage: te.Stage) -> int:
     """The operations for one element or one term of a stage."""
-    return _operations(stage.op._formula.operands) if isinstance(stage.op, te.ComputeOp) else 0
+    return operation_count(stage.op.formula.operands) if isinstance(stage.op, te.ComputeOp) else 0
 
 
 def recomputation_factors(subject: Subject) -> dict[te.Stage, float]:
@@ -114,13 +114,13 @@ def recomputation_factors(subject: Subject) -> dict[te.Stage, float]:
     # Threads that share a reduction each start a part of one element.
     sharing = {(x.stage, x.stmt.axis) for x in subject.sites if isinstance(x.stmt, ir.AllReduce)}
     for stage, stores in subject.stores.items():
-        if not isinstance(stage.op, te.ComputeOp) or stage._intrinsic:
+        if not isinstance(stage.op, te.ComputeOp) or stage.intrinsic:
             continue
         ignored = {axis for owner, axis in sharing if owner is stage}
         first = stores[0]
         elements = executions(_own_threads(first), subject.sizes, ignored) or 0
         counts[stage] = elements
-        parts = stage.op._formula
+        parts = stage.op.formula
         terms = math.prod(subject.number(x.extent) for x in getattr(parts.reduction, "ranges", ()))
         sources = parts.reduction.sources if parts.reduction else ()
         for roots, each in (parts.values, elements), (sources, elements * terms):
@@ -143,14 +143,14 @@ def _inlined_reads(roots: Iterable[Expr], schedule: te.Schedule) -> Iterator[te.
     pending, seen = list(roots), set[Expr]()
     while pending and len(seen) < _MOST_READS:
         for read in walk.memory_nodes([pending.pop()]):
-            if not isinstance(read, Read) or not (stage := schedule[read.tensor])._inlined:
+            if not isinstance(read, Read) or not (stage := schedule[read.tensor]).is_inlined:
                 continue
             read = read.with_args([simplify(index, Facts()) for index in read.args])
             if read not in seen and isinstance(stage.op, te.ComputeOp):
                 seen.add(read)
                 yield stage
                 indices = dict[Var, Expr](zip(stage.op.axis, read.args, strict=True))
-                pending += [walk.substitute(value, indices) for value in stage.op._formula.values]
+                pending += [walk.substitute(value, indices) for value in stage.op.formula.values]
 
 
 def recomputation(factors: dict[te.Stage, float]) -> Section:
@@ -159,8 +159,8 @@ def recomputation(factors: dict[te.Stage, float]) -> Section:
         if factor < 1.005:
             break
         times = f"{rounded(factor)} times"
-        if not stage._inlined:
-            verb = "computed" if arithmetic_of(stage) or stage._reduction else "copied"
+        if not stage.is_inlined:
+            verb = "computed" if arithmetic_of(stage) or stage.reduction else "copied"
             lines.append(f"Each element of {stage.name} is {verb} {times}, on average.")
         elif arithmetic_of(stage):
             lines.append(f"{stage.name} is inlined, so each element is computed up to {times}.")

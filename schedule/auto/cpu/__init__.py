@@ -22,7 +22,7 @@ from te.schedule.auto.cpu.tiles import Tile
 from te.schedule.auto.decisions import Decisions
 from te.schedule.auto.pipeline import StageInfo
 from te.schedule.schedule import Schedule
-from te.target import Target
+from te.targets.target import Target
 
 # Constant stages cheaper than this many cycles take longer to optimize than to run.
 _LEAST_AT_BUILD = 2e7

@@ -20,7 +20,7 @@ def folds_into_window(
     info: StageInfo, reads: Sequence[Read], sites: Sequence[Site], machine: Machine
 ) -> bool:
     """Whether the stage is padding, and its one reader such a window."""
-    values = info.op._formula.values
+    values = info.op.formula.values
     if len(sites) != 1 or len(reads) != 1 or values[0].args[1:2] != (reads[0],):
         return False
     site, host = sites[0], sites[0].host

@@ -66,7 +66,7 @@ class Costs:
         cycles = held = 0.0
         for info in members:
             if info is not root:
-                boxes = [needed.pop(x) for x in info.stage.origin_op._outputs if x in needed]
+                boxes = [needed.pop(x) for x in info.stage.origin_op.output_tensors if x in needed]
                 regions[info] = tuple(map(max, *boxes, boxes[0]))
                 held += self.held_bytes(info, regions)
                 cycles += math.inf if self.is_misaligned(info, regions[info]) else 0

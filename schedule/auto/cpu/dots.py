@@ -92,7 +92,7 @@ def choose_dot(info: StageInfo, choices: Sequence[Choice]) -> tuple[Dot, dict[Ac
 
 
 def list_dots(info: StageInfo, pipeline: Pipeline, machine: Machine) -> list[Choice]:
-    reduction, reduce_axes = info.op._formula.reduction, long_axes(info, info.reduce_axes)
+    reduction, reduce_axes = info.op.formula.reduction, long_axes(info, info.reduce_axes)
     assert reduction is not None
     if not reduce_axes or not reassociation.is_proved(info.stage, reorders=True):
         return []

@@ -45,7 +45,7 @@ def _hinders_readers(info: StageInfo, inlined: Recomputation, sites: Sequence[Si
         return True
     # A condition on a short axis only constant-folds if the reader has that loop to unroll.
     return inlined.cost > _STORING_COST and any(
-        axis in choosing_axes(info.op._formula.values)
+        axis in choosing_axes(info.op.formula.values)
         and info.extents[axis] <= 8
         and any(not isinstance(site.indices[position], Var) for site in sites)
         for position, axis in enumerate(info.axes)
@@ -63,5 +63,5 @@ def _hides_behind_memory(
     (host,) = hosts
     if host.reduce_axes or not host.pinned or host.in_scan or info.is_constant:
         return False
-    cost = arithmetic(info.op._formula.values) + len(reads)
+    cost = arithmetic(info.op.formula.values) + len(reads)
     return len(sites) * cost + host.element_cost <= _HIDDEN_WORK and host.size <= info.size

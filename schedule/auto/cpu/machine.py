@@ -4,7 +4,7 @@ import functools
 import math
 from dataclasses import dataclass
 
-from te.target import Target
+from te.targets.target import Target
 
 CACHE_LINE = 64
 # Bytes a cycle that a core gets from each cache, and from memory.

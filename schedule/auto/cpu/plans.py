@@ -59,7 +59,7 @@ def make_plans(schedule: Schedule, machine: Machine, decisions: Decisions) -> Pl
     orders = {
         tensor: packing.order
         for stage, packing in plans.layouts.items()
-        for tensor in stage.origin_op._outputs
+        for tensor in stage.origin_op.output_tensors
     }
     for info in plans.pipeline.stages:
         packing = plans.layouts.get(info.stage)
@@ -72,7 +72,7 @@ def make_plans(schedule: Schedule, machine: Machine, decisions: Decisions) -> Pl
 
 def _cut_long_reduction(schedule: Schedule, info: StageInfo, machine: Machine) -> bool:
     """Splits the reduction among the threads, if there are too few results to parallelize."""
-    reduction, reduce_axes = info.op._formula.reduction, long_axes(info, info.reduce_axes)
+    reduction, reduce_axes = info.op.formula.reduction, long_axes(info, info.reduce_axes)
     few = info.size < machine.threads or (info.size <= 16 and info.iterations > 4096 * info.size)
     if reduction is None or not reduce_axes or machine.threads == 1 or not few or info.in_scan:
         return False

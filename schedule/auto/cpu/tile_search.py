@@ -38,7 +38,7 @@ class Choice(NamedTuple):
 
 
 def choose_tile(info: StageInfo, choices: Sequence[Choice]) -> tuple[Tile, dict[Access, Packing]]:
-    decide, reduction = info.decide, info.op._formula.reduction
+    decide, reduction = info.decide, info.op.formula.reduction
     _, tile, packings, _, tallest = decide.among(
         choices,
         lambda choice: choice.cycles,
@@ -149,7 +149,7 @@ class _Lanes:
         return {axis for index in indices for axis in self.reduce_axes if axis in index.variables}
 
     def reduction_order(self, rows: Sequence[IterVar]) -> list[IterVar]:
-        axes, reduction = self.info.reduce_axes, self.info.op._formula.reduction
+        axes, reduction = self.info.reduce_axes, self.info.op.formula.reduction
         if reduction is None or not reduction.combiner.builtin or self.info.range_axes:
             return axes
         # Putting those innermost shortens the live range of a shared vector.
@@ -231,7 +231,7 @@ class _Lanes:
             slowdown *= 1.1
         position = {axis: n for n, axis in enumerate(info.axes)}
         transposed = self.vector[-1] is not long_axes(info, info.axes)[-1]
-        reduction = info.op._formula.reduction
+        reduction = info.op.formula.reduction
         assert reduction is not None
         fuses = reduction.combiner.results[0].op == "add" and reduction.sources[0].op == "mul"
         is_float = reduction.sources[0].type.startswith(("float", "bfloat"))

@@ -17,13 +17,13 @@ from te.schedule.auto.gpu.threads import fused, spread_over_grid
 from te.schedule.auto.gpu.tiling import schedule_tiled
 from te.schedule.auto.pipeline import Pipeline, StageInfo
 from te.schedule.schedule import Schedule
-from te.target import Target
+from te.targets.target import Target
 
 
 def schedule_for_gpu(schedule: Schedule, target: Target, decisions: Decisions) -> None:
-    planner = Planner(inline_stages(schedule, decisions), target._gpu)
+    planner = Planner(inline_stages(schedule, decisions), target.gpu)
     if sum(split_long_reduction(planner, info) for info in planner.pipeline.stages):
-        planner = Planner(Pipeline(schedule, decisions), target._gpu)
+        planner = Planner(Pipeline(schedule, decisions), target.gpu)
     for info in reversed(planner.pipeline.stages):
         if info not in planner.placed:
             planner.placed.add(info)

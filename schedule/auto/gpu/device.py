@@ -1,7 +1,7 @@
 """What holds for every GPU, and estimates for the one that a schedule is made for."""
 
-from te import gpus
-from te.gpus import Properties
+from te.targets import gpus
+from te.targets.gpus import Properties
 
 BLOCK_THREADS = 256
 WIDEST_BYTES = 16  # of one access

@@ -64,7 +64,7 @@ def own_spans(axes: Iterable[IterVar]) -> Spans:
 
 def window_spans(info: StageInfo) -> Spans:
     """For the reduction axes that have a fixed range."""
-    reduction = info.op._formula.reduction
+    reduction = info.op.formula.reduction
     pairs = zip(reduction.axes, reduction.ranges, strict=True) if reduction else ()
     ranges = {axis: (integer(bounds.min), integer(bounds.extent)) for axis, bounds in pairs}
     return {

@@ -2,13 +2,14 @@
 
 import math
 
-from te import dtypes, gpus
+from te import dtypes
 from te.ir.expr import IterVar, Var, integer
 from te.schedule.auto.gpu import device
 from te.schedule.auto.gpu.footprints import footprint, own_spans, tile_shape
 from te.schedule.auto.gpu.planner import Planner
 from te.schedule.auto.gpu.threads import fused, share_out, spread_over_grid, tile_for_blocks
 from te.schedule.auto.pipeline import Access, StageInfo
+from te.targets import gpus
 from te.tensor import Tensor
 
 _TILE_ELEMENTS = gpus.WARP_SIZE**2

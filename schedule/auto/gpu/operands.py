@@ -92,9 +92,9 @@ def through_views(planner: Planner, read: Read) -> tuple[list[str], Read, Stage 
     """
     casts: list[str] = []
     view = None
-    while (stage := planner.schedule[read.tensor])._inlined and planner.is_used_once(stage):
+    while (stage := planner.schedule[read.tensor]).is_inlined and planner.is_used_once(stage):
         assert isinstance(stage.op, ComputeOp)
-        value = stage.op._formula.values[read.tensor.value_index]
+        value = stage.op.formula.values[read.tensor.value_index]
         shown = value.args[0] if value.op == "cast" else value
         if not isinstance(shown, Read) or any(index.reads_memory for index in shown.args):
             break

@@ -7,13 +7,13 @@ from functools import cached_property
 from te.arith.facts import Facts
 from te.arith.form import form_of
 from te.arith.simplify import simplify
-from te.gpus import Properties
 from te.ir import make
 from te.ir.expr import ZERO, integer
 from te.schedule.auto.gpu.footprints import Footprint, Spans, footprint, window_spans
 from te.schedule.auto.pipeline import Access, Pipeline, StageInfo
 from te.schedule.lowering.demand import Demand, analyse_demand
 from te.schedule.stage import Stage
+from te.targets.gpus import Properties
 from te.tensor import Operation, Tensor
 
 # More stages than this in one kernel would use too many registers.
@@ -46,7 +46,9 @@ class Planner:
 
     def is_used_once(self, inlined: Stage) -> bool:
         """Whether a stage is inlined at one site only, so that `cache_read` affects no other."""
-        sites = (self.pipeline._sites.get(tensor, ()) for tensor in inlined.origin_op._outputs)
+        sites = (
+            self.pipeline._sites.get(tensor, ()) for tensor in inlined.origin_op.output_tensors
+        )
         return sum(map(len, sites)) == 1
 
     def inline(self, info: StageInfo) -> None:
@@ -91,7 +93,7 @@ class Planner:
 
     @cached_property
     def _demand(self) -> Demand:
-        tensors = [stage._source.output(0) for stage in self.schedule.stages]
+        tensors = [stage.source_op.output(0) for stage in self.schedule.stages]
         sizes = (size for x in tensors if not x.op.input_tensors for size in x.shape)
         return analyse_demand(self.schedule, [], Facts().adding(map(form_of, sizes)))
 
@@ -100,7 +102,7 @@ class Planner:
         box = self._demand.box_of(info.stage)
         return all(
             bounds.min is ZERO and simplify(make.sub(bounds.extent, size), Facts()) is ZERO
-            for bounds, size in zip(box, info.stage._source.output(0).shape, strict=True)
+            for bounds, size in zip(box, info.stage.source_op.output(0).shape, strict=True)
         )
 
     @cached_property
@@ -110,7 +112,7 @@ class Planner:
     def has_checks(self, info: StageInfo) -> bool:
         """Whether a read in the reduction might be out of range, and so needs a bounds check."""
         readers = {info.stage, *(read.reader for read in info.operands)}
-        return any(reader._source in self._checking for reader in readers)
+        return any(reader.source_op in self._checking for reader in readers)
 
 
 def _is_empty(info: StageInfo) -> bool:

@@ -7,8 +7,8 @@ from te.schedule.stage import Stage
 
 
 def reduction_of(stage: Stage) -> Reduction:
-    assert stage._reduction is not None
-    return stage._reduction
+    assert stage.reduction is not None
+    return stage.reduction
 
 
 def is_rectangular(stage: Stage) -> bool:

@@ -3,13 +3,14 @@
 import math
 from dataclasses import dataclass
 
-from te import dtypes, gpus
+from te import dtypes
 from te.arith.form import form_of
 from te.ir.expr import IterVar, integer
 from te.schedule.auto.gpu import device
 from te.schedule.auto.gpu.maps import innermost_dimension, long_axes
 from te.schedule.auto.gpu.reducers import is_rectangular, may_regroup, may_reorder
 from te.schedule.auto.pipeline import Access, StageInfo
+from te.targets import gpus
 
 # A thread takes about this many accesses of a long row before the row gets more threads.
 _TURNS = 4

@@ -7,7 +7,7 @@ A depthwise convolution is such a chain too, of its padding and its windows.
 import math
 from collections.abc import Mapping, Sequence
 
-from te import dtypes, gpus
+from te import dtypes
 from te.ir.expr import IterVar, Var
 from te.schedule.auto.gpu import device
 from te.schedule.auto.gpu.contractions import find_contraction, is_read_in_place
@@ -18,6 +18,7 @@ from te.schedule.auto.gpu.rows import unroll_window
 from te.schedule.auto.gpu.threads import arrange, bind, fused, tile_for_blocks
 from te.schedule.auto.pipeline import StageInfo
 from te.schedule.stage import Stage
+from te.targets import gpus
 
 _LARGEST_WINDOW = 128
 _RUN = 4
@@ -156,7 +157,7 @@ def _bytes(shared: Mapping[StageInfo, Footprint], tile: Mapping[Var, int]) -> in
     return sum(
         _elements(info, covered, tile) * dtypes.itemsize(tensor.dtype) + device.WIDEST_BYTES
         for info, covered in shared.items()
-        for tensor in info.op._outputs
+        for tensor in info.op.output_tensors
     )
 
 

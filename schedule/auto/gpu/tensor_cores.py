@@ -4,7 +4,6 @@ import itertools
 import math
 from dataclasses import dataclass
 
-from te import gpus
 from te.arith.form import form_of
 from te.ir.expr import TRUE, ZERO, Const, Expr, IterVar, Read
 from te.schedule.auto.gpu import device
@@ -15,6 +14,7 @@ from te.schedule.auto.gpu.reducers import reduction_of
 from te.schedule.auto.gpu.threads import arrange, bind, share_out, tile_for_blocks
 from te.schedule.auto.pipeline import StageInfo
 from te.schedule.stage import Stage
+from te.targets import gpus
 from te.tensor import Tensor
 from te.tensor_cores import WmmaIntrinsics, wmma_intrinsics
 
@@ -98,7 +98,7 @@ def schedule_product(planner: Planner, root: StageInfo, product: Product) -> Non
     schedule, info = planner.schedule, product.info
     a, b = product.a, product.b
     wmma = wmma_intrinsics(a.tensor.dtype, transpose_a=a.is_transposed, transpose_b=b.is_transposed)
-    has_epilogue = root is not info or info.op._formula.has_epilogue
+    has_epilogue = root is not info or info.op.formula.has_epilogue
     room = planner.gpu.shared_bytes if has_epilogue else math.inf
     (warps_i, tiles_i), (warps_j, tiles_j) = _choose_warps(planner.gpu, info, room)
     threads = {"threadIdx.x": gpus.WARP_SIZE, "threadIdx.y": warps_j, "threadIdx.z": warps_i}

@@ -9,7 +9,7 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from te import dtypes, gpus
+from te import dtypes
 from te.ir.expr import IterVar, Var
 from te.schedule.auto.gpu import device
 from te.schedule.auto.gpu.contractions import Contraction
@@ -17,6 +17,7 @@ from te.schedule.auto.gpu.operands import Operand
 from te.schedule.auto.gpu.reducers import reduction_of
 from te.schedule.auto.gpu.reduction_tiles import Tiling, fit_step, shallowest_step
 from te.schedule.auto.pipeline import StageInfo
+from te.targets import gpus
 
 _LONGEST_SIDE, _MOST_AXES = 128, 3
 _LARGE = 2048  # what a side of symbolic size is taken to be

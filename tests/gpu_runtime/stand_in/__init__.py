@@ -5,10 +5,10 @@ import re
 import sys
 from pathlib import Path
 
-from te import cuda_driver
 from te.runtime.gpu import driver as bindings
 from te.runtime.gpu.code import Code
 from te.runtime.native import llvm_files
+from te.targets import cuda_driver
 from tests.gpu_runtime import toolkit
 from tests.gpu_runtime.stand_in.driver import Driver
 

@@ -15,9 +15,10 @@ from types import SimpleNamespace
 
 import numpy as np
 
-from te import dtypes, gpus
+from te import dtypes
 from te.runtime.arrays.memory import address_of
 from te.runtime.emulator.module import Module, Pointer
+from te.targets import gpus
 from tests.gpu_runtime.stand_in.cubins import Cubin
 from tests.gpu_runtime.stand_in.queues import Context, Stream
 

@@ -6,19 +6,20 @@ them changes nothing, and any other would leave elements unwritten.
 
 import itertools
 
-from te import gpus, threads
+from te import threads
 from te.arith.form import form_of
 from te.arith.simplify import assume_all, proves
 from te.ir import walk
 from te.ir.expr import Expr, Var, const
 from te.ir.stmt import THREADS, LoopKind
 from te.schedule.lowering.graph import Graph, Node
+from te.targets import gpus
 
 
 def check_store_predicates(graph: Graph) -> None:
     for node in graph.nodes:
         if node.stage._predicate is not None and not _leaves_a_writer(node, graph):
-            node.stage._calls["predicate"].refuse_late(
+            node.stage.calls["predicate"].refuse_late(
                 f"some elements of {node.name} would not be stored. A store predicate may only "
                 "choose among threads that hold one value, as tx.var.equal(0) does after a "
                 "reduction over tx. For a conditional value, use te.if_then_else."

@@ -5,18 +5,39 @@ from __future__ import annotations
 import os
 import re
 import threading
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
-from te import cores, gpus
 from te.errors import DefinitionError
+from te.targets import cores, gpus
 
 if TYPE_CHECKING:
-    from te.hardware import Processor
+    from te.targets.hardware import Processor
 
-_OPTIONS = {
-    "llvm": ("mcpu", "mattr", "mtriple", "num-cores"),
-    "cuda": ("arch", "emulate", "multiprocessors", "shared-kib"),
-    "interpret": (),
+
+class BackendInfo(NamedTuple):
+    """What all layers may know of a back end. `te.codegen.backend` has its compiler."""
+
+    name: str
+    option_names: tuple[str, ...] = ()
+    is_gpu: bool = False
+    is_compiled: bool = True
+    max_num_threads: int = 1
+    thread_warp_size: int = 1
+
+
+_BACKENDS = {
+    backend.name: backend
+    for backend in (
+        BackendInfo("llvm", ("mcpu", "mattr", "mtriple", "num-cores")),
+        BackendInfo(
+            "cuda",
+            ("arch", "emulate", "multiprocessors", "shared-kib"),
+            is_gpu=True,
+            max_num_threads=gpus.MOST_THREADS,
+            thread_warp_size=gpus.WARP_SIZE,
+        ),
+        BackendInfo("interpret", is_compiled=False),
+    )
 }
 # The options whose values are few: a pattern, and how to say it.
 _VALUES = {
@@ -60,21 +81,22 @@ class Target:
     def __init__(self, target: str | Target = "llvm") -> None:
         if not isinstance(target, str | Target) or not str(target).split():
             raise DefinitionError(f'A target is a string such as "llvm", got {target!r}.')
-        self._kind, *words = str(target).split()
-        if self._kind not in _OPTIONS:
+        kind, *words = str(target).split()
+        if kind not in _BACKENDS:
             raise DefinitionError(
-                f"There is no target {self._kind!r}. The targets are {', '.join(_OPTIONS)}."
+                f"There is no target {kind!r}. The targets are {', '.join(_BACKENDS)}."
             )
-        self._options: dict[str, str] = {}
+        self.backend = _BACKENDS[kind]
+        self.options: dict[str, str] = {}
         for word in words:
             match = re.fullmatch(r"--?(\w[\w-]*)(?:=([\w.,+-]+))?", word, re.ASCII)
-            if match is None or match[1] not in _OPTIONS[self._kind]:
-                known = ", ".join(map(_usage, _OPTIONS[self._kind])) or "no options"
-                raise DefinitionError(f"Target {self._kind} takes {known}, got {word!r}.")
+            if match is None or match[1] not in self.backend.option_names:
+                known = ", ".join(map(_usage, self.backend.option_names)) or "no options"
+                raise DefinitionError(f"Target {kind} takes {known}, got {word!r}.")
             name, value = match[1], match[2] or ""
             if not re.fullmatch(_VALUES[name][0] if name in _VALUES else ".+", value):
-                raise DefinitionError(f"Target {self._kind} takes {_usage(name)}, got {word!r}.")
-            self._options[name] = value
+                raise DefinitionError(f"Target {kind} takes {_usage(name)}, got {word!r}.")
+            self.options[name] = value
 
     @staticmethod
     def current() -> Target | None:
@@ -89,8 +111,8 @@ class Target:
         _entered.targets.pop()
 
     def __str__(self) -> str:
-        options = (f"-{k}={v}" if v else f"-{k}" for k, v in sorted(self._options.items()))
-        return " ".join([self._kind, *options])
+        options = (f"-{k}={v}" if v else f"-{k}" for k, v in sorted(self.options.items()))
+        return " ".join([self.backend.name, *options])
 
     def __repr__(self) -> str:
         return f"Target({str(self)!r})"
@@ -102,37 +124,39 @@ class Target:
         return hash(str(self))
 
     @property
-    def _arch(self) -> str | None:
+    def gpu_arch(self) -> str | None:
         """The GPU architecture that was asked for, such as "sm_90a"."""
-        return self._options.get("arch")
+        return self.options.get("arch")
 
     @property
-    def _capability(self) -> int | None:
+    def capability(self) -> int | None:
         """That architecture's number, such as 90."""
-        return gpus.capability_of(self._arch) if self._arch else None
+        return gpus.capability_of(self.gpu_arch) if self.gpu_arch else None
 
     @property
-    def _gpu(self) -> gpus.Properties:
+    def gpu(self) -> gpus.Properties:
         """The GPU to schedule for. Options come first, then the first device, then a common one."""
-        from te import cuda_driver
+        from te.targets import cuda_driver
 
-        found = None if self._emulation else cuda_driver.first_gpu()
-        if self._arch and not (found and gpus.runs_on(self._arch, found.capability)):
-            found = gpus.typical(gpus.capability_of(self._arch))
+        found = None if self.emulation else cuda_driver.first_gpu()
+        if self.gpu_arch and not (found and gpus.runs_on(self.gpu_arch, found.capability)):
+            found = gpus.typical(gpus.capability_of(self.gpu_arch))
         elif found is None:  # the kernel may meet any GPU
             found = gpus.typical(gpus.DEFAULT_ARCH)
             found = found._replace(shared_bytes=gpus.MOST_STATIC_SHARED_BYTES)
         return gpus.Properties(
             name=found.name,
-            capability=self._capability or found.capability,
-            shared_bytes=int(self._options.get("shared-kib", 0)) << 10 or found.shared_bytes,
-            processors=int(self._options.get("multiprocessors", found.processors)),
+            capability=self.capability or found.capability,
+            shared_bytes=int(self.options.get("shared-kib", 0)) << 10 or found.shared_bytes,
+            processors=int(self.options.get("multiprocessors", found.processors)),
         )
 
     @property
-    def _emulation(self) -> Emulation | None:
+    def emulation(self) -> Emulation | None:
         """How a kernel that is built now is emulated. `TE_CUDA_EMULATE=fast` drops all checks."""
-        everywhere, own = emulation_everywhere(), self._options.get("emulate")
+        if not self.backend.is_gpu:
+            return None
+        everywhere, own = emulation_everywhere(), self.options.get("emulate")
         if own is None or everywhere == "fast":
             return everywhere
         return "fast" if own else "checked"
@@ -140,35 +164,35 @@ class Target:
     @property
     def max_num_threads(self) -> int:
         """The most threads in a block. A CPU has no blocks, and answers 1."""
-        return gpus.MOST_THREADS if self._kind == "cuda" else 1
+        return self.backend.max_num_threads
 
     @property
     def thread_warp_size(self) -> int:
         """The threads in a warp, or 1 for a CPU."""
-        return gpus.WARP_SIZE if self._kind == "cuda" else 1
+        return self.backend.thread_warp_size
 
     @property
-    def _processor(self) -> Processor:
-        from te.hardware import describe
+    def processor(self) -> Processor:
+        from te.targets.hardware import describe
 
-        return describe(*(self._options.get(name, "") for name in ("mtriple", "mcpu", "mattr")))
+        return describe(*(self.options.get(name, "") for name in ("mtriple", "mcpu", "mattr")))
 
     @property
     def num_cores(self) -> int:
         """The threads that a schedule should plan for: `-num-cores`, or this process's."""
-        return int(self._options.get("num-cores", 0)) or cores.default_count()
+        return int(self.options.get("num-cores", 0)) or cores.default_count()
 
     @property
     def vector_bytes(self) -> int:
         """The width of a vector register."""
-        return self._processor.vector_bytes
+        return self.processor.vector_bytes
 
     @property
     def vector_registers(self) -> int:
         """How many vector registers there are."""
-        return self._processor.vector_registers
+        return self.processor.vector_registers
 
     @property
     def cache_bytes(self) -> tuple[int, int, int]:
         """The sizes of the three data caches: the host's, or typical ones for another CPU."""
-        return self._processor.cache_bytes
+        return self.processor.cache_bytes

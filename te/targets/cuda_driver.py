@@ -6,7 +6,7 @@ import os
 from ctypes import byref, c_char_p, c_int
 
 from te.errors import DeviceError
-from te.gpus import Properties
+from te.targets.gpus import Properties
 
 _NOT_INITIALIZED, _STUB_LIBRARY, _NO_DEVICE = 3, 34, 100
 _DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT = 16

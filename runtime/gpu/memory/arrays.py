@@ -12,10 +12,11 @@ from te.runtime import devices, nd
 from te.runtime.arrays import dlpack, memory, pytorch
 from te.runtime.arrays.memory import Array
 from te.runtime.devices import Device
-from te.runtime.gpu import discovery, foreign, streams, strided_copy
+from te.runtime.gpu import discovery, streams
 from te.runtime.gpu.device import DEFAULT_STREAM, Gpu
+from te.runtime.gpu.memory import foreign, strided_copy
+from te.runtime.gpu.memory.views import DeviceView
 from te.runtime.gpu.ordering import Route, ordered
-from te.runtime.gpu.views import DeviceView
 from te.runtime.nd import NDArray
 
 _NOT_A_GPU = "An emulated array is not in GPU memory, so it is not offered to other libraries."

@@ -8,7 +8,7 @@ import numpy as np
 from te import dtypes
 from te.runtime.arrays.memory import Array, view_at
 from te.runtime.gpu.device import Gpu
-from te.runtime.gpu.pool import Block
+from te.runtime.gpu.memory.pool import Block
 
 
 class DeviceView:

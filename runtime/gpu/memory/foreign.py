@@ -9,7 +9,7 @@ from te import dtypes
 from te.runtime.arrays import dlpack, pytorch
 from te.runtime.gpu import discovery, streams
 from te.runtime.gpu.device import DEFAULT_STREAM
-from te.runtime.gpu.views import DeviceView
+from te.runtime.gpu.memory.views import DeviceView
 
 _NOT_EMULATED = "it is not in the memory of an emulated GPU. Pass a copy on the CPU"
 

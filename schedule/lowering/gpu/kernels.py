@@ -66,7 +66,7 @@ def _check_bindings(node: Node) -> None:
     stage, bound = node.stage, bound_loops(node.stage)
     assert node.root is not None
     for leaf, kind in bound.items():
-        refuse = stage._calls[leaf].refuse_late
+        refuse = stage.calls[leaf].refuse_late
         if reason := regrouping_objection(stage, set(bound)):
             refuse(reason)
         if node is not node.root and kind in BLOCKS:
@@ -91,8 +91,8 @@ def _check_bindings(node: Node) -> None:
                     f"the spatial loop {inside[0].name} is inside the reduction loop "
                     f"{rest[first].name}. Reorder the reduction loops innermost."
                 )
-        if stage._intrinsic is not None:
-            position = leaf_position(stage, stage._intrinsic[0], outermost=True)
+        if stage.intrinsic is not None:
+            position = leaf_position(stage, stage.intrinsic[0], outermost=True)
             if position is not None and (leaf.reduces or leaf in set(stage._leaves[position:])):
                 refuse(f"{stage.name} is tensorized, and the intrinsic is the work of {leaf.name}.")
 
@@ -114,7 +114,7 @@ def _scope(node: Node) -> str:
         return "shared"
     while node.parent is not None and node is not node.root:
         stage, position, node = node.parent.stage, node.position, node.parent
-        if any(stage._kinds.get(x) in _WHOLE_BLOCK for x in stage._leaves[: position + 1]):
+        if any(stage.loop_kinds.get(x) in _WHOLE_BLOCK for x in stage._leaves[: position + 1]):
             return "local"
     return "shared"
 
@@ -142,7 +142,7 @@ def _hoist(node: Node) -> dict[int, int]:
     old, bound = node.stage._leaves, bound_loops(node.stage)
     node.stage = stage = copy.copy(node.stage)  # lowering leaves the schedule as it is
     if stage._rolling:
-        stage._calls["rolling"].warn(f"on a GPU, {node.name} is computed anew at each iteration.")
+        stage.calls["rolling"].warn(f"on a GPU, {node.name} is computed anew at each iteration.")
         stage._rolling = False
     stage._prefetches = []
     spatial = [leaf for leaf in bound if not leaf.reduces]
@@ -163,7 +163,7 @@ def role_of(node: Node) -> ir.Role:
     """What a GPU back end has to know of a stage, besides its statements."""
     stage = node.stage
     untouched = (
-        not (stage._relations or stage._kinds or stage._intrinsic or node.attached)
+        not (stage.relations or stage.loop_kinds or stage.intrinsic or node.attached)
         and len(stage._leaves) == len(stage._roots)
         and all(leaf is root for leaf, root in zip(stage._leaves, stage._roots, strict=True))
     )
@@ -176,5 +176,5 @@ def role_of(node: Node) -> ir.Role:
         node.spans,
         frozenset(level.var for level in node.loops.levels if not level.leaf.reduces),
         stage._double_buffered and node.on_gpu and node.scope in ir.SHARED,
-        origin=stage._schedule._stage_map.get(stage.origin_op),  # `stage` may be lowering's own
+        origin=stage._schedule.stage_by_op.get(stage.origin_op),  # `stage` may be lowering's own
     )

@@ -9,14 +9,14 @@ from typing import Any
 import te
 from te.codegen.driver import aligned_zeros, stored_shape
 from te.codegen.llvm.program import cpu_kernel
-from te.hardware import Processor
 from te.ir import stmt as ir
 from te.runtime import cache
 from te.runtime.cpu_kernel import kernel_of
 from te.runtime.export import metadata
 from te.runtime.native.compiler import Source
 from te.runtime.program import Program
-from te.target import Target
+from te.targets.hardware import Processor
+from te.targets.target import Target
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,7 @@ class Recipe:
         functions = [(function, processor)]
         computed: list[Any] = []
         if function.prelude is not None:
-            functions.append((function.prelude, Target("llvm")._processor))
+            functions.append((function.prelude, Target("llvm").processor))
             for buffer in (x.target for x in function.prelude.parameters if x.role == "output"):
                 assert isinstance(buffer, ir.Buffer)
                 numbers[buffer] = len(weights) + len(computed)
@@ -70,7 +70,7 @@ class Recipe:
         if (entry := cache.load(_versioned(key))) is None:
             return None
         described, texts = entry[0], entry[1].decode().split("\0")
-        processors = processor, Target("llvm")._processor
+        processors = processor, Target("llvm").processor
         parts = [
             Program(
                 metadata.Reader(signature, memoryview(b"")).signature(),

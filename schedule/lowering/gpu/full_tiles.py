@@ -48,7 +48,7 @@ def _with_sources(node: Node, depth: int = 1) -> list[Node] | None:
 def _is_plain(node: Node) -> bool:
     """Whether `node` is a formula with a buffer of its own, inside a kernel."""
     is_inside = node.on_gpu and node is not node.root and node.scan is None
-    return is_inside and node.formula is not None and node.stage._intrinsic is None
+    return is_inside and node.formula is not None and node.stage.intrinsic is None
 
 
 def _is_harmless(node: Node) -> bool:

@@ -6,8 +6,8 @@ import math
 from te.runtime.gpu.code import Code
 from te.runtime.gpu.device import Gpu
 from te.runtime.gpu.functions import Argument, Function, Launch
-from te.runtime.gpu.views import DeviceView, dense_strides
-from te.target import Target
+from te.runtime.gpu.memory.views import DeviceView, dense_strides
+from te.targets.target import Target
 
 _THREADS = 256
 _MOST_BLOCKS = 4096

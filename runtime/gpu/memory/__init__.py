@@ -1,0 +1,1 @@
+"""Device memory, and the arrays in it."""

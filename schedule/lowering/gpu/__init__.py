@@ -1,0 +1,1 @@
+"""The steps of lowering that only GPU kernels need."""

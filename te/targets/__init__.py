@@ -1,0 +1,1 @@
+"""Targets, and what is known of the hardware behind them."""
