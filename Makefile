@@ -41,6 +41,7 @@ gpu-report:
 benchmarks: .venv/installed-benchmarks
 	$(BIN)/python -m benchmarks.matmul
 	$(BIN)/python -m benchmarks.runtime
+	$(BIN)/python -m benchmarks.cuda_calls
 	$(BIN)/python -m benchmarks.pytorch_threads
 	$(BIN)/python -m benchmarks.build_time
 	$(BIN)/python -m benchmarks.math_functions

@@ -118,7 +118,7 @@ def test_a_read_only_array_is_only_an_input(gpu):
         programs.add("cuda")(A, A, a)
 
 
-@pytest.mark.parametrize("layout", LAYOUTS.keys() - {"broadcast"})
+@pytest.mark.parametrize("layout", sorted(LAYOUTS.keys() - {"broadcast"}))
 def test_a_device_output_may_have_any_layout(gpu, layout):
     view = LAYOUTS[layout]
     b = mirror(view, gpu)

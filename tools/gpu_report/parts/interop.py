@@ -73,8 +73,8 @@ def pytorch_operator() -> None:
     assert_array_equal(x.grad.tolist(), 3 * _X[:100] ** 2)
 
 
-def graph_capture(stages: int) -> str:
-    """A call under capture must be replayed with the graph, or raise and leave both usable."""
+def graph_capture(stages: int) -> None:
+    """A call under capture is replayed with the graph, and the kernel stays usable."""
     need_gpu()
     torch, device = need_torch()
     kernel, x = doubling(stages), torch.ones(_N, device=device)
@@ -82,19 +82,13 @@ def graph_capture(stages: int) -> str:
     torch.cuda.synchronize()
     with torch.cuda.stream(stream):
         kernel(x + 1)  # loads the code
-    try:
-        with torch.cuda.graph(graph, stream=stream):
-            result = kernel(x + 1) + 1
-    except te.Error as error:
-        remark = f"refused: {error}"
-    else:
-        remark = "captured and replayed"
-        for value in 2, 3, 4:
-            x.fill_(value)
-            graph.replay()
-            assert_array_equal(result.tolist(), [(value + 1) * 2**stages + 1] * _N)
+    with torch.cuda.graph(graph, stream=stream):
+        result = kernel(x + 1) + 1
+    for value in 2, 3, 4:
+        x.fill_(value)
+        graph.replay()
+        assert_array_equal(result.tolist(), [(value + 1) * 2**stages + 1] * _N)
     assert_array_equal(kernel(torch.ones_like(x)).tolist(), [2**stages] * _N)
-    return remark
 
 
 def _need_cupy() -> Any:
