@@ -1,6 +1,6 @@
 ; How a host program calls another kernel. Each program that does has a copy.
 
-; What the called kernel takes for its context.
+; The context of a called kernel whose callbacks have other numbers in the caller.
 %Inner = type {
   %Context,   ; 0
   ptr,        ; 1 the caller's context
@@ -12,27 +12,40 @@ define internal i1 @te.call_kernel(ptr %kernel, ptr %arguments, ptr %context,
     i64 %workspace_offset, i64 %first_failure, i64 %first_callback) noinline nounwind {
 start:
   %inner = alloca %Inner
-  %outer = load %Context, ptr %context
-  %workspace = extractvalue %Context %outer, 3
-  %bytes = extractvalue %Context %outer, 4
-  %callback = extractvalue %Context %outer, 5
+  %workspace.at = getelementptr %Context, ptr %context, i32 0, i32 3
+  %bytes.at = getelementptr %Context, ptr %context, i32 0, i32 4
+  %workspace = load volatile ptr, ptr %workspace.at  ; a vector load would stall on the last stores
+  %bytes = load volatile i64, ptr %bytes.at
   %rest = getelementptr i8, ptr %workspace, i64 %workspace_offset
   %rest_bytes = sub i64 %bytes, %workspace_offset
-  %has_callback = icmp ne ptr %callback, null
-  %forward = select i1 %has_callback, ptr @te.forward_callback, ptr null
-  %with_workspace = insertvalue %Context %outer, ptr %rest, 3
-  %with_size = insertvalue %Context %with_workspace, i64 %rest_bytes, 4
-  %own = insertvalue %Context %with_size, ptr %forward, 5
+  store ptr %rest, ptr %workspace.at
+  store i64 %rest_bytes, ptr %bytes.at
+  %is_renumbered = icmp ne i64 %first_callback, 0
+  br i1 %is_renumbered, label %renumbered, label %direct
+
+direct:
+  %direct_result = call i32 %kernel(ptr %arguments, ptr %context)
+  br label %done
+
+renumbered:
+  %outer = load %Context, ptr %context
+  %own = insertvalue %Context %outer, ptr @te.forward_callback, 5
   %with_own = insertvalue %Inner poison, %Context %own, 0
   %with_outer = insertvalue %Inner %with_own, ptr %context, 1
   %whole = insertvalue %Inner %with_outer, i64 %first_callback, 2
   store %Inner %whole, ptr %inner
-  %result = call i32 %kernel(ptr %arguments, ptr %inner)
+  %inner_result = call i32 %kernel(ptr %arguments, ptr %inner)
   ; Also after a success, since the details then hold the time of the last poll.
   %from = getelementptr %Context, ptr %inner, i32 0, i32 7
   %to = getelementptr %Context, ptr %context, i32 0, i32 7
   %details = load [4 x i64], ptr %from
   store [4 x i64] %details, ptr %to
+  br label %done
+
+done:
+  %result = phi i32 [%direct_result, %direct], [%inner_result, %renumbered]
+  store ptr %workspace, ptr %workspace.at
+  store i64 %bytes, ptr %bytes.at
   %status = sext i32 %result to i64
   %is_check = icmp sge i64 %status, 4
   %shift = select i1 %is_check, i64 %first_failure, i64 0

@@ -163,10 +163,16 @@ def empty(
     shape: tuple[int, ...], dtype: str, gpu: Gpu, device: Device, stream: int | None = None
 ) -> DeviceArray:
     """`stream` is the one that the array is about to be written on."""
-    size, route = math.prod(shape) * dtypes.itemsize(dtype), Route(gpu, (), stream)
-    poison = gpu.is_emulated and device._emulated_as != "fast"
-    with route.mode(), gpu:
-        taken = gpu.pool.take(size, gpu.queue(route.stream), poison)
+    size, taken = math.prod(shape) * dtypes.itemsize(dtype), None
+    if stream == DEFAULT_STREAM and not gpu.is_emulated:  # which cannot be captured
+        with gpu.lock:
+            queue = gpu.queues.get(stream)  # there is none after a fork
+            taken = gpu.pool.take_last(size, queue) if queue else None
+    if taken is None:
+        route = Route(gpu, (), stream)
+        poison = gpu.is_emulated and device._emulated_as != "fast"
+        with route.mode(), gpu:
+            taken = gpu.pool.take(size, gpu.queue(route.stream), poison)
     return DeviceArray(
         gpu, DeviceView(gpu, taken.address, shape, dtype, taken, block=taken.block), device
     )

@@ -56,7 +56,7 @@ class Memory:
 
 
 class Pool:
-    """All methods are called inside `with gpu:`."""
+    """Its methods are called inside `with gpu:`."""
 
     def __init__(self, gpu: Gpu, spare_bytes: int) -> None:
         self._gpu = gpu
@@ -78,6 +78,15 @@ class Pool:
         if poison:
             self._gpu.fill(block.address, POISON, size, queue.stream)
         return memory
+
+    def take_last(self, size: int, queue: Queue) -> Memory | None:
+        """The block that was just returned, if it serves as it is. This needs only the lock."""
+        block = self._returned.pop() if self._returned else None
+        fits = block and block.queue is queue and block.size == _size_class(size)
+        if block and fits and not block.is_exported:
+            return Memory(block, self._returned)
+        self._returned.extend([block] if block else [])
+        return None
 
     def _reused(self, size: int, queue: Queue) -> Block | None:
         self._collect()
