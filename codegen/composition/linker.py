@@ -35,8 +35,9 @@ class Linker:
         interface = self._interface(steps, written)
         facts = Facts().adding(form_of(x) for tensor in interface.tensors for x in tensor.shape)
         requirements = interface.requirements
-        for tensor in dict.fromkeys(x for step in steps for x in step.tensors("output")):
-            requirements += _not_negative(tensor, facts)
+        for step in steps:
+            for tensor in step.tensors("output"):
+                requirements += _not_negative(step, tensor, facts)
         requirements += [each for step in steps for each in step.requirements(facts)]
 
         writer = _Writer(self.offsets, self.compiler)
@@ -99,8 +100,9 @@ class Linker:
         return Interface(tuple(self.arguments), extents, sizes)
 
 
-def _not_negative(tensor: Tensor, facts: Facts) -> list[Requirement]:
-    failure = Failure("argument", f"{escaped(tensor.name)} would have a negative size: {{0}}.")
+def _not_negative(step: Step, tensor: Tensor, facts: Facts) -> list[Requirement]:
+    subject = escaped(f"{step.label}: {tensor.name}")
+    failure = Failure("argument", subject + " would have a negative size: {0}.", step.number)
     sizes = (size for size in tensor.shape if not facts.nonnegative(form_of(size)))
     return [Requirement(simplify(make.le(0, size), facts), failure, (size,)) for size in sizes]
 

@@ -73,9 +73,9 @@ class Step:
                 condition = simplify(condition, facts)
                 message = escaped(f"{self.label}: argument {parameter.name} {complaint}")
                 if condition is FALSE:
-                    raise ArgumentError(f"{message.format()}.")
+                    raise Failure("argument", f"{message}.", self.number).error()
                 if not isinstance(condition, Const):
-                    message += ". This call gives {0}" + " and {1}" * (len(sizes) > 1) + "."
+                    message += ". This call gives {0}" + ", and not {1}" * (len(sizes) > 1) + "."
                     failure = Failure("argument", message, self.number)
                     found.append(Requirement(condition, failure, sizes))
         return found
@@ -87,9 +87,12 @@ def _conditions(
     """Each condition on an operand, the complaint if it fails, and the sizes that it is about."""
     value, shape = operand
     if not isinstance(value, Tensor):
-        if value.type == INDEX and dtypes.is_integer(parameter.dtype):
-            low, high = dtypes.integer_range(parameter.dtype)
-            fits = [make.le(low, value), make.le(value, high)] if high < 1 << 62 else []
+        if value.type == INDEX and not dtypes.is_float(parameter.dtype):
+            is_bool = parameter.dtype == "bool"
+            low, high = (0, 1) if is_bool else dtypes.integer_range(parameter.dtype)
+            # No size comes near the ends of 64 bits.
+            fits = [make.le(low, value)] if low > -(1 << 62) else []
+            fits += [make.le(value, high)] if high < 1 << 62 else []
             yield make.all_of(fits), f"({parameter.dtype}) cannot hold {value}", (value,)
         return
     if not make.same(shape, value.shape):

@@ -261,7 +261,7 @@ class Binder:
             if not array.flags.c_contiguous and not layouts.has_distinct_elements(array):
                 raise self.error(
                     position,
-                    f"has elements that share memory (shape {array.shape}, byte strides "
+                    f"has elements that may share memory (shape {array.shape}, byte strides "
                     f"{array.strides}). An output needs a place for each",
                 )
             for other in given[:number]:

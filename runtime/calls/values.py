@@ -60,7 +60,7 @@ def unfit_workspace() -> Refusal:
 
 def require_bytes(size: int, needed: int) -> None:
     if size < needed:
-        raise Refusal(f"has {size} bytes, expected at least workspace_bytes, which is {needed}")
+        raise Refusal(f"has {size} bytes, expected at least {needed}")
 
 
 def _view(value: Any, written: bool) -> tuple[Array, str]:

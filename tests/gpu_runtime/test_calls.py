@@ -94,7 +94,7 @@ def test_empty_arrays(gpu):
         ({"typestr": "<c8"}, "C .* dtype complex64, which te does not support"),
         ({"shape": (69,)}, r"C has shape \(69,\), expected \(70,\)"),
         ({"shape": (7, 10)}, "C has rank 2"),
-        ({"strides": (0,)}, "C has elements that share memory"),
+        ({"strides": (0,)}, "C has elements that may share memory"),
         ({"mask": A}, "C .* masked"),
         ({"data": None}, "C .* malformed"),
         ({"strides": (4, 4)}, "C .* malformed"),

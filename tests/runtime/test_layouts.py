@@ -222,6 +222,6 @@ def test_outputs_may_not_share_memory():
     with pytest.raises(te.ArgumentError, match=r"Y.v0 overlaps argument Y.v1"):
         kernel(-x, room[:, :3], room[:, 2:5])
     sliding = np.lib.stride_tricks.as_strided(room, (2, 3), (4, 4))
-    with pytest.raises(te.ArgumentError, match=r"Y.v0 has elements that share memory"):
+    with pytest.raises(te.ArgumentError, match=r"Y.v0 has elements that may share memory"):
         kernel(-x, sliding, room[:, 3:])
     assert_array_equal(room, np.hstack([x, -x]))

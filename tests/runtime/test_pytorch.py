@@ -104,7 +104,7 @@ def test_a_tensor_can_still_be_resized_after_a_call(add):
         (lambda: ramp().cfloat(), "dtype complex64"),
         (lambda: torch.zeros(5), r"has shape \(5,\), expected \(4,\)"),
         (lambda: torch.zeros(4, 1), "has rank 2"),
-        (lambda: torch.zeros(1).expand(4), "has elements that share memory"),
+        (lambda: torch.zeros(1).expand(4), "has elements that may share memory"),
         (lambda: torch.zeros(4, device="meta"), "on meta, expected the CPU"),
         (lambda: ramp().to_sparse(), "sparse"),
     ],
