@@ -59,7 +59,7 @@ def test_one_composition_serves_every_size(kind, cuda_target, tmp_path):
 
 def test_a_failure_says_its_step_and_sizes_fail_before_any_step_runs(kind, cuda_target):
     kernel, rows, out = model(kind), np.int32([1, 2]), np.zeros((1, 5), "float32")
-    with pytest.raises(te.ArgumentError, match=r"Step 1 .* views found .* gives 5 and 8") as caught:
+    with pytest.raises(te.ArgumentError, match=r"Step 1 .* views found .* gives 5, and not 8") as caught:
         kernel(parts.TABLE, rows + 60, np.ones((5, 5), "float32"), 0, out)
     assert caught.value.step == 1 and not out.any()
     with pytest.raises(te.BoundsError, match=r"^Step 0 \(lookup\)") as caught:
@@ -88,3 +88,12 @@ def test_a_size_may_be_a_steps_scalar_and_none_may_be_negative():
     assert kernel(np.ones(4, "float32")) == 3
     with pytest.raises(te.ArgumentError, match="middle would have a negative size: -1"):
         kernel(np.ones(2, "float32"))
+
+
+def test_a_negative_size_does_not_wrap_into_an_unsigned_scalar():
+    scalar, X = te.var("scalar", "uint64"), parts.vector("X", n)
+    Y = te.compute((1,), lambda i: scalar.astype("float32"), name="Y")
+    kernel = te.compose([(te.build(te.create_schedule(Y.op), [scalar, Y]), [n - 5, Y])], [X, Y])
+    assert kernel(np.ones(7, "float32")) == 2
+    with pytest.raises(te.ArgumentError, match=r"cannot hold n - 5\. This call gives -2"):
+        kernel(np.ones(3, "float32"))
