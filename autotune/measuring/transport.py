@@ -14,7 +14,7 @@ from te.ir.expr import Expr, Var, node
 from te.schedule import Schedule
 from te.tensor import ComputeOp, ExternOp, Operation, Tensor
 
-_NOT_CARRIED = frozenset(["attrs", "_gradient", "_outputs", "_inputs"])
+_NOT_CARRIED = frozenset(["attrs", "gradient_rule", "output_tensors", "read_tensors"])
 
 
 def pack(schedule: Schedule, *others: Any) -> bytes:

@@ -10,8 +10,10 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 from te import dtypes
+from te.arith.facts import Facts
 from te.arith.form import form_of
 from te.codegen.llvm import calls
 from te.codegen.llvm import context as layout
@@ -71,6 +73,12 @@ def _read_only(body: ir.Body) -> set[ir.Buffer]:
     return {expr.buffer for expr in nodes if isinstance(expr, Access)} - stored
 
 
+class _FirstStore(NamedTuple):
+    low: float  # the positions that it may reach
+    high: float
+    conditions: frozenset[object]
+
+
 class Statements:
     def __init__(self, unit: Unit, function: Function) -> None:
         self.unit, self.function = unit, function
@@ -80,7 +88,7 @@ class Statements:
         # each element of a register tile. A lane that missed that store is never read.
         self.conditions: frozenset[object] = frozenset()
         self.active: int | None = None  # how many lanes are active, if they are known and first
-        self.first_stores: dict[ir.Buffer, dict[int, tuple[Expr, frozenset[object]]]] = {}
+        self.first_stores: dict[ir.Buffer, dict[Expr, _FirstStore]] = {}
         self.countdown: Value | None = None  # to the next poll
 
     def emit(self, body: ir.Body) -> None:
@@ -147,8 +155,7 @@ class Statements:
         place = values.place(target, offset, values.lanes)
         value, mask = values.arithmetic.to_memory(values.wide(value), target.type), values.mask
         if target.buffer.scope == ir.REGISTER:
-            firsts = self.first_stores[target.buffer]
-            _, first = firsts.setdefault(target.serial, (target, self.conditions))
+            first = self.first_conditions(target)
             if mask is not None and not self.conditions <= first:
                 value = self.function.select(mask, value, values.memory.load(place, None))
             mask = None
@@ -158,6 +165,22 @@ class Statements:
             f, mask = self.function, None
             value = f.shuffle(value, range(self.active)) if self.active > 1 else f.extract(value, 0)
         values.memory.store(place, value, mask)
+
+    def first_conditions(self, target: Access) -> frozenset[object]:
+        """Those around the first store to these elements, or none if that store is not known."""
+        firsts = self.first_stores[target.buffer]
+        if target not in firsts:
+            lane, offset = self.values.lane, target.buffer.offset(target.args)
+            own = Facts().adding(
+                [form_of(lane), -form_of(lane) + (self.values.lanes - 1)]
+                if lane is not None
+                else []
+            )
+            low, high = own.limits(form_of(offset))
+            # Another loop may have stored them, under other indices.
+            is_new = all(high < x.low or x.high < low for x in firsts.values())
+            firsts[target] = _FirstStore(low, high, self.conditions if is_new else frozenset())
+        return firsts[target].conditions
 
     def prefetch(self, stmt: ir.Prefetch) -> None:
         pointer = self.function.extract(self.values.evaluate(stmt.target)[0], 0)

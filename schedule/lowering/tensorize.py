@@ -69,6 +69,12 @@ def match_intrinsic(node: Node, formula: Formula, outputs: Sequence[Load]) -> Te
             call.refuse_late(
                 f"{children[0].name} is attached inside {axis.name}. Attach it outside."
             )
+    # Even where no tile is full, since the plain loops then accumulate as the intrinsic would.
+    given, own = ([x.dtype for x in op.output_tensors] for op in (intrinsic.op, node.stage.op))
+    if given != own:
+        call.refuse_late(
+            f"the intrinsic gives {', '.join(given)}, and {node.name} {', '.join(own)}."
+        )
     return _Matcher(node, intrinsic, position).match(formula, outputs)
 
 

@@ -59,7 +59,9 @@ def test_one_composition_serves_every_size(kind, cuda_target, tmp_path):
 
 def test_a_failure_says_its_step_and_sizes_fail_before_any_step_runs(kind, cuda_target):
     kernel, rows, out = model(kind), np.int32([1, 2]), np.zeros((1, 5), "float32")
-    with pytest.raises(te.ArgumentError, match=r"Step 1 .* views found .* gives 5, and not 8") as caught:
+    with pytest.raises(
+        te.ArgumentError, match=r"Step 1 .* views found .* gives 5, and not 8"
+    ) as caught:
         kernel(parts.TABLE, rows + 60, np.ones((5, 5), "float32"), 0, out)
     assert caught.value.step == 1 and not out.any()
     with pytest.raises(te.BoundsError, match=r"^Step 0 \(lookup\)") as caught:

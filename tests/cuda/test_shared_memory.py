@@ -49,17 +49,17 @@ def test_edge_threads_load_their_share_and_reach_every_barrier():
      "tensor cores", "two kernels"],
 )  # fmt: skip
 def test_every_barrier_is_needed_and_the_emulator_says_so(feature, monkeypatch):
-    case, program = FEATURES[feature](), backend.program.Program
+    case, code = FEATURES[feature](), backend.Code
     count = barriers(case.build())
     assert count
     for number in range(count):
 
-        def without_one(source, *rest, number=number):
+        def without_one(name, source, *rest, number=number, **more):
             parts = source.split("__syncthreads();")
             parts[number : number + 2] = [parts[number] + parts[number + 1]]
-            return program("__syncthreads();".join(parts), *rest)
+            return code(name, "__syncthreads();".join(parts), *rest, **more)
 
-        monkeypatch.setattr(backend.program, "Program", without_one)
+        monkeypatch.setattr(backend, "Code", without_one)
         with pytest.raises(te.DeviceError, match=r"(race on|reads) \S+\[\d+\].* shared memory"):
             case.check()
 

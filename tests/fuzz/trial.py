@@ -97,7 +97,10 @@ def _run_trial(rng, program, targets, show):
             print(kernel.get_source())
         inputs = [guarded(item.array, at_start) for item in program.inputs]
         results = [guarded(np.full_like(item.array, 99), at_start) for item in checked]
-        kernel(*inputs, *results, factor)
+        try:
+            kernel(*inputs, *results, factor)
+        except te.ScheduleError as error:  # a launch of symbolic size is too large
+            return reason(str(error)), calls
         for item, result in zip(checked, results, strict=True):
             item.check(result, f"{item.tensor.name} on {target}")
     return None, calls

@@ -60,7 +60,7 @@ def test_the_timed_kernels_build_at_their_full_sizes():
 
 
 @pytest.mark.parametrize("refuses", [True, False])
-def test_a_call_that_a_graph_leaves_out_is_wrong_unless_it_is_refused(refuses, monkeypatch):
+def test_a_call_that_a_graph_leaves_out_or_that_is_refused_is_wrong(refuses, monkeypatch):
     """This graph records nothing, as if each launch had gone to another stream."""
     capturing = []
 
@@ -89,7 +89,8 @@ def test_a_call_that_a_graph_leaves_out_is_wrong_unless_it_is_refused(refuses, m
     monkeypatch.setattr(interop, "need_torch", lambda: (torch, "cpu"))
     monkeypatch.setattr(interop, "doubling", lambda stages: kernel)
     if refuses:
-        assert interop.graph_capture(1) == "refused: not in a graph"
+        with pytest.raises(te.DeviceError, match="not in a graph"):
+            interop.graph_capture(1)
     else:
         with pytest.raises(AssertionError, match="not equal"):
             interop.graph_capture(1)

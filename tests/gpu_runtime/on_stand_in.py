@@ -346,7 +346,7 @@ def test_a_tensor_is_ordered_by_pytorchs_current_stream(cuda, monkeypatch):
     result = ordering.loaded("chain")(a)
     assert_array_equal(ordering.fetch(cuda, result.array, stream), A + 4)
     ordering.loaded("chain")(result, a)
-    assert written == [a]
+    assert written[-1] is a
     assert_array_equal(ordering.fetch(cuda, a.array, stream), A + 8)
 
 

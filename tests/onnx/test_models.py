@@ -1,5 +1,6 @@
 """Compiled models as users meet them: runs, shapes, threads, tuning, export and the shell."""
 
+import os
 import pickle
 import subprocess
 import sys
@@ -186,7 +187,10 @@ def test_from_a_shell(tmp_path, capsys, monkeypatch):
     script = (
         "import sys, te; te.load_module('net.so'); print({'onnx', 'llvmlite'} & {*sys.modules})"
     )
-    assert subprocess.check_output([sys.executable, "-c", script], text=True) == "set()\n"
+    own_te = os.environ | {"PYTHONPATH": os.path.dirname(te.__path__[0])}
+    assert (
+        subprocess.check_output([sys.executable, "-c", script], text=True, env=own_te) == "set()\n"
+    )
 
 
 def test_a_shell_takes_any_kind_of_input_and_output(tmp_path, capsys, monkeypatch):

@@ -101,3 +101,19 @@ def test_the_blocks_of_a_long_product_are_compensated_too():
     k = te.reduce_axis((0, 10**6))
     gram = te.auto_build(te.compute((16, 16), lambda i, j: te.sum(X[k, i] * X[k, j], axis=k)))(x)
     np.testing.assert_allclose(gram, 10**6 * float(x[0, 0]) ** 2, rtol=1e-5)
+
+
+def test_lanes_that_skip_a_block_keep_their_totals():
+    X = te.placeholder((n := te.var("n"),))
+
+    def triangle(i):
+        a = te.reduce_axis((0, te.min(i, 3)), "a")
+        b = te.reduce_axis((0, (i - a) * (n // 4)), "b")
+        return te.sum(X[b], [a, b])
+
+    Y = te.compute((5,), triangle)
+    s = te.create_schedule(Y.op)
+    s[Y].vectorize(Y.op.axis[0])
+    s[Y].tile(Y.op.axis[0], Y.op.reduce_axis[0], 16, 1)
+    found = te.build(s, [X, Y])(np.ones(400_000, "float32"))
+    assert found.tolist() == [0, 1e5, 3e5, 6e5, 9e5]
