@@ -13,7 +13,7 @@ from te.frontend.onnx.converters import CONVERTERS
 from te.frontend.onnx.errors import NeedsValues, Refusals, Unsupported
 from te.frontend.onnx.operation import Operation
 from te.frontend.onnx.precision import widest
-from te.frontend.onnx.scope import Scope, domain_of
+from te.frontend.onnx.scope import Scope, operator_of
 from te.frontend.onnx.support import check_nodes, check_supported
 from te.frontend.onnx.tensors import DTYPES, array_of, dtype_of
 from te.graph.ir import Array, Graph, Value, constant
@@ -144,7 +144,7 @@ class _Walk:
         # Some of ONNX's bodies mix dtypes that their operators allow, and those are promoted.
         if not scope.is_standard:
             schema.check_dtypes(inputs)
-        if domain_of(node) or node.op_type not in CONVERTERS:
+        if operator_of(node) not in CONVERTERS:
             body, refusals = schema.body(node, scope.attributes(node), inputs), Refusals()
             # Some bodies work out their constants in float32, whatever the operands are.
             precision = widest(scope.precision, *(x.dtype for x in inputs if x and x.is_float))
@@ -161,7 +161,7 @@ class _Walk:
             return self._subgraph(graph, arguments, values, scope)
 
         operation = Operation(node, scope, schema, inputs, run)
-        found = CONVERTERS[node.op_type].convert(operation)
+        found = CONVERTERS[operator_of(node)].convert(operation)
         results = [found] if isinstance(found, Value) else found
         for problem in operation.unread(results):
             self.refusals.add(problem, f"node {operation.name!r}")

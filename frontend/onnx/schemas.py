@@ -8,6 +8,7 @@ import onnx
 from onnx import defs
 
 import te
+from te.frontend.onnx.runtime_schemas import runtime_schema
 from te.frontend.onnx.tensors import ELEMENT_TYPES
 from te.graph.ir import Value
 
@@ -102,9 +103,14 @@ def _latest(versions: Sequence[int], opset: int) -> int:
     return max((x for x in versions if x <= opset), default=min(versions, default=0))
 
 
+def qualified(domain: str, name: str) -> str:
+    return f"{domain}.{name}" if domain else name
+
+
 @functools.lru_cache(maxsize=4096)
 def find_schema(domain: str, name: str, opset: int) -> Schema | None:
     try:
         return Schema(defs.get_schema(name, opset, domain), opset)
     except (defs.SchemaError, TypeError):  # TypeError: an opset beyond C's int
-        return None
+        found = None if "." in name else runtime_schema(qualified(domain, name))
+        return Schema(found, opset) if found else None

@@ -9,7 +9,7 @@ import onnx
 
 import te
 from te.frontend.onnx import structure
-from te.frontend.onnx.schemas import Schema, find_schema
+from te.frontend.onnx.schemas import Schema, find_schema, qualified
 
 Attributes = Mapping[str, onnx.AttributeProto]
 _DEEPEST = 64
@@ -17,6 +17,11 @@ _DEEPEST = 64
 
 def domain_of(item: onnx.NodeProto | onnx.FunctionProto | onnx.OperatorSetIdProto) -> str:
     return "" if item.domain == "ai.onnx" else item.domain
+
+
+def operator_of(node: onnx.NodeProto) -> str:
+    """The name by which its converter is registered, such as `Add` or `com.microsoft.Gelu`."""
+    return qualified(domain_of(node), node.op_type)
 
 
 def _opsets(imports: Iterable[onnx.OperatorSetIdProto]) -> dict[str, int]:

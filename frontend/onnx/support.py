@@ -9,7 +9,7 @@ from te.frontend.onnx.converters import CONVERTERS
 from te.frontend.onnx.errors import Refusals
 from te.frontend.onnx.operation import attribute_value
 from te.frontend.onnx.schemas import NEWEST_OPSET, Schema, find_schema
-from te.frontend.onnx.scope import Attributes, Scope, domain_of
+from te.frontend.onnx.scope import Attributes, Scope, domain_of, operator_of
 from te.frontend.onnx.tensors import DTYPES, describe_dtype
 
 _OLDEST_OPSET = 7  # before it, operands broadcast by other rules
@@ -55,7 +55,7 @@ def check_nodes(nodes: Iterable[onnx.NodeProto], scope: Scope, refusals: Refusal
         elif schema is None or not (schema.is_function or _has_converter(node)):
             problems = iter([_missing(node, scope)])
         else:
-            problems = _problems(node, attributes, schema, scope.opsets[domain_of(node)])
+            problems = _problems(node, attributes, schema, scope.opsets.get("", 0))
             if not _has_converter(node):
                 body, defaults = schema.fixed_body(), schema.defaults
         for problem in problems:
@@ -67,7 +67,7 @@ def check_nodes(nodes: Iterable[onnx.NodeProto], scope: Scope, refusals: Refusal
 
 
 def _has_converter(node: onnx.NodeProto) -> bool:
-    return not domain_of(node) and node.op_type in CONVERTERS
+    return operator_of(node) in CONVERTERS
 
 
 def _missing(node: onnx.NodeProto, scope: Scope) -> str:
@@ -103,7 +103,7 @@ def _problems(
     if len(node.input) not in schema.input_counts or len(node.output) not in schema.output_counts:
         yield f"{name} with {len(node.input)} inputs and {len(node.output)} outputs"
     yield from (f"{name} without its attribute {x}" for x in schema.required if x not in attributes)
-    choices = CONVERTERS[name].choices if _has_converter(node) else {}
+    choices = CONVERTERS[operator_of(node)].choices if _has_converter(node) else {}
     for key, attribute in attributes.items():
         if key not in schema.attribute_types:
             yield f"the attribute {key} of {name}"
