@@ -7,6 +7,7 @@ inputs. Its attributes are explicit: a front end resolves defaults, negative axe
 # ruff: noqa: F403
 from te.graph.operators.activations import *
 from te.graph.operators.arithmetic import *
+from te.graph.operators.attention import *
 from te.graph.operators.blocked import *
 from te.graph.operators.convolution import *
 from te.graph.operators.indexing import *

@@ -24,6 +24,21 @@ softplus = from_scalar_function(scalar_softplus)
 
 
 @from_scalar_function
+def affine(x: Scalar, slope: float, offset: float) -> Scalar:
+    return x * slope + offset
+
+
+@from_scalar_function
+def scaled_softplus(x: Scalar, outer: float, inner: float) -> Scalar:
+    return outer * scalar_softplus(x * inner)
+
+
+@from_scalar_function
+def scaled_tanh(x: Scalar, outer: float, inner: float) -> Scalar:
+    return outer * te.tanh(x * inner)
+
+
+@from_scalar_function
 def leaky_relu(x: Scalar, slope: Scalar) -> Scalar:
     return te.if_then_else(x < 0, x * slope, x)
 

@@ -31,10 +31,11 @@ def one_node(op_type, opset, inputs, outputs=1, **attributes):
             x = np.array(x)
             x = x.astype("float32") if x.dtype == "float64" else x
             stored.append(onnx.numpy_helper.from_array(x, name))
-    node = helper.make_node(op_type, names, results, **attributes)
+    domain, _, op_type = op_type.rpartition(".")
+    node = helper.make_node(op_type, names, results, domain=domain, **attributes)
     untyped = [onnx.ValueInfoProto(name=name) for name in results]
     graph = helper.make_graph([node], op_type, declared, untyped, stored)
-    opsets = [helper.make_opsetid("", opset)]
+    opsets = [helper.make_opsetid("", opset)] + [helper.make_opsetid(domain, 1)] * bool(domain)
     return helper.make_model(graph, opset_imports=opsets, ir_version=10), feeds
 
 
@@ -42,9 +43,13 @@ def run(model, feeds):
     return te.frontend.onnx.compile(model, progress=False).run(feeds)
 
 
-def assert_agrees_with_onnxruntime(model, feeds):
+def run_in_onnxruntime(model, feeds):
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = 1, 3
-    expected = onnxruntime.InferenceSession(model.SerializeToString(), options).run(None, feeds)
-    for found, wanted in zip(run(model, feeds), expected, strict=True):
-        np.testing.assert_allclose(found, wanted, rtol=1e-4, atol=1e-5, strict=True)
+    return onnxruntime.InferenceSession(model.SerializeToString(), options).run(None, feeds)
+
+
+def assert_agrees_with_onnxruntime(model, feeds):
+    for found, wanted in zip(run(model, feeds), run_in_onnxruntime(model, feeds), strict=True):
+        rtol, atol = (5e-3, 5e-3) if wanted.dtype == "float16" else (1e-4, 1e-5)
+        np.testing.assert_allclose(found, wanted, rtol=rtol, atol=atol, strict=True)

@@ -196,6 +196,6 @@ def test_a_cubic_resize_of_an_opset_that_has_no_coefficient():
 def test_the_manual_lists_exactly_the_converters():
     page = (Path(__file__).parents[2] / "docs/onnx-operators.md").read_text()
     section = page.split("\n## Operators\n")[1].split("\n## ")[0]
-    listed = re.findall(r"`(\w+)`", " ".join(re.findall(r"^\|([^|]*)\|", section, re.M)))
+    listed = re.findall(r"`([\w.]+)`", " ".join(re.findall(r"^\|([^|]*)\|", section, re.M)))
     assert sorted(listed) == sorted(CONVERTERS)
     assert f"These {len(CONVERTERS)} operators" in section

@@ -7,6 +7,7 @@ from te.frontend.onnx.converters import (  # noqa: F401
     control,
     convolution,
     indexing,
+    microsoft,
     normalization,
     pooling,
     products,

@@ -9,7 +9,8 @@ from te.graph import operators as ops
 from te.graph.ir import Value
 
 # The operator, and ONNX's name for each of its attributes.
-_ACTIVATIONS = {
+ACTIVATIONS = {
+    "Affine": (ops.affine, {"slope": "alpha", "offset": "beta"}),
     "Celu": (ops.celu, {"alpha": "alpha"}),
     "Elu": (ops.selu, {"alpha": "alpha"}),
     "Gelu": (ops.gelu, {"approximate": "approximate"}),
@@ -17,7 +18,9 @@ _ACTIVATIONS = {
     "HardSwish": (ops.hard_swish, {}),
     "LeakyRelu": (ops.leaky_relu, {"slope": "alpha"}),
     "Mish": (ops.mish, {}),
+    "ParametricSoftplus": (ops.scaled_softplus, {"outer": "alpha", "inner": "beta"}),
     "Relu": (ops.relu, {}),
+    "ScaledTanh": (ops.scaled_tanh, {"outer": "alpha", "inner": "beta"}),
     "Selu": (ops.selu, {"alpha": "alpha", "scale": "gamma"}),
     "Shrink": (ops.shrink, {"bias": "bias", "threshold": "lambd"}),
     "Softplus": (ops.softplus, {}),
@@ -27,9 +30,11 @@ _ACTIVATIONS = {
 }
 
 
-@converter(*_ACTIVATIONS, approximate=("none", "tanh"))
+@converter(*ACTIVATIONS, approximate=("none", "tanh"))
 def _activation(op: Operation) -> Value:
-    operator, names = _ACTIVATIONS[op.type]
+    operator, names = ACTIVATIONS[op.type]
+    for name in names.values():
+        op.require(op[name] is not None, f"it needs the attribute {name}")
     return op.call(operator, op.input(), **{key: op[name] for key, name in names.items()})
 
 

@@ -49,26 +49,35 @@ def _rescaled(op: Operation, x: Value, scale: Value, bias: Value | None) -> Valu
     return op.cast(found, scale.dtype)
 
 
-@converter("LayerNormalization")
-def _layer_norm(op: Operation) -> list[Value]:
-    x, epsilon = _stashed(op, op.input()), op["epsilon"]
-    axes = tuple(range(op.axis(op["axis"], x.ndim), x.ndim))
-    normal = op.call(ops.layer_norm, x, axes=axes, epsilon=epsilon)
-    results = [_rescaled(op, normal, op.input(1), op.optional(2))]
-    if op.output_count > 1:
+def normalize(
+    op: Operation,
+    x: Value,
+    axis: int,
+    scale: Value,
+    bias: Value | None,
+    is_centred: bool,
+    stash: str,
+) -> list[Value | None]:
+    """Over the axes from `axis` on. Also the mean, if `is_centred`, and the inverse deviation."""
+    axes, epsilon = tuple(range(axis, x.ndim)), op["epsilon"]
+    normal = op.call(ops.layer_norm if is_centred else ops.rms_norm, x, axes=axes, epsilon=epsilon)
+    found = _rescaled(op, normal, scale, bias)
+    if not (op.wants(1) or op.wants(2)):
+        return [found, None, None]
+    if is_centred:
         centre, variance = _moments(op, x, axes)
-        factor = op.call(ops.rsqrt, op.call(ops.add, variance, epsilon))
-        results += [op.cast(centre, _stash(op)), op.cast(factor, _stash(op))]
-    return results
+    else:
+        centre, variance = None, op.call(ops.mean, op.call(ops.multiply, x, x), axes=axes)
+    factor = op.call(ops.rsqrt, op.call(ops.add, variance, epsilon))
+    return [found, centre and op.cast(centre, stash), op.cast(factor, stash)]
 
 
-@converter("RMSNormalization")
-def _rms_norm(op: Operation) -> Value:
-    x = _stashed(op, op.input())
-    axes = tuple(range(op.axis(op["axis"], x.ndim), x.ndim))
-    return _rescaled(
-        op, op.call(ops.rms_norm, x, axes=axes, epsilon=op["epsilon"]), op.input(1), None
-    )
+@converter("LayerNormalization", "RMSNormalization", "SimplifiedLayerNormalization")
+def _layer_norm(op: Operation) -> list[Value | None]:
+    x, is_centred = _stashed(op, op.input()), op.type == "LayerNormalization"
+    axis, stash = op.axis(op["axis"], x.ndim), _stash(op) if op["stash_type"] else "float32"
+    found, centre, factor = normalize(op, x, axis, op.input(1), op.optional(2), is_centred, stash)
+    return [found, centre, factor] if is_centred else [found, factor]
 
 
 @converter("InstanceNormalization", "GroupNormalization")
@@ -83,12 +92,14 @@ def _group_norm(op: Operation) -> Value:
     return op.reshape(_rescaled(op, normal, scale, bias), x.shape)
 
 
-@converter("BatchNormalization", spatial=(1,))
+@converter("BatchNormalization")
 def _batch_norm(op: Operation) -> list[Value]:
     declared, momentum = [x.dtype for x in op.inputs()], op["momentum"]
     x, scale, bias, *statistics = op.widen_alike(*op.inputs())
-    op.has_no_effect("spatial")
     data = op.reshape(x, (x.size, 1)) if x.ndim == 1 else x
+    if not op.get("spatial", 1) and scale.ndim > 1:  # each pixel has its own parameters
+        data = op.reshape(x, (x.shape[0], math.prod(x.shape[1:])))
+        scale, bias, *statistics = (op.reshape(y, (y.size,)) for y in (scale, bias, *statistics))
     moved = []
     if op["training_mode"]:
         found = _moments(op, data, spliced(range(data.ndim), 1))
@@ -125,6 +136,16 @@ def _lp_norm(op: Operation) -> Value:
     else:
         norm = op.call(ops.sqrt, reduce(op, "SumSquare", x, axes))
     return op.call(ops.divide_unless_zero, x, norm)
+
+
+@converter("ImageScaler")
+def _scale_image(op: Operation) -> Value:
+    x, bias = op.input(), op["bias"]
+    op.require(x.ndim == 4, "it takes images")
+    found = op.call(ops.multiply, x, op["scale"])
+    if not bias:
+        return found
+    return op.call(ops.add, found, op.along(op.constant(bias, "float32"), 1, x))
 
 
 @converter("LRN")

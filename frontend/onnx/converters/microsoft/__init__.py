@@ -1,0 +1,8 @@
+"""The fused operators that ONNX Runtime's optimizer writes. Each is taken apart again."""
+
+from te.frontend.onnx.converters.microsoft import (  # noqa: F401
+    attention,
+    fused,
+    normalization,
+    rotary,
+)
