@@ -10,11 +10,14 @@ from te.graph.operators.arithmetic import *
 from te.graph.operators.attention import *
 from te.graph.operators.blocked import *
 from te.graph.operators.convolution import *
+from te.graph.operators.determinant import *
 from te.graph.operators.indexing import *
 from te.graph.operators.normalization import *
 from te.graph.operators.pooling import *
 from te.graph.operators.products import *
 from te.graph.operators.recurrent import *
 from te.graph.operators.reductions import *
+from te.graph.operators.regions import *
 from te.graph.operators.resampling import *
+from te.graph.operators.scatter_mean import *
 from te.graph.operators.shapes import *

@@ -10,7 +10,7 @@ from te.graph import operators as ops
 from te.graph.ir import Value
 from te.graph.operators.common import spliced
 
-_REDUCTIONS = {"none": "update", "add": "add", "mul": "mul", "max": "max", "min": "min"}
+_REDUCTIONS = {"none": "update"} | {x: x for x in ("add", "mul", "max", "min", "mean")}
 
 
 @converter("Gather")
@@ -46,6 +46,8 @@ def scatter_along(
     op: Operation, x: Value, indices: Value, updates: Value, axis: int, reduction: str = "update"
 ) -> Value:
     indices = broadcast(op, indices, updates.shape)
+    if reduction == "mean":
+        return op.call(ops.scatter_mean, x, indices, updates, axis=axis)
     return op.call(ops.scatter, x, indices, updates, axis=axis, reduction=reduction)
 
 
@@ -65,9 +67,7 @@ def _scatter_nd(op: Operation) -> Value:
     count, width = math.prod(outer), math.prod(inner)
     rows = op.reshape(op.call(ops.flat_index, indices, sizes=sizes), (count, 1))
     matrix, rows = op.reshape(x, (math.prod(sizes), width)), broadcast(op, rows, (count, width))
-    found = op.call(
-        ops.scatter, matrix, rows, op.reshape(updates, rows.shape), axis=0, reduction=reduction
-    )
+    found = scatter_along(op, matrix, rows, op.reshape(updates, rows.shape), 0, reduction)
     return op.reshape(found, x.shape)
 
 

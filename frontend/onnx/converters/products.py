@@ -1,5 +1,7 @@
 """Products of matrices and tensors."""
 
+import math
+
 from te.frontend.onnx.operation import Operation, converter
 from te.graph import operators as ops
 from te.graph.ir import Value
@@ -46,3 +48,13 @@ def _gemm(op: Operation) -> Value:
 @converter("Einsum")
 def _einsum(op: Operation) -> Value:
     return op.call(ops.einsum, *op.inputs(), equation=op["equation"].replace(" ", ""))
+
+
+@converter("Det")
+def _determinant(op: Operation) -> Value:
+    x = op.input()
+    op.require(x.ndim >= 2, "it takes matrices")
+    *batch, rows, columns = x.shape
+    op.require(rows == columns, "its matrices are not square")
+    matrices = op.cast(op.reshape(x, (math.prod(batch), rows, rows)), "float64")
+    return op.cast(op.reshape(op.call(ops.determinant, matrices), batch), x.dtype)
