@@ -14,7 +14,7 @@ _INT, _INTS, _FLOAT, _FLOATS, _STRING = (
 )  # fmt: skip
 _REAL = [f"tensor({x})" for x in ("float16", "bfloat16", "float", "double")]
 _WHOLE = ["tensor(int32)", "tensor(int64)"]
-_TYPES = {"T": _REAL, "V": _REAL, "I": _WHOLE, "J": _WHOLE}
+_TYPES = {"T": _REAL, "V": _REAL, "I": _WHOLE, "J": _WHOLE, "A": [*_REAL, *_WHOLE, "tensor(bool)"]}
 
 
 class _Signature(NamedTuple):
@@ -32,6 +32,12 @@ _SIGNATURES = {
     "SimplifiedLayerNormalization": _Signature("X scale:V", 2, _NORM),
     # ONNX had these as experiments until opset 10, and converters of that time wrote them.
     "Affine": _Signature("X", 1, {"alpha": 1.0, "beta": 0.0}),
+    "ConstantFill": _Signature(
+        "input:A?",
+        1,
+        {"dtype": 1, "value": 0.0, "shape": _INTS, "extra_shape": _INTS, "input_as_shape": 0},
+    ),
+    "DynamicSlice": _Signature("data:A starts:I ends:I axes:I?", 1),
     "ImageScaler": _Signature("input", 1, {"bias": _FLOATS, "scale": 1.0}),
     "ParametricSoftplus": _Signature("X", 1, {"alpha": _FLOAT, "beta": _FLOAT}),
     "ScaledTanh": _Signature("input", 1, {"alpha": _FLOAT, "beta": _FLOAT}),

@@ -16,9 +16,7 @@ class Vision(nn.Module):
     def __init__(self):
         super().__init__()
         self.stem = nn.Sequential(nn.Conv2d(3, 4, 3, padding=1), nn.BatchNorm2d(4), nn.ReLU6())
-        self.branch = nn.Sequential(
-            nn.MaxPool2d(2), nn.Conv2d(4, 4, 1), nn.PReLU(4), nn.Upsample(scale_factor=2)
-        )
+        self.branch = nn.Sequential(nn.MaxPool2d(2), nn.PReLU(4), nn.ConvTranspose2d(4, 4, 2, 2))
         self.head = nn.Sequential(nn.Linear(4, 6), nn.LeakyReLU(), nn.Dropout(), nn.Softmax(1))
 
     def forward(self, image):

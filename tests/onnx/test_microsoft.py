@@ -168,6 +168,15 @@ def test_the_norms_that_the_optimizer_writes_into_the_default_domain(name, input
 
 
 @pytest.mark.long
+@pytest.mark.parametrize("name", ["SkipLayerNormalization", "SkipSimplifiedLayerNormalization"])
+def test_a_skip_norm_also_gives_its_sum(name):
+    model, feeds = node(name, X, KEY, GAMMA, BETA, outputs=4)
+    model.graph.node[0].output[1:3] = ["", ""]
+    del model.graph.output[1:3]
+    assert_agrees_with_onnxruntime(model, feeds)
+
+
+@pytest.mark.long
 def test_packed_operands_are_the_same_as_separate_ones():
     """ONNX Runtime takes them only on a GPU."""
     (expected,) = run_in_onnxruntime(*node("MultiHeadAttention", X, KEY, VALUE, num_heads=2))

@@ -25,7 +25,20 @@ def cell(op_type, gates, *more, **attributes):
     return case(op_type, 9, STEPS, *weights, LENGTHS, random(2, 2, 5), *more, **attributes)
 
 
+REGIONS = np.float32([[0, 1, 0, 9, 7], [0, -5, 3, 3, 30], [0, 20, 20, 22, 22], [0, 5, 5, 1, 1]])
 CASES = [
+    case("Det", 11, np.stack([random(5, 5), np.eye(5)[::-1], np.ones((5, 5))]).astype("float32")),
+    case("Det", 11, random(1, 1)),
+    case("MaxRoiPool", 7, IMAGE, REGIONS, pooled_shape=[2, 3], spatial_scale=0.5),
+    case("MelWeightMatrix", 17, 20, 128, 16000, 125.0, 8000.0),
+    case("BatchNormalization", 7, X, *np.abs(random(4, 3, 4)), spatial=0),
+    case("Upsample", 7, IMAGE, scales=[1.0, 1.0, 2.0, 1.5], mode="linear"),
+    case("ImageScaler", 7, IMAGE, scale=0.5, bias=[1.0, -2.0]),
+    case("DynamicSlice", 8, X, [1], [-1], [2]),
+    case("ScaledTanh", 8, X, alpha=2.0, beta=0.5),
+    case("ParametricSoftplus", 8, X, alpha=2.0, beta=0.5),
+    case("Affine", 8, X, alpha=2.0, beta=0.5),
+    case("ThresholdedRelu", 8, X, alpha=0.5),
     case("Softmax", 11, X),
     case("LogSoftmax", 9, X, axis=0),
     case("Hardmax", 11, X),
@@ -191,6 +204,12 @@ def test_a_cubic_resize_of_an_opset_that_has_no_coefficient():
     options = {"mode": "cubic", "coordinate_transformation_mode": "asymmetric"}
     new = one_node("Resize", 13, [IMAGE, None, scales], **options)
     np.testing.assert_array_equal(run(*old), run(*new))
+
+
+def test_a_scattered_mean_rounds_down_and_does_not_overflow():
+    x, updates = np.int64([2**63 - 1, -(2**63), 5]), np.int64([2**63 - 2, -(2**63) + 1, -(2**63)])
+    model = one_node("ScatterElements", 18, [x, np.int64([0, -2, 1]), updates], reduction="mean")
+    assert run(*model)[0].tolist() == [2**63 - 2, -(2**63), 5]
 
 
 def test_the_manual_lists_exactly_the_converters():

@@ -9,6 +9,7 @@ from te.frontend.onnx.converters import (  # noqa: F401
     indexing,
     microsoft,
     normalization,
+    obsolete,
     pooling,
     products,
     quantization,
@@ -18,6 +19,7 @@ from te.frontend.onnx.converters import (  # noqa: F401
     sampling,
     shapes,
     signals,
+    training,
 )
 from te.frontend.onnx.operation import CONVERTERS
 

@@ -138,16 +138,6 @@ def _lp_norm(op: Operation) -> Value:
     return op.call(ops.divide_unless_zero, x, norm)
 
 
-@converter("ImageScaler")
-def _scale_image(op: Operation) -> Value:
-    x, bias = op.input(), op["bias"]
-    op.require(x.ndim == 4, "it takes images")
-    found = op.call(ops.multiply, x, op["scale"])
-    if not bias:
-        return found
-    return op.call(ops.add, found, op.along(op.constant(bias, "float32"), 1, x))
-
-
 @converter("LRN")
 def _local_response_norm(op: Operation) -> Value:
     op.require(op.input().ndim >= 2 and op["size"] > 0, "it needs channels, and a positive size")

@@ -45,6 +45,14 @@ def _roi_align(op: Operation) -> Value:
     )
 
 
+@converter("MaxRoiPool")
+def _max_roi_pool(op: Operation) -> Value:
+    (x, regions), bins = op.inputs(), op["pooled_shape"]
+    op.require(x.ndim == 4 and regions.shape[1:] == (5,), "it takes images, and regions of five")
+    op.require(len(bins) == 2 and min(bins) > 0, f"pooled_shape is {list(bins)}")
+    return op.call(ops.max_roi_pool, x, regions, bins=bins, scale=op["spatial_scale"])
+
+
 @converter("DeformConv")
 def _deformable_conv(op: Operation) -> Value:
     x, weight, offsets, bias, mask = *map(op.input, range(3)), op.optional(3), op.optional(4)

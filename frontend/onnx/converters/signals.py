@@ -6,6 +6,7 @@ from te.frontend.onnx.converters.products import matrix_product
 from te.frontend.onnx.converters.shapes import slice_axes
 from te.frontend.onnx.errors import Unsupported
 from te.frontend.onnx.operation import Operation, converter
+from te.frontend.onnx.tensors import dtype_of
 from te.graph import operators as ops
 from te.graph.ir import Value
 
@@ -60,3 +61,18 @@ def _stft(op: Operation) -> Value:
     if window is not None:
         frames = op.call(ops.multiply, frames, op.along(window, 2, frames))
     return _transform(op, frames, length, is_inverse=False)
+
+
+@converter("MelWeightMatrix")
+def _mel_weights(op: Operation) -> Value:
+    """Triangular filters, as (frequency, filter), whose corners are evenly spaced in mels."""
+    count, length, rate, low, high = map(op.number, range(5))
+    op.require(count >= 0 and length > 0 and rate > 0, "its sizes and its rate are not positive")
+    op.require(0 <= low <= high <= rate / 2 + rate / length, "its edges are not in the spectrum")
+    mels = np.linspace(np.log1p(low / 700), np.log1p(high / 700), count + 2, endpoint=False)
+    hertz = np.concatenate([[low], 700 * np.expm1(mels[1:])])
+    corners, bins = (length + 1) * hertz // rate, np.arange(length // 2 + 1)[:, None]
+    left, centre, right = corners[:-2], corners[1:-1], corners[2:]
+    rising = 1 - (centre - bins) / np.maximum(centre - left, 1)
+    falling = 1 - (bins - centre) / np.maximum(right - centre, 1)
+    return op.constant(np.minimum(rising, falling).clip(0), dtype_of(op["output_datatype"]))

@@ -7,12 +7,8 @@ import itertools
 import math
 from collections.abc import Callable, Sequence
 
-from te.frontend.onnx.converters.microsoft.rotary import (
-    join_heads,
-    require_shape,
-    rotate,
-    split_heads,
-)
+from te.frontend.onnx.converters.microsoft.operands import join_heads, require_shape, split_heads
+from te.frontend.onnx.converters.microsoft.rotary import rotate
 from te.frontend.onnx.converters.shapes import concatenate, select, slice_axes, stack
 from te.frontend.onnx.errors import Unsupported
 from te.frontend.onnx.operation import Operation, converter

@@ -2,7 +2,7 @@
 
 from te.frontend.onnx.converters.activations import ACTIVATIONS
 from te.frontend.onnx.converters.convolution import convolve
-from te.frontend.onnx.converters.microsoft.rotary import require_shape
+from te.frontend.onnx.converters.microsoft.operands import require_shape
 from te.frontend.onnx.converters.products import matrix_product
 from te.frontend.onnx.converters.windows import AUTO_PADS
 from te.frontend.onnx.operation import CONVERTERS, Operation, converter

@@ -1,6 +1,6 @@
 """Layer norms that are fused with the sum before them."""
 
-from te.frontend.onnx.converters.microsoft.rotary import require_shape
+from te.frontend.onnx.converters.microsoft.operands import require_shape
 from te.frontend.onnx.converters.normalization import normalize
 from te.frontend.onnx.converters.shapes import broadcast
 from te.frontend.onnx.operation import Operation, converter

@@ -1,32 +1,10 @@
-"""Rotary position embedding, and the split of a token's vector into heads."""
+"""Rotary position embedding."""
 
+from te.frontend.onnx.converters.microsoft.operands import join_heads, require_shape, split_heads
 from te.frontend.onnx.converters.shapes import broadcast
 from te.frontend.onnx.operation import Operation, converter
 from te.graph import operators as ops
 from te.graph.ir import Value
-
-
-def split_heads(op: Operation, x: Value, heads: int) -> Value:
-    """From (batch, token, head * depth) to (batch, head, token, depth)."""
-    op.require(x.ndim == 3, f"{x.type} is not a batch of sequences of vectors")
-    batch, tokens, width = x.shape
-    op.require(heads > 0 and width % heads == 0, f"{x.type} does not have {heads} heads")
-    return op.transpose(op.reshape(x, (batch, tokens, heads, width // heads)), (0, 2, 1, 3))
-
-
-def join_heads(op: Operation, x: Value) -> Value:
-    batch, heads, tokens, depth = x.shape
-    return op.reshape(op.transpose(x, (0, 2, 1, 3)), (batch, tokens, heads * depth))
-
-
-def require_shape(
-    op: Operation, x: Value, shape: tuple[int, ...], broadcasts: bool = False
-) -> None:
-    problem = f"{x.type} does not fit the shape [{', '.join(map(str, shape))}]"
-    op.require(x.ndim == len(shape), problem)
-    for size, wanted in zip(x.shape, shape, strict=True):
-        if not (broadcasts and size == 1):
-            op.require(size == wanted, problem)
 
 
 def rotate(
