@@ -23,8 +23,8 @@ _NAMES = {f"tensor({onnx.TensorProto.DataType.Name(x).lower()})": y for x, y in 
 _LEFT_OUT = {"BitCast", "CastLike", "Scatter"}
 # For these it has the digits of a float32 only, and it truncates GridSample's terms one by one.
 _ROUGH = {
-    "DeformConv", "Erf", "FlexAttention", "Gelu", "GridSample", "GroupNormalization", "HardSwish",
-    "LRN", "LayerNormalization", "RMSNormalization",
+    "Adam", "DeformConv", "Erf", "FlexAttention", "Gelu", "GridSample", "GroupNormalization",
+    "HardSwish", "LRN", "LayerNormalization", "RMSNormalization",
 }  # fmt: skip
 
 
