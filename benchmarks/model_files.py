@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Callable
 from pathlib import Path
+from unittest import mock
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -67,6 +68,53 @@ def minilm() -> ModelFile:
     return ModelFile(
         path, {"input_ids": tokens, "attention_mask": mask, "token_type_ids": 0 * tokens}
     )
+
+
+def distilgpt2() -> Path:
+    """From tokens, a mask, positions and each layer's past keys and values, to logits and those."""
+    path = FOLDER / "distilgpt2.onnx"
+    if path.exists():
+        return path
+    import torch
+    from transformers import DynamicCache, GPT2LMHeadModel
+
+    class Decoder(torch.nn.Module):
+        def __init__(self) -> None:
+            super().__init__()
+            self.model = GPT2LMHeadModel.from_pretrained(
+                "distilbert/distilgpt2", attn_implementation="eager"
+            )
+
+        def forward(self, tokens: Any, mask: Any, positions: Any, *past: Any) -> Any:
+            cache = DynamicCache()
+            for layer in range(6):
+                cache.update(past[2 * layer], past[2 * layer + 1], layer)
+            # The library makes its causal mask with vmap, which cannot be traced.
+            keys = torch.arange(mask.shape[1])
+            is_seen = (keys <= keys[past[0].shape[2] :, None]) & (mask[:, None, None] != 0)
+            bias = torch.where(is_seen, 0.0, torch.finfo(torch.float32).min)
+            with mock.patch(f"{type(self.model).__module__}.create_causal_mask", lambda **_: bias):
+                found = self.model(tokens, cache, position_ids=positions)
+            return found.logits, *(x for layer in cache.layers for x in (layer.keys, layer.values))
+
+    kept = [f"{layer}.{part}" for layer in range(6) for part in ("key", "value")]
+    axes = {name: {0: "batch", 1: "length"} for name in ("input_ids", "position_ids")}
+    axes |= {"attention_mask": {0: "batch", 1: "total"}}
+    axes |= {f"past.{name}": {0: "batch", 2: "past"} for name in kept}
+    tokens, past = torch.ones(2, 3, dtype=torch.int64), torch.zeros(12, 2, 12, 4, 64)
+    FOLDER.mkdir(parents=True, exist_ok=True)
+    with warnings.catch_warnings(action="ignore"):
+        torch.onnx.export(
+            Decoder().eval(),
+            (tokens, torch.ones(2, 7, dtype=torch.int64), tokens + 1, *past),
+            partial := path.with_suffix(".partial"),
+            input_names=["input_ids", "attention_mask", "position_ids"]
+            + [f"past.{name}" for name in kept],
+            output_names=["logits", *(f"present.{name}" for name in kept)],
+            dynamic_axes=axes,
+            dynamo=False,
+        )
+    return partial.replace(path)
 
 
 MODELS = {"ResNet-50": resnet50, "MobileNetV2": mobilenet, "all-MiniLM-L6-v2": minilm}

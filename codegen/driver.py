@@ -13,6 +13,7 @@ import numpy as np
 
 from te import dtypes
 from te.codegen import backend
+from te.codegen.constants import shared
 from te.errors import ArgumentError
 from te.ir import stmt as ir
 from te.runtime.kernel import Kernel
@@ -91,7 +92,7 @@ def constants_of(function: ir.Function, target: Target) -> list[Any]:
             assert isinstance(buffer, ir.Buffer)
             values[buffer] = aligned_zeros(stored_shape(buffer), buffer.dtype)
         _build(_in_turn(function.prelude), target)(*(values[buffer] for buffer in results))  # type: ignore[index]
-    return [values[p.target] for p in function.parameters if p.role == "constant"]  # type: ignore[index]
+    return [shared(values[p.target]) for p in function.parameters if p.role == "constant"]  # type: ignore[index]
 
 
 def _in_turn(function: ir.Function) -> ir.Function:

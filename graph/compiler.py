@@ -8,6 +8,7 @@ from typing import Any
 
 import te
 from te.graph import operators as ops
+from te.graph import storage
 from te.graph.ir import Graph, Value, call
 from te.graph.kernels import FusedGroup
 from te.graph.passes.block_layouts import block_layouts
@@ -21,6 +22,7 @@ from te.graph.passes.narrow_products import narrow_products
 from te.graph.passes.pack_weights import weights_in_kernel
 from te.graph.passes.simplify_algebra import simplify_algebra
 from te.graph.passes.widen_products import widen_products
+from te.graph.sizes import Shape, is_symbolic
 
 # Folding comes early, since those after it look for constants. Batch norms must be gone before
 # layouts are chosen, or they would force the plain one. Layouts leave views, which then cancel.
@@ -89,36 +91,54 @@ def compile_graph(
 ) -> CompiledGraph:
     """`track` may show the progress of the builds."""
     graph = optimize(graph, options)
+    weights = _stored_weights(graph)
     groups = partition(graph, options)
     named = [*((x.name, x) for x in graph.inputs), *graph.outputs.items()]
     args = [te.placeholder(x.shape, x.dtype, label) for label, x in named]
+    for condition, message in graph.assumptions.items():
+        te.require(args[-1], condition, message)
     tensors = {storage_of(x): arg for (_, x), arg in zip(named, args, strict=True)}
     operands = [[*group.inputs, *group.outputs] for group in groups]
     used = (storage_of(x) for own in operands for x in own)
     intermediates = dict.fromkeys(x for x in used if x not in tensors and x.array is None)
     tensors |= {x: te.placeholder(x.shape, x.dtype, x.name) for x in intermediates}
 
-    def operand(value: Value) -> tuple[te.Tensor, tuple[int, ...]]:
+    def operand(value: Value, group: FusedGroup) -> tuple[te.Tensor, Shape]:
         if (own := storage_of(value)) not in tensors:
-            tensors[own] = te.constant(own.array, name=own.name)
-        return tensors[own], value.shape
+            tensors[own] = te.constant(own.array, name=own.name, copy=own not in weights)
+        return tensors[own], group.operand_shape(value)
 
-    steps = [
-        (_build(group, options), list(map(operand, own)))
-        for group, own in zip(track(groups), operands, strict=True)
-    ]
+    steps = []
+    for group, own in zip(track(groups), operands, strict=True):
+        steps.append((_build(group, options), [*(operand(x, group) for x in own), *group.scalars]))
+        storage.release(x.array for x in group.weights if x.array is not None)
     offsets = None
     if "plan_memory" in options.disabled:  # each gets a place of its own
-        starts = itertools.accumulate((-(-x.bytes // 64) * 64 for x in intermediates), initial=0)
-        offsets = dict(zip(map(tensors.__getitem__, intermediates), starts, strict=False))
+        placed = [x for x in intermediates if not is_symbolic(x.shape)]
+        starts = itertools.accumulate((-(-x.bytes // 64) * 64 for x in placed), initial=0)
+        offsets = dict(zip(map(tensors.__getitem__, placed), starts, strict=False))
     kernel = te.compose(steps, args, offsets=offsets, name=name)
     return CompiledGraph(graph, groups, kernel)
+
+
+def _stored_weights(graph: Graph) -> set[Value]:
+    """Moves the large constants that the passes have made to a file, and returns all large ones."""
+    read = dict.fromkeys(x for node in graph.nodes for x in node.inputs)
+    large = {x: x.array for x in read if x.array is not None and x.bytes >= storage.SMALLEST_BYTES}
+    made = [x for x, array in large.items() if not storage.is_stored(array)]
+    for value, array in zip(made, storage.stored(large[x] for x in made), strict=True):
+        value.array = array
+    return set(large)
 
 
 def _build(group: FusedGroup, options: Options) -> Any:
     inputs, outputs = group.define()
     return te.auto_build(
-        outputs, [*inputs, *outputs], options.target, name=group.name, log=options.log
+        outputs,
+        [*inputs, *outputs, *group.scalars],
+        options.target,
+        name=group.name,
+        log=options.log,
     )
 
 
@@ -136,4 +156,4 @@ def _with_distinct_outputs(graph: Graph) -> Graph:
         if storage_of(value).node is None or storage_of(value) in taken:
             outputs[name] = call(ops.identity, value, name=name)
         taken.add(storage_of(outputs[name]))
-    return Graph.of(graph.inputs, outputs, (node.output for node in graph.nodes))
+    return graph.with_outputs(outputs, (node.output for node in graph.nodes))

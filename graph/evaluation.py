@@ -8,6 +8,7 @@ import numpy as np
 import te
 import topi
 from te.graph.ir import Array, Node, Value, apply, nodes_behind
+from te.graph.sizes import Size, dimensions_in
 
 _known: weakref.WeakKeyDictionary[Value, Array] = weakref.WeakKeyDictionary()
 
@@ -18,11 +19,15 @@ def inputs_behind(value: Value) -> list[Value]:
     return list(dict.fromkeys(x for x in read if x.node is None and x.array is None))
 
 
+def dimensions_behind(value: Value) -> list[Size]:
+    return dimensions_in([value.shape, *(node.dimensions for node in nodes_behind([value]))])
+
+
 def value_of(value: Value) -> Array | None:
-    """None if it depends on an input. An importer needs this for shapes, whatever passes run."""
+    """None if it depends on an input or its size. An importer needs this for shapes."""
     if value.array is not None or value in _known:
         return _known.get(value, value.array)
-    if inputs_behind(value):
+    if inputs_behind(value) or dimensions_behind(value):
         return None
     for node in nodes_behind([value]):
         if node.output not in _known:

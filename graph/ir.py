@@ -1,4 +1,4 @@
-"""The graph: values of fixed shapes and dtypes, and the nodes that compute them."""
+"""The graph: values with shapes and dtypes, and the nodes that compute them."""
 
 from __future__ import annotations
 
@@ -7,15 +7,17 @@ import functools
 import math
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 import numpy.typing as npt
 
 import te
+from te.graph import sizes
+from te.graph.sizes import Condition, Size
+from te.graph.sizes import Shape as Shape
 
-Shape = tuple[int, ...]
 Array = npt.NDArray[Any]
 _SHOWN_ELEMENTS = 4
 
@@ -63,11 +65,11 @@ class Value:
         return len(self.shape)
 
     @property
-    def size(self) -> int:
-        return math.prod(self.shape)
+    def size(self) -> Size:
+        return te.tir.simplify(math.prod(self.shape))
 
     @property
-    def bytes(self) -> int:
+    def bytes(self) -> Size:
         return self.size * (2 if self.dtype == "bfloat16" else np.dtype(self.dtype).itemsize)
 
     @property
@@ -86,13 +88,20 @@ class Value:
 class Node:
     operator: Operator
     inputs: tuple[Value, ...]
-    attributes: Mapping[str, Any]  # numbers, strings, None and tuples of those
+    attributes: Mapping[str, Any]  # numbers, sizes, strings, None and tuples of those
     name: str  # of what it came from, for messages and profiles
     outputs: tuple[Value, ...] = ()
+    conditions: tuple[Condition, ...] = ()  # on symbolic sizes, without which it is not valid
 
     @property
     def output(self) -> Value:
         return self.outputs[0]
+
+    @property
+    def dimensions(self) -> list[Size]:
+        """The symbolic ones that it mentions."""
+        values = (*self.inputs, *self.outputs)
+        return sizes.dimensions_in([self.attributes, *(value.shape for value in values)])
 
 
 def constant(array: Any, name: str = "constant") -> Value:
@@ -110,8 +119,8 @@ def call_many(
 ) -> tuple[Value, ...]:
     attributes = {key: _frozen(value) for key, value in sorted(attributes.items())}
     given = tuple((value.shape, value.dtype) for value in inputs)
-    types = _result_types(operator, given, tuple(attributes.items()), repr(attributes))
-    node = Node(operator, inputs, attributes, name or operator.name)
+    types, conditions = _result_types(operator, given, tuple(attributes.items()), repr(attributes))
+    node = Node(operator, inputs, attributes, name or operator.name, (), conditions)
     node.outputs = tuple(Value(node.name, shape, dtype, None, node) for shape, dtype in types)
     return node.outputs
 
@@ -119,7 +128,7 @@ def call_many(
 def _frozen(value: Any) -> Any:
     if isinstance(value, np.ndarray | np.generic):
         value = value.tolist()
-    return tuple(map(_frozen, value)) if isinstance(value, list | tuple) else value
+    return tuple(map(_frozen, value)) if isinstance(value, list | tuple) else te.tir.simplify(value)
 
 
 def apply(
@@ -135,11 +144,18 @@ def _result_types(
     inputs: tuple[tuple[Shape, str], ...],
     attributes: tuple[tuple[str, Any], ...],
     spelling: str,  # tells 1 from 1.0 and True
-) -> list[tuple[Shape, str]]:
+) -> tuple[list[tuple[Shape, str]], tuple[Condition, ...]]:
     tensors = [
         te.placeholder(shape, dtype, f"input {n}") for n, (shape, dtype) in enumerate(inputs)
     ]
-    return [(tuple(map(int, x.shape)), x.dtype) for x in apply(operator, tensors, dict(attributes))]
+    results = apply(operator, tensors, dict(attributes))
+    conditions, seen, pending = [], set(), [tensor.op for tensor in results]
+    while pending:
+        if (op := pending.pop()) not in seen:
+            seen.add(op)
+            conditions += op.conditions
+            pending += (tensor.op for tensor in op.input_tensors)
+    return [(sizes.simplified(x.shape), x.dtype) for x in results], tuple(conditions)
 
 
 def nodes_behind(values: Iterable[Value]) -> list[Node]:
@@ -162,6 +178,8 @@ class Graph:
     inputs: list[Value]
     outputs: dict[str, Value]
     nodes: list[Node]  # producers first
+    # What was assumed of the symbolic dimensions, each with the message for a call that breaks it.
+    assumptions: Mapping[Condition, str] = field(default_factory=dict)
 
     @staticmethod
     def of(
@@ -169,6 +187,9 @@ class Graph:
     ) -> Graph:
         """With the nodes behind the outputs, and behind `also`, which may be of no use."""
         return Graph(list(inputs), dict(outputs), nodes_behind([*also, *outputs.values()]))
+
+    def with_outputs(self, outputs: Mapping[str, Value], also: Iterable[Value] = ()) -> Graph:
+        return replace(self, outputs=dict(outputs), nodes=nodes_behind([*also, *outputs.values()]))
 
     def use_counts(self) -> Counter[Value]:
         """Being an output counts as a use."""

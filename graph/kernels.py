@@ -1,5 +1,6 @@
 """Groups of nodes as kernels."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -7,7 +8,12 @@ from typing import Any
 
 import te
 import topi
-from te.graph.ir import Node, Value, apply
+from te.graph import operators as ops
+from te.graph.ir import Kind, Node, Value, apply
+from te.graph.sizes import Shape, Size, dimensions_in, is_symbolic, substituted
+from te.graph.storage import is_stored
+
+_ROWS = te.size_var("rows", "int64")
 
 
 @dataclass(eq=False)
@@ -36,9 +42,45 @@ class FusedGroup:
         """The model's names for what it computes."""
         return tuple(dict.fromkeys(node.name for node in self.nodes))
 
+    @cached_property
+    def dimensions(self) -> list[Size]:
+        """The symbolic ones."""
+        return dimensions_in([node.dimensions for node in self.nodes])
+
+    @cached_property
+    def merged(self) -> dict[Size, Size]:
+        """If all rows are computed alike, such as a batch of sequences: values for the dimensions
+        that make them one axis, so that tiles are full even where each sequence is short."""
+        shape, values = self.outputs[0].shape, {x for node in self.nodes for x in node.inputs}
+        count = len(self.dimensions)
+        if count < 2 or len(shape) <= count or set(shape[:count]) != set(self.dimensions):
+            return {}
+        values.update(x for node in self.nodes for x in node.outputs)
+        for own in (value.shape for value in values):
+            has_rows = len(own) == len(shape) and own[:count] == shape[:count]
+            if is_symbolic(own[count:] if has_rows else own):
+                return {}
+        if not all(_keeps_rows_apart(node, count) for node in self.nodes):
+            return {}
+        return {**dict.fromkeys(shape[: count - 1], 1), shape[count - 1]: _ROWS}
+
+    def operand_shape(self, value: Value) -> Shape:
+        """Under which the kernel takes one of its inputs or outputs."""
+        rows = math.prod(self.merged)
+        shape: Shape = substituted(substituted(value.shape, self.merged), {_ROWS: rows})
+        return shape
+
+    @property
+    def scalars(self) -> list[Size]:
+        """What the kernel takes after its outputs."""
+        return [] if self.merged else self.dimensions
+
     def define(self) -> tuple[list[te.Tensor], list[te.Tensor]]:
         """Its inputs and outputs. Equal groups use equal names, so that they share a kernel."""
-        inputs = [te.placeholder(x.shape, x.dtype, f"input{n}") for n, x in enumerate(self.inputs)]
+        inputs = [
+            te.placeholder(substituted(x.shape, self.merged), x.dtype, f"input{n}")
+            for n, x in enumerate(self.inputs)
+        ]
         tensors = dict(zip(self.inputs, inputs, strict=True))
         for node in self.nodes:
             for value in node.inputs:
@@ -55,10 +97,20 @@ class FusedGroup:
         return inputs, outputs
 
 
+def _keeps_rows_apart(node: Node, count: int) -> bool:
+    """Whether an index on the first `count` axes only leads to the same one of the operands."""
+    if node.operator is ops.matmul:
+        return node.inputs[1].ndim == 2 and node.inputs[0].ndim > count
+    if node.operator.kind is Kind.REDUCTION:
+        axes = node.attributes.get("axes", (node.attributes.get("axis", 0),))
+        return all(axis >= count for axis in axes)
+    return node.operator.kind is Kind.ELEMENTWISE
+
+
 def _constant(value: Value) -> te.Tensor:
     assert value.array is not None
     if value.size != 1:
-        return te.constant(value.array, name="weight")
+        return te.constant(value.array, name="weight", copy=not is_stored(value.array))
     number: Any = te.const(
         float(value.array.item()) if value.is_float else value.array.item(), value.dtype
     )

@@ -36,4 +36,5 @@ class Rewriter:
                     self._uses[after] = max(self._uses[after], self._uses[before])
             unused += results if not any(self._uses[x] for x in old.outputs) else ()
         outputs = {name: versions.get(x, x) for name, x in self.graph.outputs.items()}
-        return Graph(self.graph.inputs, outputs, nodes_behind([*outputs.values(), *unused]))
+        nodes = nodes_behind([*outputs.values(), *unused])
+        return replace(self.graph, outputs=outputs, nodes=nodes)

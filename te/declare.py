@@ -67,10 +67,11 @@ def _as_array(value: Any) -> npt.NDArray[Any]:
     return np.asarray(value)
 
 
-def constant(value: Any, dtype: Any = None, name: str = "constant") -> Tensor:
+def constant(value: Any, dtype: Any = None, name: str = "constant", copy: bool = True) -> Tensor:
     """A tensor with a copy of this value, such as a weight.
 
-    Stages that read only constants are computed once, when the kernel is built.
+    Stages that read only constants are computed once, when the kernel is built. With
+    `copy=False` a dense array of this dtype is used where it lies, and must never change.
     """
     try:
         array = _as_array(value)
@@ -80,7 +81,9 @@ def constant(value: Any, dtype: Any = None, name: str = "constant") -> Tensor:
         raise DefinitionError(f"The value of {name} is not an array of numbers: {value!r}.")
     source = dtypes.normalize(array.dtype)
     dtype = source if dtype is None else dtypes.normalize(dtype)
-    array = _aligned_copy(array, dtypes.to_numpy(dtype))
+    stored = dtypes.to_numpy(dtype)
+    is_usable = array.flags.c_contiguous and array.flags.aligned and array.dtype == stored
+    array = array.view() if is_usable and not copy else _aligned_copy(array, stored)
     array.flags.writeable = False
     return ConstantOp(name, tuple(map(const, array.shape)), dtype, array).output(0)
 

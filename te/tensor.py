@@ -195,6 +195,11 @@ class Operation:
         """The tensors that this operation reads, in order of first use."""
         return []
 
+    @property
+    def conditions(self) -> list[Expr]:
+        """What it requires of symbolic sizes."""
+        return [requirement.condition for requirement in self.requirements]
+
     def same_as(self, other: object) -> bool:
         return self is other
 

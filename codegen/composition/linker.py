@@ -35,6 +35,7 @@ class Linker:
         interface = self._interface(steps, written)
         facts = Facts().adding(form_of(x) for tensor in interface.tensors for x in tensor.shape)
         requirements = interface.requirements
+        requirements += [each for x in interface.tensors for each in x.op.requirements]
         for step in steps:
             for tensor in step.tensors("output"):
                 requirements += _not_negative(step, tensor, facts)

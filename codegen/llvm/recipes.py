@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import te
+from te.codegen.constants import shared
 from te.codegen.driver import aligned_zeros, stored_shape
 from te.codegen.llvm.program import cpu_kernel
 from te.ir import stmt as ir
@@ -53,7 +54,7 @@ class Recipe:
         held = [[arrays[number] for number in numbers] for numbers in self.constants]
         if len(self.parts) > 1:
             kernel_of(replace(self.parts[1], constants=held[1]), ())(*results)
-        return replace(self.parts[0], constants=held[0])
+        return replace(self.parts[0], constants=list(map(shared, held[0])))
 
     def store(self, key: str) -> None:
         parts = [

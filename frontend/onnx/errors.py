@@ -19,6 +19,14 @@ class NeedsValues(te.Error):
         super().__init__(f"The model can only be compiled for given values of {list(self.names)}.")
 
 
+class NeedsSizes(te.Error):
+    """Some node cannot be imported while these dimensions are symbolic."""
+
+    def __init__(self, names: Iterable[str]) -> None:
+        self.names = tuple(dict.fromkeys(names))
+        super().__init__(f"The model can only be compiled for given sizes of {list(self.names)}.")
+
+
 class Refusals:
     """Collects what is unsupported, so that one error tells the user all of it."""
 

@@ -29,6 +29,14 @@ def require_shapes(inputs: Sequence[Input]) -> None:
         )
 
 
+def dimension_names(declared: Input, rank: int) -> list[int | str]:
+    """Its fixed sizes, and a name for each open one, which equal sizes share."""
+    return [
+        f"{declared.name}.shape[{axis}]" if size is None or str(size).lower() in _ANY_SIZE else size
+        for axis, size in enumerate(declared.shape or [None] * rank)
+    ]
+
+
 def narrowed(inputs: Sequence[Input], shapes: Mapping[str, Any] | None) -> list[Input]:
     """The inputs, with the shapes and the named dimensions that `shapes` fixes."""
     if not isinstance(shapes, Mapping | None):

@@ -10,13 +10,15 @@ import onnx
 import te
 from te.frontend.onnx import structure
 from te.frontend.onnx.converters import CONVERTERS
-from te.frontend.onnx.errors import NeedsValues, Refusals, Unsupported
+from te.frontend.onnx.errors import NeedsSizes, NeedsValues, Refusals, Unsupported
 from te.frontend.onnx.operation import Operation
 from te.frontend.onnx.precision import widest
 from te.frontend.onnx.scope import Scope, operator_of
 from te.frontend.onnx.support import check_nodes, check_supported
 from te.frontend.onnx.tensors import DTYPES, array_of, dtype_of
 from te.graph.ir import Array, Graph, Value, constant
+from te.graph.operators import sizes
+from te.graph.sizes import Condition, Shape, Size, dimensions_in
 
 # None is an optional input that was left out. What could not be imported has no entry.
 _Values = MutableMapping[str, Value | None]
@@ -54,12 +56,16 @@ def _dimension(size: onnx.TensorShapeProto.Dimension) -> int | str | None:
 
 
 def import_graph(
-    proto: onnx.ModelProto, shapes: Mapping[str, tuple[int, ...]], fixed: Mapping[str, Array]
+    proto: onnx.ModelProto,
+    shapes: Mapping[str, Shape],
+    fixed: Mapping[str, Array],
+    weights: Mapping[str, Array] | None = None,
 ) -> Graph:
     """The graph of a loaded model. Its inputs are the keys of `shapes`, in that order.
 
     Inputs in `fixed`, and those left to their defaults, become constants. `NeedsValues` names the
-    inputs that must move to `fixed`.
+    inputs that must move to `fixed`, and `NeedsSizes` the dimensions that cannot stay symbolic.
+    `weights` has the initializers whose data is not in `proto`.
     """
     check_supported(proto)
     graph, declared = proto.graph, {x.name: x for x in declared_inputs(proto)}
@@ -71,19 +77,22 @@ def import_graph(
     values.update((x.name, x) for x in inputs)
     for name, tensor in structure.stored(graph).items():
         if name not in values:
-            values[name] = constant(array_of(tensor), name)
+            array = (weights or {}).get(name)
+            values[name] = constant(array_of(tensor) if array is None else array, name)
     if missing := [name for name in declared if name not in values]:
         raise te.ArgumentError(f"The inputs {missing} have no shape and no value.")
 
     walk = _Walk()
     walk.nodes(graph.node, values, Scope.of(proto))
     walk.refusals.raise_if_any()
+    if walk.needed_sizes:
+        raise NeedsSizes(walk.needed_sizes)
     if walk.needed:
         raise NeedsValues(walk.needed)
     outputs = {x.name: _output(x, values) for x in graph.output}
     read = {name for node in graph.node for name in structure.reads(node)}
     unread = (values.get(name) for node in graph.node for name in node.output if name not in read)
-    return Graph.of(inputs, outputs, filter(None, unread))
+    return replace(Graph.of(inputs, outputs, filter(None, unread)), assumptions=walk.assumptions)
 
 
 def _output(declared: onnx.ValueInfoProto, values: _Values) -> Value:
@@ -99,6 +108,12 @@ def _output(declared: onnx.ValueInfoProto, values: _Values) -> Value:
     return value
 
 
+def _dimensions_of(values: Iterable[Value]) -> list[Size]:
+    return dimensions_in(
+        [(x.shape, x.node.attributes if x.made_by(sizes) and x.node else ()) for x in values]
+    )
+
+
 class _Blocked(Exception):
     """A node needs a value that could not be imported, for a reason that is noted."""
 
@@ -109,6 +124,8 @@ class _Walk:
     def __init__(self) -> None:
         self.refusals = Refusals()
         self.needed: list[str] = []
+        self.needed_sizes: list[str] = []
+        self.assumptions: dict[Condition, str] = {}
         self._failure: te.Error | None = None  # it names its node, so the nodes around pass it on
 
     def nodes(self, nodes: Iterable[onnx.NodeProto], values: _Values, scope: Scope) -> None:
@@ -123,10 +140,25 @@ class _Walk:
                 pass
             except NeedsValues as error:
                 self.needed += error.names
+            except NeedsSizes as error:
+                self.needed_sizes += error.names
             except Unsupported as error:
                 self.refusals.add(str(error), f"node {scope.name(node)!r}")
-            except (te.Error, ValueError, LookupError, ArithmeticError, MemoryError) as error:
+            except (
+                te.Error,
+                TypeError,
+                ValueError,
+                LookupError,
+                ArithmeticError,
+                MemoryError,
+            ) as error:
                 if error is self._failure or isinstance(error, te.InternalError):
+                    raise
+                # With fixed sizes it may be valid. If not, the message will be about numbers.
+                if dimensions := _dimensions_of(filter(None, inputs)):
+                    self.needed_sizes += (x.name for x in dimensions)
+                    continue
+                if isinstance(error, TypeError):
                     raise
                 # Python's own errors come from attributes of the wrong length, sizes of 0, ...
                 given = ", ".join(x.type if x else "None" for x in inputs)
@@ -160,7 +192,7 @@ class _Walk:
         def run(graph: onnx.GraphProto, arguments: Sequence[Value]) -> list[Value]:
             return self._subgraph(graph, arguments, values, scope)
 
-        operation = Operation(node, scope, schema, inputs, run)
+        operation = Operation(node, scope, schema, inputs, run, self.assumptions)
         found = CONVERTERS[operator_of(node)].convert(operation)
         results = [found] if isinstance(found, Value) else found
         for problem in operation.unread(results):

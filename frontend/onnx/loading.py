@@ -1,9 +1,12 @@
 """Reads a model with its weight files, and checks that it is whole."""
 
+import copy
+import math
 import os
 import stat
 from collections.abc import Iterable, Iterator
 from pathlib import Path
+from typing import Any
 
 import onnx
 from google.protobuf.message import DecodeError
@@ -11,10 +14,49 @@ from onnx.external_data_helper import load_external_data_for_tensor
 
 import te
 from te.frontend.onnx import structure
+from te.frontend.onnx.tensors import DTYPES, array_of
+from te.graph import storage
+from te.graph.ir import Array
+
+Source = str | os.PathLike[str] | bytes | onnx.ModelProto
 
 
-def load(model: str | os.PathLike[str] | bytes | onnx.ModelProto) -> onnx.ModelProto:
+def load(model: Source) -> onnx.ModelProto:
     """A model with all of its weights inside. A ModelProto is returned as it is."""
+    proto, path = _read(model)
+    _read_all_weights(_tensors(proto), path)
+    return proto
+
+
+def load_apart(model: Source) -> tuple[onnx.ModelProto, dict[str, Array]]:
+    """A copy of the model without the data of its large initializers, and that data in a file."""
+    proto, path = _read(model)
+    light = onnx.ModelProto(**_fields(proto, "graph"))
+    light.graph.CopyFrom(onnx.GraphProto(**_fields(proto.graph, "initializer")))
+    large = {x.name: x for x in proto.graph.initializer if _is_large(x)}
+    light.graph.initializer.extend(x for x in proto.graph.initializer if x.name not in large)
+    _read_all_weights(_tensors(light), path)
+
+    def array(tensor: onnx.TensorProto) -> Array:
+        if tensor.data_location == onnx.TensorProto.EXTERNAL:
+            tensor = copy.copy(tensor)  # a message frees its memory only as a whole
+            _read_weights(tensor, path)
+        return array_of(tensor)
+
+    for name, tensor in large.items():
+        light.graph.initializer.add(name=name, dims=tensor.dims, data_type=tensor.data_type)
+    return light, dict(zip(large, storage.stored(map(array, large.values())), strict=True))
+
+
+def _fields(message: Any, left_out: str) -> dict[str, Any]:
+    return {field.name: value for field, value in message.ListFields() if field.name != left_out}
+
+
+def _is_large(tensor: onnx.TensorProto) -> bool:
+    return tensor.data_type in DTYPES and math.prod(tensor.dims) >= storage.SMALLEST_BYTES // 4
+
+
+def _read(model: Source) -> tuple[onnx.ModelProto, Path | None]:
     path = None
     if isinstance(model, onnx.ModelProto):
         proto, source = model, "The model"
@@ -31,10 +73,13 @@ def load(model: str | os.PathLike[str] | bytes | onnx.ModelProto) -> onnx.ModelP
         kind = type(model).__name__
         raise te.ArgumentError(f"A model is a path, bytes or an onnx.ModelProto, not a {kind}.")
     _check(proto, source)
-    for tensor in _tensors(proto):
+    return proto, path
+
+
+def _read_all_weights(tensors: Iterable[onnx.TensorProto], model: Path | None) -> None:
+    for tensor in tensors:
         if tensor.data_location == onnx.TensorProto.EXTERNAL:
-            _read_weights(tensor, path)
-    return proto
+            _read_weights(tensor, model)
 
 
 def _reason(error: Exception) -> str:

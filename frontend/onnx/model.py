@@ -1,27 +1,30 @@
-"""A compiled model: one compiled graph for each set of shapes that it has met."""
+"""A compiled model: one kernel for all sizes, and others only where that cannot serve."""
 
 import os
 import re
 import sys
-from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 import te
 from te.frontend.onnx import feeds
-from te.frontend.onnx.errors import NeedsValues
+from te.frontend.onnx.errors import NeedsSizes, NeedsValues
 from te.frontend.onnx.importer import declared_inputs, import_graph
-from te.frontend.onnx.loading import load
+from te.frontend.onnx.loading import load_apart
 from te.frontend.onnx.support import check_supported
+from te.graph import storage
 from te.graph.compiler import PASSES, CompiledGraph, Options, compile_graph
-from te.graph.ir import Array, Graph, Shape
+from te.graph.ir import Array, Graph
 from te.graph.kernels import FusedGroup
 from te.graph.profiles import Profile
+from te.graph.sizes import dimension
 
 _QUIET_SECONDS = 2  # a shorter compile shows no progress
+_MOST_PROGRAMS = 32  # that a model keeps
 _UNNAMED = "model"  # also what most exporters call the file, so it tells no two models apart
 
 
@@ -37,8 +40,8 @@ def compile(
 ) -> "Model":
     """Compiles an ONNX model, given as a path, as bytes or as a `ModelProto`.
 
-    `shapes` fixes inputs' shapes, or named dimensions' sizes. If some stay open, the model is
-    compiled at its first run with each shape. `disable` names passes to switch off, and `log` a
+    `shapes` fixes inputs' shapes, or named dimensions' sizes. Those that stay open are
+    symbolic. `disable` names passes to switch off, and `log` a
     file of tuning records to use. `name` is that of the kernel and of its C functions, by default
     the file's.
     """
@@ -56,8 +59,9 @@ def compile(
         )
     if name is not None and not (isinstance(name, str) and re.fullmatch(r"[ -~]+", name)):
         raise te.ArgumentError(f"name must be ASCII text, for C functions. It is {name!r}.")
-    proto, options = load(model), Options(chosen, frozenset(disabled), log)
-    return Model(proto, shapes, options, progress, name_from(model) if name is None else name)
+    options = Options(chosen, frozenset(disabled), log)
+    name = name_from(model) if name is None else name
+    return Model(*load_apart(model), shapes, options, progress, name)
 
 
 def name_from(source: object) -> str | None:
@@ -68,12 +72,22 @@ def name_from(source: object) -> str | None:
     return None if name in ("", _UNNAMED) else name
 
 
+class _Case(NamedTuple):
+    """What one compile is for."""
+
+    shapes: tuple[tuple[str, tuple[int | str, ...]], ...]  # of each input; a name is symbolic
+    values: tuple[
+        tuple[str, str, tuple[int, ...], bytes], ...
+    ] = ()  # of those that became constants
+
+
 class Model:
     """See `compile`. Several threads may run one model."""
 
     def __init__(
         self,
         proto: Any,
+        weights: dict[str, Array],
         shapes: Mapping[str, Any] | None,
         options: Options,
         progress: bool,
@@ -81,19 +95,27 @@ class Model:
     ) -> None:
         check_supported(proto)
         self._proto, self._options, self._progress = proto, options, progress
-        self._name = name
+        self._name, self._weights = name, weights
         self._inputs = feeds.narrowed(declared_inputs(proto), shapes)
         self._fixed: frozenset[str] = frozenset()  # the inputs whose values decide shapes
-        self._programs: dict[Hashable, CompiledGraph] = {}
-        self._latest: tuple[dict[str, Shape], dict[str, Array]] | None = None
+        self._fixed_sizes: frozenset[str] = frozenset()  # the dimensions that cannot be symbolic
+        self._programs: dict[_Case, CompiledGraph] = {}
+        self._latest: _Case | None = None
+        self._latest_fixed: _Case | None = None  # the same with all sizes fixed
         self._lock = te.runtime.fork_safe_lock()
         required = [each for each in self._inputs if not each.has_default]
-        if not any(each.is_open for each in required):
-            known: dict[str, Any] = {each.name: each.shape for each in required}
-            try:
-                self._program(known, {})
-            except NeedsValues as needed:
-                self._fixed = frozenset(needed.names)
+        is_open = any(each.is_open for each in required)
+        if any(each.shape is None for each in required) or (is_open and options.log is not None):
+            return
+        case = _Case(tuple((x.name, tuple(feeds.dimension_names(x, 0))) for x in required))
+        try:
+            self._program(case)
+        except NeedsSizes as needed:
+            self._fixed_sizes = frozenset(needed.names)
+        except NeedsValues as needed:
+            self._fixed = frozenset(needed.names)
+        else:
+            self._latest, self._latest_fixed = case, None if is_open else case
 
     @property
     def input_names(self) -> list[str]:
@@ -106,15 +128,7 @@ class Model:
 
     def run(self, inputs: Any = ()) -> list[Any]:
         """The outputs for these inputs, which are a dict by name, or a list, or one array."""
-        program, arrays = self._prepare(inputs)
-        try:
-            found = program.kernel(*arrays)
-        except te.BoundsError as error:
-            # A composition names its step, which means nothing to the author of a model.
-            if error.step is not None:
-                nodes = ", ".join(map(repr, program.groups[error.step].origins))
-                error.args = (f"{error} That step computes the nodes {nodes}.",)
-            raise
+        program, found = self._apply(inputs, lambda kernel, arrays: kernel(*arrays))
         results = dict(
             zip(program.graph.outputs, found if isinstance(found, tuple) else [found], strict=True)
         )
@@ -122,12 +136,12 @@ class Model:
 
     def profile(self, inputs: Any = ()) -> Profile:
         """The time of each kernel, on these inputs."""
-        program, arrays = self._prepare(inputs)
-        return Profile.of(program.groups, program.kernel.profile(*arrays))
+        program, timings = self._apply(inputs, lambda kernel, arrays: kernel.profile(*arrays))
+        return Profile.of(program.groups, timings)
 
     @property
     def graph(self) -> Graph:
-        """After the passes, for printing. This and what follows are for the latest shapes."""
+        """After the passes, for printing. This and what follows are for the latest run."""
         return self._current().graph
 
     @property
@@ -143,7 +157,7 @@ class Model:
         program = self._current()
         if self._name is None and (name := name_from(path)):
             assert self._latest is not None
-            program = self._compile(*self._latest, name)
+            program = self._compile(self._latest, name)
         program.kernel.export_library(path, **options)
 
     def tune(self, log: str | os.PathLike[str], trials: int | None = 256, **options: Any) -> Any:
@@ -153,6 +167,11 @@ class Model:
         """
         if log is None:
             raise te.ArgumentError("A model takes its tuned schedules from a log. Name a file.")
+        self._current()
+        if self._latest_fixed is None:
+            feeds.require_shapes([each for each in self._inputs if not each.has_default])
+        assert self._latest_fixed is not None
+        self._latest = self._latest_fixed  # a record is for fixed sizes
         tasks = [te.autotune.Task(x.define()[1], name=x.name) for x in self._current().groups]
         options = {"progress": self._progress} | options
         try:
@@ -170,7 +189,10 @@ class Model:
         return vars(self) | {"_programs": {}, "_lock": None}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state, _lock=te.runtime.fork_safe_lock())
+        weights = dict(
+            zip(state["_weights"], storage.stored(state["_weights"].values()), strict=True)
+        )
+        vars(self).update(state, _weights=weights, _lock=te.runtime.fork_safe_lock())
 
     def _current(self) -> CompiledGraph:
         if self._latest is None:
@@ -179,36 +201,99 @@ class Model:
                 f"The model is not compiled yet, since the values of {sorted(self._fixed)} "
                 "decide its shapes. Run it once, or store those values in the model."
             )
-        return self._program(*self._latest)
+        return self._program(self._latest)
 
-    def _prepare(self, inputs: Any) -> tuple[CompiledGraph, list[Any]]:
+    def _apply(
+        self, inputs: Any, work: Callable[[Any, list[Any]], Any]
+    ) -> tuple[CompiledGraph, Any]:
+        """Does `work` with the most general kernel that takes these inputs."""
         arrays = feeds.checked_arrays(self._inputs, inputs)
+        is_general, refusal = self._options.log is None, None
         while True:
-            fixed = {name: _copied(x) for name, x in arrays.items() if name in self._fixed}
-            shapes = {name: tuple(x.shape) for name, x in arrays.items() if name not in fixed}
+            case, fixed = self._cases(arrays)
+            case = case if is_general else fixed
             try:
-                return self._program(shapes, fixed), [arrays[name] for name in shapes]
-            except NeedsValues as needed:
-                if set(needed.names) <= fixed.keys():
+                program = self._program(case)
+            except (NeedsSizes, NeedsValues) as needed:
+                self._fix(needed)
+                continue
+            except te.DefinitionError as error:
+                if not any(each.is_open for each in self._inputs):
                     raise
-                with self._lock:
-                    self._fixed |= set(needed.names)
+                raise te.ArgumentError(self._misfit(arrays, refusal, error)) from None
+            try:
+                found = work(program.kernel, [arrays[name] for name, _ in case.shapes])
+            except (te.ArgumentError, te.BoundsError) as error:
+                # Sizes that break an assumption may be valid, such as a 1 that broadcasts.
+                if case != fixed and isinstance(error, te.ArgumentError):
+                    is_general, refusal = False, error
+                    continue
+                # A composition names its step, which means nothing to the author of a model.
+                if error.step is not None:
+                    nodes = ", ".join(map(repr, program.groups[error.step].origins))
+                    error.args = (f"{error} That step computes the nodes {nodes}.",)
+                raise
+            self._latest, self._latest_fixed = case, fixed
+            return program, found
 
-    def _program(self, shapes: dict[str, Shape], fixed: dict[str, Array]) -> CompiledGraph:
-        key = *shapes.items(), *((name, x.shape, x.tobytes()) for name, x in fixed.items())
-        if (program := self._programs.get(key)) is None:
+    def _cases(self, arrays: Mapping[str, Any]) -> tuple[_Case, _Case]:
+        """With as many symbolic sizes as there can be, and with none."""
+        general, fixed, values = [], [], []
+        for each in self._inputs:
+            if (array := arrays.get(each.name)) is None:
+                continue
+            shape = tuple(array.shape)
+            if each.name in self._fixed:
+                values.append((each.name, each.dtype, shape, _on_host(array).tobytes()))
+                continue
+            names = zip(feeds.dimension_names(each, len(shape)), shape, strict=True)
+            general.append((each.name, tuple(n if x in self._fixed_sizes else x for x, n in names)))
+            fixed.append((each.name, shape))
+        return _Case(tuple(general), tuple(values)), _Case(tuple(fixed), tuple(values))
+
+    def _fix(self, needed: NeedsSizes | NeedsValues) -> None:
+        with self._lock:
+            if isinstance(needed, NeedsSizes):
+                self._fixed_sizes |= set(needed.names)
+            else:
+                self._fixed |= set(needed.names)
+
+    def _misfit(self, arrays: Mapping[str, Any], refusal: object, error: te.Error) -> str:
+        sizes = [
+            f"{name} = {size} on axis {axis} of {each.name}"
+            for each in self._inputs
+            if (array := arrays.get(each.name)) is not None
+            for axis, (name, size) in enumerate(
+                zip(feeds.dimension_names(each, len(array.shape)), array.shape, strict=True)
+            )
+            if isinstance(name, str) and (refusal is None or name in str(refusal))
+        ]
+        return f"The model does not take {', '.join(sizes[:6]) or 'these sizes'}. {error}"
+
+    def _program(self, case: _Case) -> CompiledGraph:
+        if (program := self._programs.get(case)) is None:
             with self._lock:
-                if (program := self._programs.get(key)) is None:
-                    program = self._compile(shapes, fixed, self._name or _UNNAMED)
-                    self._programs[key] = program
-        self._latest = shapes, fixed
+                if (program := self._programs.get(case)) is None:
+                    program = self._compile(case, self._name or _UNNAMED)
+                    kept = list(self._programs.items())
+                    # The first is the most general.
+                    self._programs = dict([*kept[:1], *kept[1:][2 - _MOST_PROGRAMS :]])
+                    self._programs[case] = program
         return program
 
-    def _compile(
-        self, shapes: dict[str, Shape], fixed: dict[str, Array], name: str
-    ) -> CompiledGraph:
-        graph = import_graph(self._proto, shapes, fixed)
-        return compile_graph(graph, self._options, name, self._tracked)
+    def _compile(self, case: _Case, name: str) -> CompiledGraph:
+        shapes = {
+            x: tuple(dimension(n) if isinstance(n, str) else n for n in shape)
+            for x, shape in case.shapes
+        }
+        fixed = {
+            x: np.frombuffer(data, dtype).reshape(shape) for x, dtype, shape, data in case.values
+        }
+        try:
+            graph = import_graph(self._proto, shapes, fixed, self._weights)
+            return compile_graph(graph, self._options, name, self._tracked)
+        finally:
+            storage.release(self._weights.values())
 
     def _tracked(self, groups: Sequence[FusedGroup]) -> Iterable[FusedGroup]:
         from tqdm import tqdm
@@ -221,8 +306,7 @@ class Model:
         )
 
 
-def _copied(array: Any) -> Array:
-    """On the host, and safe from what the caller does to it later."""
-    return np.array(
+def _on_host(array: Any) -> Array:
+    return np.asarray(
         array.cpu() if hasattr(array, "cpu") else array.get() if hasattr(array, "get") else array
     )

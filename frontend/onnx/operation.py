@@ -7,16 +7,17 @@ import numpy as np
 import onnx
 
 import te
-from te.frontend.onnx.errors import NeedsValues, Unsupported
+from te.frontend.onnx.errors import NeedsSizes, NeedsValues, Unsupported
 from te.frontend.onnx.precision import unrounded, widest
 from te.frontend.onnx.schemas import Schema
 from te.frontend.onnx.scope import Scope
 from te.frontend.onnx.tensors import array_of
-from te.graph import ir, operators
-from te.graph.evaluation import inputs_behind, value_of
+from te.graph import ir, operators, shape_arithmetic
+from te.graph.evaluation import dimensions_behind, inputs_behind, value_of
 from te.graph.ir import Array, Kind, Operator, Shape, Value
 from te.graph.operators import narrow
 from te.graph.operators.common import working_dtype
+from te.graph.sizes import Condition, Size, dimensions_in, is_symbolic, simplified
 
 # A larger input is data, and a model would be compiled again for every call.
 _LARGEST_FIXED_INPUT = 64
@@ -43,12 +44,14 @@ class Operation:
         schema: Schema,
         inputs: Sequence[Value | None],
         run: Callable[[onnx.GraphProto, Sequence[Value]], list[Value]],
+        assumptions: dict[Condition, str],
     ) -> None:
         self.name, self.type, self.version = scope.name(node), schema.name, schema.version
         self.scope, self.output_count = scope, len(node.output)
         self.run = run  # imports a subgraph, on these arguments
         self._schema, self._attributes = schema, scope.attributes(node)
         self._inputs, self._outputs = inputs, node.output
+        self._assumptions = assumptions  # of the whole graph
         self._read: set[str | int] = set()
 
     def __getitem__(self, name: str) -> Any:
@@ -87,6 +90,10 @@ class Operation:
         if array is not None:
             return array
         sources = inputs_behind(value)
+        if dimensions := dimensions_in([x.shape for x in sources]) or (
+            [] if sources else dimensions_behind(value)
+        ):
+            raise NeedsSizes(x.name for x in dimensions)
         for source in sources:
             if source.size > _LARGEST_FIXED_INPUT:
                 problem = f"an operand that depends on the data in {source.name!r}"
@@ -100,6 +107,13 @@ class Operation:
             return found if found is None or isinstance(found, tuple) else (found,)
         value = self.optional(position)
         return None if value is None else tuple(self.fixed(value).reshape(-1).tolist())
+
+    def sizes(self, position: int, attribute: str = "") -> Shape | None:
+        """As `numbers`, but they may be symbolic."""
+        value = None if attribute in self._schema.attribute_types else self.optional(position)
+        if value is None or (found := shape_arithmetic.expressions_of(value)) is None:
+            return self.numbers(position, attribute)
+        return tuple(found.reshape(-1).tolist())
 
     def number(self, position: int, attribute: str = "", default: Any = None) -> Any:
         found = self.numbers(position, attribute)
@@ -117,8 +131,19 @@ class Operation:
         return found
 
     def require(self, condition: object, problem: str) -> None:
-        if not condition:
+        """A condition on symbolic sizes is checked at each call."""
+        condition = self.simplified(condition)
+        if is_symbolic(condition):
+            self._assumptions[condition] = f"Node {self.name!r} needs {condition}."
+        elif not condition:
             raise te.DefinitionError(f"{problem}.")
+
+    def assume(self, condition: Condition) -> None:
+        """Compiles for the sizes that meet it. A call with others gets a compile of its own."""
+        self.require(condition, "its sizes are unusual")
+
+    def simplified(self, size: Size) -> Size:
+        return te.tir.simplify(size, *self._assumptions) if is_symbolic(size) else te.tir.simplify(size)
 
     def constant(self, array: Any, dtype: str | None = None) -> Value:
         with np.errstate(over="ignore"):
@@ -141,8 +166,17 @@ class Operation:
             operands = tuple(self.widen(x) if isinstance(x, Value) else x for x in operands)
         dtype = [x.dtype for x in operands if isinstance(x, Value)][-1]
         inputs = (x if isinstance(x, Value) else self.constant(x, dtype) for x in operands)
-        results = ir.call_many(operator, *inputs, name=self.name, **attributes)
+        results = self._node(operator, *inputs, **attributes)
         return tuple(self.cast(x, declared) if declared and x.is_float else x for x in results)
+
+    def _node(self, operator: Operator, *inputs: Value, **attributes: Any) -> tuple[Value, ...]:
+        results = ir.call_many(operator, *inputs, name=self.name, **attributes)
+        node = results[0].node
+        assert node is not None
+        for condition in node.conditions:  # also if the node turns out to be dead
+            self.assume(condition)
+        folded = shape_arithmetic.folded(node)
+        return (folded,) if folded else results
 
     def matmul(self, a: Value, b: Value) -> Value:
         """Its operands are not widened, since reading the weights may be what takes the time."""
@@ -150,12 +184,13 @@ class Operation:
         if not is_narrow or a.dtype != b.dtype or self.scope.precision != "float32":
             return self.call(operators.matmul, a, b)
         operands = unrounded(a), unrounded(b)
-        found = ir.call(operators.matmul, *operands, name=self.name, declared=a.dtype)
+        found = self._node(operators.matmul, *operands, declared=a.dtype)[0]
         return self.cast(found, a.dtype)
 
     def round(self, x: Value, dtype: str) -> Value:
         """`x` converted to `dtype`, also for the operators that read it."""
-        return operators.converted(unrounded(x), dtype, self.name)
+        x = unrounded(x)
+        return x if x.dtype == dtype else self._node(operators.cast, x, dtype=dtype)[0]
 
     def cast(self, x: Value, dtype: str) -> Value:
         """`x` declared as `dtype`. The operators that read it keep the digits of a wider float."""
@@ -177,8 +212,9 @@ class Operation:
     def _working_dtype(self, dtype: str) -> str:
         return widest(self.scope.precision, dtype) if "float" in dtype else dtype
 
-    def reshape(self, x: Value, shape: Sequence[int]) -> Value:
-        return x if x.shape == tuple(shape) else self.call(operators.reshape, x, shape=tuple(shape))
+    def reshape(self, x: Value, shape: Sequence[Size]) -> Value:
+        shape = simplified(shape)
+        return x if x.shape == shape else self.call(operators.reshape, x, shape=shape)
 
     def transpose(self, x: Value, axes: Sequence[int]) -> Value:
         is_same = tuple(axes) == tuple(range(x.ndim))

@@ -8,6 +8,7 @@ from typing import Any
 import te
 import topi
 from te.graph.ir import Kind, Shape, operator
+from te.graph.operators.common import shape_of
 
 
 @operator(Kind.CONTRACTION)
@@ -25,7 +26,7 @@ def blocked_conv(
     if any(pads):
         x = topi.nn.pad(x, (0, 0, *pads[:2], 0), (0, 0, *pads[2:], 0))
     sides = [
-        (int(size) - (width - 1) * dilation - 1) // stride + 1
+        (size - (width - 1) * dilation - 1) // stride + 1
         for size, width, dilation, stride in zip(
             x.shape[2:4], taps if is_depthwise else taps[1:3], dilations, strides, strict=True
         )
@@ -43,7 +44,7 @@ def blocked_conv(
 @operator(Kind.CONTRACTION)
 def winograd_conv(x: te.Tensor, weight: te.Tensor, pads: Shape, width: int) -> te.Tensor:
     """From and to blocks of channels, with a plain `weight`. Both views are inlined."""
-    batch, blocks, *pixels, lanes = map(int, x.shape)
+    batch, blocks, *pixels, lanes = shape_of(x)
 
     def plain(n: Any, c: Any, y: Any, z: Any) -> Any:
         return x[n, c // lanes, y, z, c % lanes]

@@ -3,11 +3,10 @@
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeVar
 
-import numpy as np
-
 import te
 import topi
 from te.graph.ir import Kind, Operator, Shape
+from te.graph.sizes import broadcast_shapes, simplified
 
 _Item = TypeVar("_Item")
 Scalar = Any  # an expression or a number
@@ -20,13 +19,13 @@ def working_dtype(dtype: str) -> str:
 
 def broadcast_together(*tensors: te.Tensor) -> list[te.Tensor]:
     shapes = list(map(shape_of, tensors))
-    whole = np.broadcast_shapes(*shapes)
+    whole = broadcast_shapes(*shapes)
     pairs = zip(tensors, shapes, strict=True)
     return [x if shape == whole else topi.broadcast_to(x, whole) for x, shape in pairs]
 
 
 def shape_of(x: te.Tensor) -> Shape:
-    return tuple(map(int, x.shape))
+    return simplified(x.shape)
 
 
 def compute(shape: Sequence[int], element: Callable[..., Scalar], name: str) -> te.Tensor:
@@ -89,4 +88,4 @@ class Window(NamedTuple):
         room = [
             n + sum(self.pads[k :: len(lengths)]) - self.spans[k] for k, n in enumerate(lengths)
         ]
-        return [n // stride + 1 for n, stride in zip(room, self.strides, strict=True)]
+        return list(simplified(n // step + 1 for n, step in zip(room, self.strides, strict=True)))

@@ -22,8 +22,8 @@ def conv(
         return topi.squeeze(wide, 2)
     if x.ndim == 5:
         return topi.nn.conv3d_ncdhw(x, weight, strides, pads, dilations, groups)
-    filters, channels = map(int, weight.shape[:2])
-    if channels == 1 < groups == filters == int(x.shape[1]):
+    filters, channels = shape_of(weight)[:2]
+    if channels == 1 < groups == filters == shape_of(x)[1]:
         return topi.nn.depthwise_conv2d_nchw(x, weight, strides, pads, dilations)
     return topi.nn.group_conv2d_nchw(x, weight, strides, pads, dilations, groups)
 

@@ -37,7 +37,7 @@ def gather(x: te.Tensor, indices: te.Tensor, axis: int) -> te.Tensor:
 
 @operator(Kind.INJECTIVE)
 def gather_nd(x: te.Tensor, indices: te.Tensor, batch_rank: int) -> te.Tensor:
-    *outer, depth = shape_of(indices)
+    outer, depth = shape_of(indices)[:-1], int(indices.shape[-1])
     sizes = shape_of(x)[batch_rank : batch_rank + depth]
 
     def element(*at: Scalar) -> Scalar:
@@ -55,9 +55,7 @@ def flat_index(indices: te.Tensor, sizes: Shape, wraps: bool = True) -> te.Tenso
     If it `wraps`, a negative index counts from the back.
     """
     # Only a read is checked when a kernel runs, so each index is looked up in a table of itself.
-    tables = [
-        te.constant(np.arange(size, dtype="int64"), name="the_indexed_axis") for size in sizes
-    ]
+    tables = [compute((n,), lambda i: i.astype("int64"), "the_indexed_axis") for n in sizes]
 
     def element(*at: Scalar) -> Scalar:
         given = [indices(*at, k) for k in range(len(sizes))]

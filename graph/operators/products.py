@@ -2,12 +2,11 @@
 
 from typing import Any
 
-import numpy as np
-
 import te
 import topi
 from te.graph.ir import Kind, Shape, operator
-from te.graph.operators.common import working_dtype
+from te.graph.operators.common import shape_of, working_dtype
+from te.graph.sizes import broadcast_shapes, is_symbolic, may_hold
 
 
 @operator(Kind.CONTRACTION)
@@ -18,12 +17,14 @@ def matmul(a: te.Tensor, b: te.Tensor, declared: str | None = None) -> te.Tensor
     such, a pass may round them to that dtype.
     """
     dtype = working_dtype(a.dtype)
-    left, right = (tuple(map(int, x.shape)) for x in (a, b))
-    pairs = zip(left[-3::-1], right[-3::-1], strict=False)
-    fits = min(a.ndim, b.ndim) >= 2 and left[-1] == right[-2] and working_dtype(b.dtype) == dtype
-    if not fits or any(m != n and 1 not in (m, n) for m, n in pairs):
-        raise te.DefinitionError(f"matmul: {a.dtype} {left} does not fit {b.dtype} {right}.")
-    k = te.reduce_axis((0, left[-1]), "k")
+    left, right = shape_of(a), shape_of(b)
+    pairs = [x for x in zip(left[-3::-1], right[-3::-1], strict=False) if 1 not in x]
+    fits = min(a.ndim, b.ndim) >= 2 and working_dtype(b.dtype) == dtype
+    agree = fits and te.all(*(m == n for m, n in [*pairs, (left[-1], right[-2])]))
+    problem = f"matmul: {a.dtype} {left} does not fit {b.dtype} {right}."
+    if not may_hold(agree):
+        raise te.DefinitionError(problem)
+    k = te.reduce_axis((0, left[-1] if is_symbolic(right[-2]) else right[-2]), "k")
 
     def element(*at: Any) -> Any:
         def batch(shape: Shape) -> list[Any]:
@@ -32,9 +33,8 @@ def matmul(a: te.Tensor, b: te.Tensor, declared: str | None = None) -> te.Tensor
         x, y = a(*batch(left), at[-2], k), b(*batch(right), k, at[-1])
         return te.sum(x.astype(dtype) * y.astype(dtype), axis=k)
 
-    shape = *np.broadcast_shapes(left[:-2], right[:-2]), left[-2], right[-1]
-    result: te.Tensor = te.compute(shape, element, "matmul")
-    return result
+    shape = *broadcast_shapes(left[:-2], right[:-2]), left[-2], right[-1]
+    return te.require(te.compute(shape, element, "matmul"), te.tir.simplify(agree), problem)
 
 
 @operator(Kind.OPAQUE)

@@ -37,14 +37,14 @@ def mean(x: te.Tensor, axes: Shape) -> te.Tensor:
     It sums in float64, since a sum of float32 can overflow where the mean does not.
     """
     total = topi.sum(topi.cast(x, "float64"), axes, keepdims=True)
-    return topi.cast(topi.divide(total, math.prod(int(x.shape[n]) for n in axes)), x.dtype)
+    return topi.cast(topi.divide(total, math.prod(shape_of(x)[n] for n in axes)), x.dtype)
 
 
 @operator(Kind.REDUCTION)
 def integer_mean(x: te.Tensor, axes: Shape) -> te.Tensor:
     """Toward zero. Quotients and remainders are summed apart, since the whole sum may not fit."""
     dtype = "uint64" if x.dtype == "uint64" else "int64"
-    wide, count = topi.cast(x, dtype), te.const(math.prod(shape_of(x)[n] for n in axes), dtype)
+    wide, count = topi.cast(x, dtype), te.tir.Cast(dtype, math.prod(shape_of(x)[n] for n in axes))
     wholes, rests = (
         topi.sum(part(wide, count), axes, keepdims=True)
         for part in (topi.floor_divide, topi.floor_mod)

@@ -1,4 +1,4 @@
-"""Operators that move elements to positions which are known at compile time."""
+"""Operators that move elements to positions which depend on sizes alone."""
 
 import math
 from typing import Any
@@ -8,13 +8,14 @@ import numpy as np
 import te
 import topi
 from te.graph.ir import Kind, Shape, operator
-from te.graph.operators.common import Scalar, compute, shape_of
+from te.graph.operators.common import Scalar, compute, flattened, shape_of
+from te.graph.sizes import Size
 
 
 @operator(Kind.INJECTIVE, lambda x, shape: x.reshape(shape))
 def reshape(x: te.Tensor, shape: Shape) -> te.Tensor:
     """`shape` has no -1. Between kernels this is free, so squeezes and flattens use it too."""
-    if math.prod(shape) == 0 == math.prod(map(int, x.shape)):
+    if math.prod(shape) == 0 == math.prod(shape_of(x)):
         return topi.full(shape, x.dtype, 0)
     return topi.reshape(x, shape)
 
@@ -34,10 +35,37 @@ def concatenate(*parts: te.Tensor, axis: int) -> te.Tensor:
     return topi.concatenate(parts, axis)
 
 
-@operator(Kind.INJECTIVE, lambda x, starts, stops, steps: x[*map(slice, starts, stops, steps)])
-def slice_(x: te.Tensor, starts: Shape, stops: tuple[int | None, ...], steps: Shape) -> te.Tensor:
-    """One of Python's slices for each axis."""
-    return topi.strided_slice(x, starts, stops, steps)
+def _sliced(x: Any, starts: Shape, counts: Shape, steps: Shape) -> Any:
+    ahead = x[*(slice(start, None, step) for start, step in zip(starts, steps, strict=True))]
+    return ahead[*map(slice, counts)]
+
+
+@operator(Kind.INJECTIVE, _sliced)
+def slice_(x: te.Tensor, starts: Shape, counts: Shape, steps: Shape) -> te.Tensor:
+    """So many elements of each axis, all of which must exist."""
+
+    def element(*at: Scalar) -> Scalar:
+        return x(*(a + i * step for a, i, step in zip(starts, at, steps, strict=True)))
+
+    return compute(counts, element, "slice")
+
+
+@operator(Kind.INJECTIVE)
+def sizes(values: Shape, shape: Shape, dtype: str) -> te.Tensor:
+    """A small tensor of these expressions, in row-major order."""
+
+    def element(*at: Scalar) -> Scalar:
+        found = te.tir.Cast(dtype, values[0])
+        for n, value in enumerate(values[1:], 1):
+            found = te.if_then_else(flattened(at, shape) >= n, te.tir.Cast(dtype, value), found)
+        return found
+
+    return compute(shape, element, "sizes")
+
+
+@operator(Kind.INJECTIVE)
+def arange(start: Size, count: Size, step: int, dtype: str) -> te.Tensor:
+    return compute((count,), lambda i: te.tir.Cast(dtype, start + i * step), "arange")
 
 
 def _padded(x: Any, before: Shape, after: Shape, value: float) -> Any:

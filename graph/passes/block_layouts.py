@@ -11,6 +11,7 @@ from te.graph.ir import Graph, Kind, Node, Value, call, constant
 from te.graph.passes import winograd
 from te.graph.passes.cancel_views import reshaped, transposed
 from te.graph.rewriting import Rewriter
+from te.graph.sizes import is_symbolic
 
 _LEAST_FILL = 0.7
 
@@ -26,7 +27,7 @@ class _Blocks:
         self.known: dict[Value, Value] = {}  # the blocked forms of plain values
 
     def rule(self, node: Node) -> Value | None:
-        if len(node.outputs) > 1 or node.output.ndim != 4 or not node.output.size:
+        if len(node.outputs) > 1 or node.output.ndim != 4 or node.output.size == 0:
             return None
         found = None
         if node.operator is ops.conv:
@@ -56,17 +57,19 @@ class _Blocks:
         if x in self.known and self.known[x].shape[-1] == width:
             return self.known[x]
         batch, channels, *pixels = (1,) * (4 - x.ndim) + x.shape
-        width = min(width, channels)  # one that broadcasts
+        width = 1 if channels == 1 else width  # one that broadcasts
         return transposed(reshaped(x, (batch, channels // width, width, *pixels)), (0, 1, 3, 4, 2))
 
     def conv(self, node: Node) -> Value | None:
         (x, weight), attributes = node.inputs, dict(node.attributes)
+        if weight.array is None or is_symbolic(x.shape[1]):
+            return None
         filters, channels, *window = weight.shape
         groups, width = attributes.pop("groups"), self.width(filters)
         # Idle lanes cost less than the plain layout only where a deep window is summed.
         if width is None and groups == 1 and max(window) > 1 and channels > 2 * self.lanes:
             width = self.ragged_width(filters)
-        if width is None or weight.array is None or x.dtype != "float32" or not x.size:
+        if width is None or x.dtype != "float32" or x.size == 0:
             return None
         if groups == 1:
             # The plain layout is that with blocks of one channel.
@@ -92,6 +95,8 @@ class _Blocks:
             self.known[x] for x in node.inputs if x in self.known and x.shape == node.output.shape
         )
         if (first := next(whole, None)) is None:
+            return None
+        if any(is_symbolic(x.shape[-3:-2]) for x in node.inputs):
             return None
         operands = [self.in_blocks(x, first.shape[-1]) for x in node.inputs]
         return call(node.operator, *operands, name=node.name, **node.attributes)

@@ -10,6 +10,7 @@ import math
 from te.graph import operators as ops
 from te.graph.ir import Graph, Kind, Node, Shape, Value, call, constant
 from te.graph.rewriting import Rewriter
+from te.graph.sizes import is_symbolic, simplified
 
 
 def cancel_views(graph: Graph) -> Graph:
@@ -28,7 +29,8 @@ def cancel_views(graph: Graph) -> Graph:
 
 
 def reshaped(x: Value, shape: Shape, name: str = "") -> Value:
-    if x.array is not None:
+    shape = simplified(shape)
+    if x.array is not None and not is_symbolic(shape):
         return constant(x.array.reshape(shape), x.name)
     if inner := x.made_by(ops.reshape):
         x = inner.inputs[0]

@@ -4,4 +4,4 @@ from te.graph.ir import Graph
 
 
 def dead_code(graph: Graph) -> Graph:
-    return Graph.of(graph.inputs, graph.outputs)
+    return graph.with_outputs(graph.outputs)

@@ -6,6 +6,7 @@ The sums stay in float32. Products of other sizes gain nothing, and keep their o
 from te.graph import operators as ops
 from te.graph.ir import Graph, Node, Value, call
 from te.graph.rewriting import Rewriter
+from te.graph.sizes import is_known
 
 _FRAGMENT = 16  # the side of the matrices that a tensor core multiplies
 
@@ -16,7 +17,9 @@ def narrow_products(graph: Graph) -> Graph:
 
 def _narrowed(node: Node) -> Value | None:
     dtype = node.attributes.get("declared") if node.operator is ops.matmul else None
-    if dtype is None or any(size % _FRAGMENT for x in node.inputs for size in x.shape[-2:]):
+    if dtype is None or not all(
+        is_known(n % _FRAGMENT == 0) for x in node.inputs for n in x.shape[-2:]
+    ):
         return None
     operands = (ops.converted(x, dtype, node.name) for x in node.inputs)
     return call(ops.matmul, *operands, name=node.name)

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from te.graph.ir import Node
+from te.graph.sizes import is_symbolic
 
 # Its filters are four times as large, and each must serve this many 4 x 4 patches.
 _FEWEST_PATCHES, _FEWEST_CHANNELS = 16, 32
@@ -18,7 +19,10 @@ def is_profitable(node: Node) -> bool:
     return (
         window == [3, 3]
         and node.attributes["strides"] == node.attributes["dilations"] == (1, 1)
-        and batch * -(-height // 4) * -(-width // 4) >= _FEWEST_PATCHES
+        and not is_symbolic(height, width)
+        # A symbolic batch is often 1.
+        and (1 if is_symbolic(batch) else batch) * -(-height // 4) * -(-width // 4)
+        >= _FEWEST_PATCHES
         and min(height, width) >= 7
         and min(filters, channels) >= _FEWEST_CHANNELS
         and _has_no_outliers(node.inputs[1].array)

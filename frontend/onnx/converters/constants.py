@@ -7,7 +7,10 @@ import numpy as np
 from te.frontend.onnx.converters.shapes import broadcast
 from te.frontend.onnx.operation import Operation, converter
 from te.frontend.onnx.tensors import dtype_of
-from te.graph.ir import Value
+from te.graph import operators as ops
+from te.graph.ir import Value, call
+from te.graph.shape_arithmetic import value_with
+from te.graph.sizes import is_symbolic
 
 _CONSTANT_FORMS = {
     "value": None,
@@ -31,24 +34,29 @@ def _constant(op: Operation) -> Value:
 def _constant_of_shape(op: Operation) -> Value:
     value = op.get("value", np.zeros((), "float32"))
     op.require(value.size == 1, "its value is no scalar")
-    return broadcast(op, op.constant(value.reshape(())), op.numbers(0) or ())
+    return broadcast(op, op.constant(value.reshape(())), op.sizes(0) or ())
 
 
 @converter("Shape")
 def _shape(op: Operation) -> Value:
-    return op.constant(op.input().shape[op["start"] : op["end"]], "int64")
+    return value_with(op.input().shape[op["start"] : op["end"]], "int64", op.name)
 
 
 @converter("Size")
 def _size(op: Operation) -> Value:
-    return op.constant(op.input().size, "int64")
+    return value_with(op.input().size, "int64", op.name)
 
 
 @converter("Range")
 def _range(op: Operation) -> Value:
     op.has_no_effect("stash_type")  # nothing is accumulated
-    start, limit, delta = (op.number(n) for n in range(3))
+    (start,), (limit,), delta = op.sizes(0) or (), op.sizes(1) or (), op.number(2)
     op.require(delta != 0, "its delta is 0")
+    if is_symbolic(start, limit):
+        span = limit - start if delta > 0 else start - limit
+        op.assume(span >= 0)
+        count, dtype = (span + abs(delta) - 1) // abs(delta), op.input().dtype
+        return call(ops.arange, name=op.name, start=start, count=count, step=delta, dtype=dtype)
     is_float = op.input().is_float
     count = math.ceil((limit - start) / delta) if is_float else len(range(start, limit, delta))
     found = op.constant(start + np.arange(max(count, 0)) * delta, op.widen(op.input()).dtype)

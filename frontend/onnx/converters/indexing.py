@@ -4,11 +4,13 @@ import math
 
 import numpy as np
 
-from te.frontend.onnx.converters.shapes import broadcast, slice_axes
+from te.frontend.onnx.converters.shapes import Cut, broadcast, slice_axes
 from te.frontend.onnx.operation import Operation, converter
 from te.graph import operators as ops
 from te.graph.ir import Value
 from te.graph.operators.common import spliced
+from te.graph.shape_arithmetic import expressions_of
+from te.graph.sizes import broadcast_shapes, is_known, is_symbolic
 
 _REDUCTIONS = {"none": "update"} | {x: x for x in ("add", "mul", "max", "min", "mean")}
 
@@ -17,12 +19,16 @@ _REDUCTIONS = {"none": "update"} | {x: x for x in ("add", "mul", "max", "min", "
 def _gather(op: Operation) -> Value:
     x, indices = op.inputs()
     axis = op.axis(op["axis"], x.ndim)
-    if indices.array is not None:
-        ops.check_indices(indices.array, x.shape[axis])
-        if indices.size == 1:  # a slice needs no check when it runs
-            index = indices.array.item() % x.shape[axis]
-            found = slice_axes(op, x, {axis: range(index, index + 1)})
-            return op.reshape(found, spliced(x.shape, axis, *indices.shape))
+    size = x.shape[axis]
+    if indices.array is not None and not is_symbolic(size):
+        ops.check_indices(indices.array, size)
+    if indices.size == 1 and (known := expressions_of(indices)) is not None:
+        index = known.item()  # a slice needs no check when it runs
+        index = index + size if is_known(index < 0) else index
+        for fits in index >= 0, index < size:
+            op.require(fits, f"the index {known.item()} is out of range")
+        found = slice_axes(op, x, {axis: Cut(index, 1)})
+        return op.reshape(found, spliced(x.shape, axis, *indices.shape))
     return op.call(ops.take, x, indices, axis=axis)
 
 
@@ -36,7 +42,9 @@ def _gather_nd(op: Operation) -> Value:
     (x, indices), rank = op.inputs(), op.get("batch_dims", 0)
     fits = 0 <= rank < indices.ndim and rank + indices.shape[-1] <= x.ndim
     op.require(fits, f"the indices do not fit, with batch_dims={rank}")
-    batch = np.broadcast_shapes(x.shape[:rank], indices.shape[:rank])
+    batch = broadcast_shapes(x.shape[:rank], indices.shape[:rank])
+    for size, whole in zip(x.shape, batch, strict=False):
+        op.assume(size == (1 if size == 1 else whole))
     return op.call(
         ops.gather_nd, x, broadcast(op, indices, batch + indices.shape[rank:]), batch_rank=rank
     )
@@ -115,7 +123,7 @@ def _top_k(op: Operation) -> tuple[Value, ...]:
     x, k, is_ascending = op.input(), op.number(1, "k"), not op.get("largest", 1)
     axis = op.axis(op["axis"], x.ndim)
     op.has_no_effect("sorted")  # without it any order will do
-    op.require(0 <= k <= x.shape[axis], f"k is {k}, for an axis of size {x.shape[axis]}")
+    op.require(k >= 0 and k <= x.shape[axis], f"k is {k}, for an axis of size {x.shape[axis]}")
     if k == 0:
         return tuple(
             op.constant(np.zeros(spliced(x.shape, axis, 0)), y) for y in (x.dtype, "int64")

@@ -1,6 +1,6 @@
 """Reductions over axes, and running sums and products."""
 
-from te.frontend.onnx.converters.shapes import slice_axes
+from te.frontend.onnx.converters.shapes import Cut, slice_axes
 from te.frontend.onnx.operation import Operation, converter
 from te.frontend.onnx.precision import unrounded
 from te.graph import operators as ops
@@ -90,7 +90,7 @@ def _locate(op: Operation) -> Value:
 def _cumulative(op: Operation) -> Value:
     x = op.input()
     axis = op.axis(op.number(1), x.ndim)
-    order = {axis: range(x.shape[axis])[::-1]} if op["reverse"] else {}
+    order = {axis: Cut(x.shape[axis] - 1, x.shape[axis], -1)} if op["reverse"] else {}
     running = ops.cumsum if op.type == "CumSum" else ops.cumprod
     found = op.call(running, slice_axes(op, x, order), axis=axis, exclusive=bool(op["exclusive"]))
     return slice_axes(op, found, order)

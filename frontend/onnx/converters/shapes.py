@@ -1,30 +1,44 @@
-"""Operators that move elements to places which are known at compile time."""
+"""Operators that move elements to places which depend on sizes alone."""
 
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
+import te
 from te.frontend.onnx.operation import Operation, converter
 from te.frontend.onnx.precision import unrounded
 from te.graph import operators as ops
 from te.graph.evaluation import value_of
 from te.graph.ir import Value
 from te.graph.operators.common import spliced
+from te.graph.sizes import Size, broadcast_shapes, is_known, is_symbolic, simplified
+
+_OPEN_END = 2**56  # no tensor is longer
 
 
 @converter("Reshape")
 def _reshape(op: Operation) -> Value:
-    x, given = op.input(), list(op.numbers(1) or ())
+    x, given = op.input(), list(op.sizes(1) or ())
     problem = f"{x.type} cannot take the shape {given}"
     shape = given
     if not op["allowzero"]:
         op.require(0 not in given[x.ndim :], problem)
-        shape = [size or x.shape[n] for n, size in enumerate(given)]
+        shape = [x.shape[n] if size == 0 else size for n, size in enumerate(given)]
+        for n, size in enumerate(shape):
+            if is_symbolic(size) and (size,) != x.shape[n : n + 1]:  # a 0 would mean that size
+                op.assume(size >= 1)
     if shape.count(-1) == 1 and 0 not in shape:
-        shape = [x.size // -math.prod(shape) if size == -1 else size for size in shape]
-    op.require(min(shape, default=0) >= 0 and math.prod(shape) == x.size, problem)
+        others = [size for size in shape if size != -1]
+        for size in others:
+            op.require(size >= 1, problem)
+        rest = op.simplified(x.size // math.prod(others))
+        shape = [rest if size == -1 else size for size in shape]
+    for size in shape:
+        op.require(size >= 0, problem)
+    op.require(math.prod(shape) == x.size, problem)
     return op.reshape(x, shape)
 
 
@@ -40,7 +54,11 @@ def _squeeze(op: Operation) -> Value:
     x, given = op.input(), op.numbers(1, "axes")
     ones = [n for n, size in enumerate(x.shape) if size == 1]
     axes = ones if given is None else op.axes(given, x.ndim)
-    op.require(set(axes) <= set(ones), f"the axes {list(axes)} are not all of size 1")
+    for n, size in enumerate(x.shape):
+        if n in axes:
+            op.require(size == 1, f"the axes {list(axes)} are not all of size 1")
+        elif given is None:
+            op.assume(size != 1)
     return op.reshape(x, [size for n, size in enumerate(x.shape) if n not in axes])
 
 
@@ -58,19 +76,23 @@ def _transpose(op: Operation) -> Value:
     return op.transpose(x, op.axes(op.get("perm", range(x.ndim)[::-1]), x.ndim))
 
 
-def broadcast(op: Operation, x: Value, shape: Sequence[int]) -> Value:
-    return x if x.shape == tuple(shape) else op.call(ops.broadcast_to, x, shape=shape)
+def broadcast(op: Operation, x: Value, shape: Sequence[Size]) -> Value:
+    return x if x.shape == simplified(shape) else op.call(ops.broadcast_to, x, shape=shape)
 
 
 @converter("Expand")
 def _expand(op: Operation) -> Value:
     x = op.input()
-    return broadcast(op, x, np.broadcast_shapes(x.shape, op.numbers(1) or ()))
+    given = op.sizes(1) or ()
+    shape = broadcast_shapes(given, x.shape)
+    for size, whole in zip(given[::-1], shape[::-1], strict=False):
+        op.assume(size == (1 if size == 1 else whole))
+    return broadcast(op, x, shape)
 
 
 @converter("Tile")
 def _tile(op: Operation) -> Value:
-    x, repeats = op.input(), op.numbers(1) or ()
+    x, repeats = op.input(), op.sizes(1) or ()
     op.require(len(repeats) == x.ndim, f"it has {len(repeats)} repeats for {x.ndim} axes")
     return op.call(ops.tile, x, reps=repeats)
 
@@ -85,47 +107,84 @@ def _concatenate(op: Operation) -> Value:
     return concatenate(op, op.inputs(), op.axis(op["axis"], op.input().ndim))
 
 
-def slice_axes(op: Operation, x: Value, ranges: dict[int, range]) -> Value:
+class Cut(NamedTuple):
+    """As a `range`, but it may be symbolic."""
+
+    start: Size
+    length: Size
+    step: int = 1
+
+
+def slice_axes(op: Operation, x: Value, ranges: Mapping[int, range | Cut]) -> Value:
     """The elements at these indices of some axes."""
-    whole = list(map(range, x.shape))
-    every = [ranges.get(n, found) for n, found in enumerate(whole)]
+    every = whole = [Cut(0, size) for size in x.shape]
+    for axis, cut in ranges.items():
+        cut = Cut(cut.start, len(cut), cut.step) if isinstance(cut, range) else cut
+        start, length = simplified(cut[:2])
+        cut = Cut(0 if length == 0 else start, length, 1 if length in (0, 1) else cut.step)
+        every = list(spliced(every, axis, cut))
     if every == whole:
         return x
-    starts = [found.start if found else 0 for found in every]
-    steps = [found.step if len(found) > 1 else 1 for found in every]
-    ends = (a + step * len(found) for a, step, found in zip(starts, steps, every, strict=True))
-    stops = [None if end < 0 else end for end in ends]
-    return op.call(ops.slice_, x, starts=starts, stops=stops, steps=steps)
+    starts, counts, steps = zip(*every, strict=True)
+    return op.call(ops.slice_, x, starts=starts, counts=counts, steps=steps)
+
+
+def _bound(op: Operation, bound: Size, size: Size, low: Size, high: Size) -> Size:
+    """A slice's bound, counted from the front and held in [low, high]."""
+    if not is_symbolic(bound) and abs(bound) >= _OPEN_END:
+        return low if bound < 0 else high
+    is_behind = is_known(bound <= 0) and bound != 0
+    op.assume(bound < 0 if is_behind else bound >= 0)
+    place = bound + size if is_behind else bound
+    # A bound that is computed from sizes, or picks an end, is all but always inside. To assume so
+    # gives `length` where clamping would give min(length, 512).
+    if is_symbolic(bound) or abs(bound) <= 1:
+        op.assume(place >= low if is_behind else place <= high)
+        return place
+    return te.max(place, low) if is_behind else te.min(place, high)
+
+
+def _cut(op: Operation, size: Size, start: Size, end: Size, step: int) -> range | Cut:
+    if not is_symbolic(size, start, end):
+        # Unlike Python, ONNX holds a start before the axis at 0 when it steps back too.
+        return range(size)[max(start, -size) : end : step]
+    low, high = (0, size) if step > 0 else (-1, size - 1)
+    op.assume(high >= 0)
+    first, stop = _bound(op, start, size, 0, high), _bound(op, end, size, low, high)
+    span = stop - first if step > 0 else first - stop
+    if is_symbolic(start, end):
+        op.assume(span >= 0)
+    step = max(-_OPEN_END, min(step, _OPEN_END))
+    return Cut(first, op.simplified((te.max(span, 0) + abs(step) - 1) // abs(step)), step)
 
 
 @converter("Slice")
 def _slice(op: Operation) -> Value:
-    x, starts, ends = op.input(), op.numbers(1, "starts") or (), op.numbers(2, "ends") or ()
+    x, starts, ends = op.input(), op.sizes(1, "starts") or (), op.sizes(2, "ends") or ()
     axes = op.axes(op.numbers(3, "axes") or range(len(starts)), x.ndim)
     steps = op.numbers(4) or [1] * len(starts)
     op.require(len(starts) == len(ends) == len(axes) == len(steps), "its lists differ in length")
     op.require(0 not in steps, "a step is 0")
-    ranges = {}
-    for axis, start, end, step in zip(axes, starts, ends, steps, strict=True):
-        # Unlike Python, ONNX holds a start before the axis at 0 when it steps back too.
-        ranges[axis] = range(x.shape[axis])[max(start, -x.shape[axis]) : end : step]
-    return slice_axes(op, x, ranges)
+    bounds = zip(axes, starts, ends, steps, strict=True)
+    return slice_axes(op, x, {axis: _cut(op, x.shape[axis], *rest) for axis, *rest in bounds})
 
 
 @converter("Split")
 def _split(op: Operation) -> list[Value]:
-    x, sizes, count = op.input(), op.numbers(1, "split"), op.output_count
+    x, sizes, count = op.input(), op.sizes(1, "split"), op.output_count
     axis = op.axis(op["axis"], x.ndim)
     length = x.shape[axis]
     op.require(op.get("num_outputs", count) == count, f"num_outputs is not {count}")
     if not sizes:
         op.require(op.version >= 18 or length % count == 0, f"{count} does not divide {length}")
-        part = -(-length // count)
-        sizes = tuple(len(range(length)[n * part : (n + 1) * part]) for n in range(count))
-    fits = len(sizes) == count and sum(sizes) == length and min(sizes) >= 0
-    op.require(fits, f"{list(sizes)} are not {count} parts of {length}")
-    bounds = itertools.pairwise(itertools.accumulate(sizes, initial=0))
-    return [slice_axes(op, x, {axis: range(*ends)}) for ends in bounds]
+        part = op.simplified((length + count - 1) // count)
+        ends = [op.simplified(te.min(n * part, length)) for n in range(count)]
+        sizes = simplified(b - a for a, b in itertools.pairwise([*ends, length]))
+    problem = f"{list(sizes)} are not {count} parts of {length}"
+    for fits in (len(sizes) == count, sum(sizes) == length, *(size >= 0 for size in sizes)):
+        op.require(fits, problem)
+    starts = itertools.accumulate(sizes, initial=0)
+    return [slice_axes(op, x, {axis: Cut(*cut)}) for cut in zip(starts, sizes, strict=False)]
 
 
 @converter("DepthToSpace", "SpaceToDepth", mode=("DCR", "CRD"))
@@ -146,7 +205,7 @@ def _blocks(op: Operation) -> Value:
 
 @converter("Pad", mode=("constant", "edge", "reflect", "wrap"))
 def _pad(op: Operation) -> Value:
-    x, pads = op.input(), op.numbers(1, "pads") or ()
+    x, pads = op.input(), op.sizes(1, "pads") or ()
     axes = op.axes(op.numbers(3) or range(x.ndim), x.ndim)
     op.require(len(pads) == 2 * len(axes), f"it has {len(pads)} pads for {len(axes)} axes")
     before, after = (
@@ -154,13 +213,16 @@ def _pad(op: Operation) -> Value:
         for side in (pads[: len(axes)], pads[len(axes) :])
     )
     fill = op.optional(2) or op.constant(op.get("value", 0), x.dtype)
-    if not any(pads) and op["mode"]:
+    if all(amount == 0 for amount in pads) and op["mode"]:
         return x
     if op["mode"] != "constant":
-        kept = zip(x.shape, before, after, strict=True)
-        x = slice_axes(
-            op, x, {n: range(max(-a, 0), s + min(b, 0)) for n, (s, a, b) in enumerate(kept)}
-        )
+        kept = enumerate(zip(x.shape, before, after, strict=True))
+        cuts = {n: Cut(max(-a, 0), s + min(a, 0) + min(b, 0)) for n, (s, a, b) in kept}
+        for cut, a, b in zip(cuts.values(), before, after, strict=True):
+            op.require(cut.length >= 0, "it crops more than there is")
+            if max(a, b) > 0 and is_symbolic(cut.length):
+                op.assume(cut.length >= 2)
+        x = slice_axes(op, x, cuts)
         before, after = ([max(amount, 0) for amount in side] for side in (before, after))
         return op.call(ops.pad_border, x, before=before, after=after, mode=op["mode"])
     fill = op.reshape(fill, ()) if fill.size else op.constant(0, x.dtype)

@@ -37,7 +37,7 @@ def sliding_window(op: Operation, sizes: Sequence[int], lengths: Sequence[int]) 
     if not op.get("auto_pad", "").startswith("SAME"):
         return window
     totals = [
-        max((length - 1) // stride * stride + span - length, 0)
+        max(op.simplified((length - 1) // stride * stride + span - length), 0)
         for length, stride, span in zip(lengths, window.strides, window.spans, strict=True)
     ]
     return window._replace(pads=split_padding(op, totals))
