@@ -1,6 +1,7 @@
 """Estimates how long a group of stages takes, if each task computes a given block of its root."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -18,6 +19,7 @@ from te.tensor import Tensor
 PARALLEL_COST, _STAGE_COST, _RUN_COST = 12_000, 80, 25
 # Where sizes are symbolic, tasks are about this long, so that a large size has several.
 SYMBOLIC_TASK = 30_000
+_SMALLER = 1, 6, 24, 96  # how many times smaller than its guess a symbolic size may be
 Extents = tuple[int, ...]
 
 
@@ -37,6 +39,19 @@ class Transfer(NamedTuple):
     cycles_per_byte: float
     boxes_in_tensor: float
     box_bytes: int
+
+
+def _imbalance(whole: Sequence[int], block: Extents, is_exact: Sequence[bool], threads: int) -> float:
+    """How much longer than an even share the busiest thread works, on average over real sizes."""
+    ratios = []
+    for divisor in _SMALLER:
+        sizes = [n if exact else max(n // divisor, 1) for n, exact in zip(whole, is_exact, strict=True)]
+        largest = math.prod(map(min, sizes, block))
+        share = math.prod(sizes) / largest
+        tasks = math.prod(-(-n // size) for n, size in zip(sizes, block, strict=True))
+        busiest = max(share / threads, 1, -(-tasks // threads) - (tasks - share))
+        ratios.append(busiest * threads / share)
+    return sum(ratios) / len(ratios)
 
 
 class Costs:
@@ -90,9 +105,11 @@ class Costs:
         # A partial task needs a second version of the code, with masks that are not constants.
         cycles *= 1 + 0.04 * sum(n % size > 0 for n, size in zip(whole, block, strict=True))
         threads = machine.threads
-        if not all(map(root.is_exact, root.axes)):  # the real size may be far from the guess
-            cycles *= 1 + 0.01 * max(math.log2(cycles / SYMBOLIC_TASK), 0)
         rounds = max(share / threads, 1, -(-tasks // threads) - (tasks - share))
+        is_exact = list(map(root.is_exact, root.axes))
+        if not all(is_exact):  # the real size may be far from the guess
+            cycles *= 1 + 0.01 * max(math.log2(cycles / SYMBOLIC_TASK), 0)
+            rounds = max(rounds, share / threads * _imbalance(whole, block, is_exact, threads))
         # Small tasks balance the load better when one thread is delayed.
         together = cycles * (rounds + 0.02) + PARALLEL_COST
         if parallel is None:
