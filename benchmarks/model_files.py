@@ -3,8 +3,8 @@
 import warnings
 from collections.abc import Callable
 from pathlib import Path
-from unittest import mock
 from typing import Any, NamedTuple
+from unittest import mock
 
 import numpy as np
 import platformdirs

@@ -24,7 +24,7 @@ TURNS = 15
 
 def peak_live_bytes(model: Any) -> int:
     """The most that a model's intermediates take at any one time. No memory plan needs less."""
-    from te.graph.compiler import storage_of
+    from te.graph.emitter import storage_of
 
     outputs = set(map(storage_of, model.graph.outputs.values()))
     steps = [set(map(storage_of, (*x.inputs, *x.outputs))) for x in model._current().groups]

@@ -69,8 +69,12 @@ class Compiler(Backend):
         constants: Sequence[Array],
         failures: Sequence[Failure],
         called: Sequence[Program],
+        starts: Sequence[int],
     ) -> Program:
-        """Compiles a host program, which calls these in turn and can report these failures."""
+        """Compiles a host program, which calls these and can report these failures.
+
+        `starts` are the positions in its body at which the steps that are profiled begin.
+        """
 
     def build(self, function: ir.Function, constants: Sequence[Array], target: Target) -> Kernel:
         compile_ = self.compiler(target)

@@ -3,13 +3,15 @@
 import itertools
 import os
 from collections.abc import Callable, Collection, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import te
 from te.graph import operators as ops
-from te.graph import storage
-from te.graph.ir import Graph, Value, call
+from te.graph.control import is_control, subgraphs
+from te.graph.emitter import CAPACITY, Emitter, storage_of
+from te.graph.execution import SCRATCH_BYTES, SHAPES, CompiledGraph
+from te.graph.ir import Graph, Node, Value, call
 from te.graph.kernels import FusedGroup
 from te.graph.passes.block_layouts import block_layouts
 from te.graph.passes.cancel_views import cancel_views
@@ -22,7 +24,9 @@ from te.graph.passes.narrow_products import narrow_products
 from te.graph.passes.pack_weights import weights_in_kernel
 from te.graph.passes.simplify_algebra import simplify_algebra
 from te.graph.passes.widen_products import widen_products
-from te.graph.sizes import Shape, is_symbolic
+from te.graph.rewriting import Rewriter
+from te.graph.shape_arithmetic import value_with
+from te.graph.sizes import dimensions_in, is_symbolic
 
 # Folding comes early, since those after it look for constants. Batch norms must be gone before
 # layouts are chosen, or they would force the plain one. Layouts leave views, which then cancel.
@@ -48,13 +52,6 @@ class Options:
         return str(self.target).startswith("cuda")
 
 
-@dataclass(frozen=True)
-class CompiledGraph:
-    graph: Graph  # after the passes
-    groups: Sequence[FusedGroup]
-    kernel: Any  # a composition of one step for each group, on the graph's inputs and outputs
-
-
 def optimize(graph: Graph, options: Options) -> Graph:
     for_other_devices = _FOR_CPUS if options.is_gpu else _FOR_GPUS
     for rewrite in _REWRITES:
@@ -65,7 +62,16 @@ def optimize(graph: Graph, options: Options) -> Graph:
         else:
             lanes = options.target.vector_bytes // 4
             graph = block_layouts(graph, lanes, "winograd" not in options.disabled)
-    return _with_distinct_outputs(graph)
+
+    def inside(node: Node) -> Sequence[Value] | None:
+        if not is_control(node):
+            return None
+        changed = {key: optimize(each, options) for key, each in subgraphs(node)}
+        node = replace(node, attributes={**node.attributes, **changed})
+        node.outputs = tuple(replace(value, node=node) for value in node.outputs)
+        return node.outputs
+
+    return _with_distinct_outputs(Rewriter(graph).run(inside))
 
 
 def partition(graph: Graph, options: Options) -> list[FusedGroup]:
@@ -90,63 +96,35 @@ def compile_graph(
     track: Callable[[Sequence[FusedGroup]], Iterable[FusedGroup]] = iter,
 ) -> CompiledGraph:
     """`track` may show the progress of the builds."""
+    known = dimensions_in([x.shape for x in graph.inputs])
+    emitter = Emitter(options.target, options.log, known, lambda each: partition(each, options))
+    late = [x.shape for x in graph.outputs.values() if emitter.is_late(x.shape)]
+    if late:
+        sizes = value_with([size for shape in late for size in shape], "int64", SHAPES)
+        graph = graph.with_outputs({**graph.outputs, SHAPES: sizes})
     graph = optimize(graph, options)
-    weights = _stored_weights(graph)
     groups = partition(graph, options)
     named = [*((x.name, x) for x in graph.inputs), *graph.outputs.items()]
-    args = [te.placeholder(x.shape, x.dtype, label) for label, x in named]
-    for condition, message in graph.assumptions.items():
-        te.require(args[-1], condition, message)
+    args: list[Any] = [emitter.placeholder(x, label) for label, x in named]
     tensors = {storage_of(x): arg for (_, x), arg in zip(named, args, strict=True)}
-    operands = [[*group.inputs, *group.outputs] for group in groups]
-    used = (storage_of(x) for own in operands for x in own)
-    intermediates = dict.fromkeys(x for x in used if x not in tensors and x.array is None)
-    tensors |= {x: te.placeholder(x.shape, x.dtype, x.name) for x in intermediates}
-
-    def operand(value: Value, group: FusedGroup) -> tuple[te.Tensor, Shape]:
-        if (own := storage_of(value)) not in tensors:
-            tensors[own] = te.constant(own.array, name=own.name, copy=own not in weights)
-        return tensors[own], group.operand_shape(value)
-
-    steps = []
-    for group, own in zip(track(groups), operands, strict=True):
-        steps.append((_build(group, options), [*(operand(x, group) for x in own), *group.scalars]))
-        storage.release(x.array for x in group.weights if x.array is not None)
-    offsets = None
-    if "plan_memory" in options.disabled:  # each gets a place of its own
-        placed = [x for x in intermediates if not is_symbolic(x.shape)]
+    steps = emitter.steps(graph, track(groups), tensors, known)
+    offsets, has_capacity = None, emitter.uses_capacity
+    is_straight = not any(x.defines or is_control(x) for x in graph.nodes)
+    if "plan_memory" in options.disabled and is_straight:  # each gets a place of its own
+        own = (x for x, tensor in tensors.items() if x.node and not any(tensor is y for y in args))
+        placed = [x for x in own if not is_symbolic(x.shape)]
         starts = itertools.accumulate((-(-x.bytes // 64) * 64 for x in placed), initial=0)
         offsets = dict(zip(map(tensors.__getitem__, placed), starts, strict=False))
-    kernel = te.compose(steps, args, offsets=offsets, name=name)
-    return CompiledGraph(graph, groups, kernel)
-
-
-def _stored_weights(graph: Graph) -> set[Value]:
-    """Moves the large constants that the passes have made to a file, and returns all large ones."""
-    read = dict.fromkeys(x for node in graph.nodes for x in node.inputs)
-    large = {x: x.array for x in read if x.array is not None and x.bytes >= storage.SMALLEST_BYTES}
-    made = [x for x, array in large.items() if not storage.is_stored(array)]
-    for value, array in zip(made, storage.stored(large[x] for x in made), strict=True):
-        value.array = array
-    return set(large)
-
-
-def _build(group: FusedGroup, options: Options) -> Any:
-    inputs, outputs = group.define()
-    return te.auto_build(
-        outputs,
-        [*inputs, *outputs, *group.scalars],
-        options.target,
-        name=group.name,
-        log=options.log,
+    args[len(graph.inputs) : len(graph.inputs)] = [CAPACITY] * has_capacity
+    scratch = CAPACITY * SCRATCH_BYTES if has_capacity else 0
+    kernel = te.compose(steps, args, offsets=offsets, scratch=scratch, name=name)
+    return CompiledGraph(
+        graph,
+        groups,
+        kernel,
+        has_capacity,
+        [emitter.is_late(x.shape) for x in graph.outputs.values()],
     )
-
-
-def storage_of(value: Value) -> Value:
-    """The value whose memory this one shares."""
-    while node := value.made_by(ops.reshape):
-        value = node.inputs[0]
-    return value
 
 
 def _with_distinct_outputs(graph: Graph) -> Graph:

@@ -92,6 +92,8 @@ class Node:
     name: str  # of what it came from, for messages and profiles
     outputs: tuple[Value, ...] = ()
     conditions: tuple[Condition, ...] = ()  # on symbolic sizes, without which it is not valid
+    # Dimensions that get their values from one of its outputs. It comes before all that use them.
+    defines: tuple[Size, ...] = ()
 
     @property
     def output(self) -> Value:
@@ -173,13 +175,14 @@ def nodes_behind(values: Iterable[Value]) -> list[Node]:
     return order
 
 
-@dataclass
+@dataclass(eq=False)
 class Graph:
     inputs: list[Value]
     outputs: dict[str, Value]
     nodes: list[Node]  # producers first
     # What was assumed of the symbolic dimensions, each with the message for a call that breaks it.
     assumptions: Mapping[Condition, str] = field(default_factory=dict)
+    decisive: frozenset[str] = frozenset()  # the small inputs whose values give sizes
 
     @staticmethod
     def of(
@@ -189,7 +192,9 @@ class Graph:
         return Graph(list(inputs), dict(outputs), nodes_behind([*also, *outputs.values()]))
 
     def with_outputs(self, outputs: Mapping[str, Value], also: Iterable[Value] = ()) -> Graph:
-        return replace(self, outputs=dict(outputs), nodes=nodes_behind([*also, *outputs.values()]))
+        defining = (node.output for node in self.nodes if node.defines)
+        nodes = nodes_behind([*defining, *also, *outputs.values()])
+        return replace(self, outputs=dict(outputs), nodes=nodes)
 
     def use_counts(self) -> Counter[Value]:
         """Being an output counts as a use."""
@@ -213,7 +218,9 @@ class Graph:
             ]
             results = ", ".join(f"{text(value)}: {value.type}" for value in node.outputs)
             origin = f"  # {node.name}" * (node.name != node.operator.name)
-            return f"    {results} = {node.operator.name}({', '.join(operands)}){origin}"
+            origin += f", defines {', '.join(map(str, node.defines))}" * bool(node.defines)
+            listed = ", ".join(operands).replace("\n", "\n    ")  # a subgraph has several lines
+            return f"    {results} = {node.operator.name}({listed}){origin}"
 
         parameters = ", ".join(f"{text(value)}: {value.type}" for value in self.inputs)
         lines = [f"graph({parameters}):", *map(line, self.nodes)]

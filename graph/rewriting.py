@@ -20,7 +20,7 @@ class Rewriter:
 
     def run(self, rule: Callable[[Node], Value | Sequence[Value] | None]) -> Graph:
         """`rule` returns what takes the place of the node's outputs, or None to keep the node."""
-        versions, unused = self._versions, list[Value]()
+        versions, unused, defining = self._versions, list[Value](), list[Value]()
         for old in self.graph.nodes:
             node = old
             if any(x in versions for x in old.inputs):
@@ -34,7 +34,8 @@ class Rewriter:
                     versions[before] = after
                     self._uses[after] += self._uses[before] - sum(after is x for x in node.inputs)
                     self._uses[after] = max(self._uses[after], self._uses[before])
+            defining += results if old.defines else ()
             unused += results if not any(self._uses[x] for x in old.outputs) else ()
         outputs = {name: versions.get(x, x) for name, x in self.graph.outputs.items()}
-        nodes = nodes_behind([*outputs.values(), *unused])
+        nodes = nodes_behind([*defining, *outputs.values(), *unused])
         return replace(self.graph, outputs=outputs, nodes=nodes)

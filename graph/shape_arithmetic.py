@@ -52,20 +52,30 @@ def expressions_of(value: Value) -> Array | None:
     return None if array is None else array.astype(object)
 
 
+def is_small(value: Value) -> bool:
+    return value.dtype in _DTYPES and not is_symbolic(value.shape) and value.size <= _MOST_ELEMENTS
+
+
 def folded(node: Node) -> Value | None:
     """The result of a node that reads such tensors."""
-    values = (*node.inputs, *node.outputs)
-    if not any(x.made_by(ops.sizes) for x in node.inputs) or is_symbolic(node.attributes):
+    if not any(x.made_by(ops.sizes) for x in node.inputs):
         return None
-    if any(x.dtype not in _DTYPES or is_symbolic(x.shape) for x in values):
+    found = applied(node, expressions_of)
+    return None if found is None else value_with(found, node.output.dtype, node.name)
+
+
+def applied(node: Node, elements: Callable[[Value], Array | None]) -> Array | None:
+    """The elements of a node's result, given those of its inputs."""
+    is_known = node.operator in (*_MOVES, *_ON_ELEMENTS, *_REDUCTIONS, ops.take, ops.cast)
+    if not is_known or is_symbolic(node.attributes):
         return None
-    if not all(0 <= x.size <= _MOST_ELEMENTS for x in values):
+    if not all(map(is_small, (*node.inputs, *node.outputs))):
         return None
-    arrays = list(map(expressions_of, node.inputs))
+    arrays = list(map(elements, node.inputs))
     if any(array is None for array in arrays):
         return None
     found = _applied(node.operator, arrays, node.attributes)
-    return None if found is None else value_with(found, node.output.dtype, node.name)
+    return None if found is None else np.array(found, object)
 
 
 def _applied(op: Operator, arrays: Sequence[Any], attributes: Mapping[str, Any]) -> Any:

@@ -46,6 +46,7 @@ CALLBACK_FAILED = 3
 FIRST_FAILURE = 4  # FIRST_FAILURE + n is Signature.failures[n]
 # The index of the callback by which a GPU's host program says that a buffer's life begins.
 FRESH_MEMORY = -2
+READ_ELEMENT = -3  # and that by which it waits for an element of a buffer
 
 
 class Size(Var):

@@ -11,6 +11,7 @@ from te.declare import compute, constant, placeholder, tag_scope
 from te.errors import (
     ArgumentError,
     BoundsError,
+    CapacityError,
     DefinitionError,
     DeviceError,
     Error,
@@ -75,7 +76,7 @@ from te.targets.target import Target
 from te.tensor import ComputeOp, ExternOp, Operation, PlaceholderOp, ScanOp, Tensor
 
 if _typing.TYPE_CHECKING:
-    from te import autotune, runtime, tir
+    from te import autotune, runtime, steps, tir
     from te.autodiff import gradient, set_gradient
     from te.autotune import tune
     from te.codegen.composition import compose
@@ -109,7 +110,7 @@ __all__ = [  # noqa: RUF022
     "runtime", "thread_axis", "wmma_intrinsics", "auto_schedule", "load_module",
     "require",
     "compose", "explain", "compare", "autotune", "tune", "auto_build", "gradient", "set_gradient",
-    "fma",
+    "fma", "CapacityError", "steps",
 ]  # fmt: skip
 
 # These are imported when first used, which keeps `import te` quick.
@@ -143,7 +144,7 @@ _displayed.as_text, _displayed.render = _show, _render
 
 
 def __getattr__(name: str) -> _typing.Any:
-    if name in ("autotune", "frontend", "graph", "runtime", "schedule", "tir"):
+    if name in ("autotune", "frontend", "graph", "runtime", "schedule", "steps", "tir"):
         return _importlib.import_module(f"te.{name}")
     for module, names in _LAZY.items():
         if name in names:

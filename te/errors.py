@@ -39,6 +39,13 @@ class ArgumentError(Error, ValueError, TypeError):
     __module__ = "te"
 
 
+class CapacityError(ArgumentError):
+    """A size that a composition has read from its data does not fit the memory set aside for it."""
+
+    __module__ = "te"
+    needed = 0  # elements of a tensor, or bytes of scratch memory
+
+
 class DeviceError(Error, RuntimeError):
     """The device or CPU that a kernel needs is not there."""
 

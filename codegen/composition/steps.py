@@ -18,6 +18,7 @@ from te.runtime import signature as abi
 from te.runtime.calls import values
 from te.runtime.kernel import Kernel
 from te.runtime.program import Program
+from te.steps import Part
 from te.tensor import ConstantOp, Requirement, Tensor
 
 Shape = tuple[Expr, ...]
@@ -26,6 +27,7 @@ Shape = tuple[Expr, ...]
 class Operand(NamedTuple):
     value: Tensor | Expr
     shape: Shape = ()  # under which a tensor is passed
+    start: Expr | None = None  # if it is only a part of the tensor
 
 
 @dataclass(frozen=True)
@@ -42,9 +44,17 @@ class Step:
 
     def uses(self) -> Iterator[tuple[int, abi.Parameter, Tensor]]:
         pairs = zip(self.program.signature.parameters, self.operands, strict=False)
-        for position, (parameter, (value, _)) in enumerate(pairs):
+        for position, (parameter, (value, *_)) in enumerate(pairs):
             if isinstance(value, Tensor):
                 yield position, parameter, value
+
+    @property
+    def variables(self) -> set[Var]:
+        found = set[Var]()
+        for value, shape, start in self.operands:
+            exprs = (*shape, value, start)
+            found = found.union(*(x.variables for x in exprs if isinstance(x, Expr)))
+        return found
 
     def tensors(self, role: str) -> list[Tensor]:
         return [tensor for _, parameter, tensor in self.uses() if parameter.role == role]
@@ -78,6 +88,14 @@ class Step:
                     message += ". This call gives {0}" + ", and not {1}" * (len(sizes) > 1) + "."
                     failure = Failure("argument", message, self.number)
                     found.append(Requirement(condition, failure, sizes))
+            if isinstance(operand.value, Tensor) and operand.start is not None:
+                end = make.add(operand.start, make.product(operand.shape))
+                room = make.product(operand.value.shape)
+                subject = escaped(f"{self.label}: {operand.value.name}")
+                failure = Failure(
+                    "capacity", subject + " needs {0} elements, and has {1}.", self.number
+                )
+                found.append(Requirement(simplify(make.le(end, room), facts), failure, (end, room)))
         return found
 
 
@@ -85,7 +103,7 @@ def _conditions(
     parameter: abi.Parameter, operand: Operand, expected: Shape
 ) -> Iterator[tuple[Expr, str, Shape]]:
     """Each condition on an operand, the complaint if it fails, and the sizes that it is about."""
-    value, shape = operand
+    value, shape, start = operand
     if not isinstance(value, Tensor):
         if value.type == INDEX and not dtypes.is_float(parameter.dtype):
             is_bool = parameter.dtype == "bool"
@@ -95,7 +113,13 @@ def _conditions(
             fits += [make.le(value, high)] if high < 1 << 62 else []
             yield make.all_of(fits), f"({parameter.dtype}) cannot hold {value}", (value,)
         return
-    if not make.same(shape, value.shape):
+    if start is not None:
+        step = max(parameter.alignment // dtypes.itemsize(value.dtype), 1)
+        is_aligned = make.all_of([make.le(0, start), make.eq(make.floormod(start, step), 0)])
+        yield is_aligned, f"starts at {start}, expected 0 or a multiple of {step}", (start,)
+        for size in shape:
+            yield make.le(0, size), f"has the shape {shape}, expected no negative size", (size,)
+    elif not make.same(shape, value.shape):
         counts = make.product(shape), make.product(value.shape)
         yield _is_view(value, shape), _wrong_view(value, shape), counts
     for pair in zip(shape, expected, strict=True):
@@ -163,7 +187,11 @@ def _read_scalar(parameter: abi.Parameter, operand: object) -> Operand:
 
 
 def _read_tensor(parameter: abi.Parameter, operand: object) -> Operand:
+    start = None
     match operand:
+        case Part(Tensor() as tensor, [*sizes]):
+            start, *rest = (_read_size(size, tensor, sizes) for size in (operand.start, *sizes))
+            shape = tuple(rest)
         case Tensor() as tensor:
             shape = tuple(tensor.shape)
         case [Tensor() as tensor, [*sizes]]:
@@ -185,7 +213,7 @@ def _read_tensor(parameter: abi.Parameter, operand: object) -> Operand:
         )
     for size in (*shape, *tensor.shape):
         check_size(size)
-    return Operand(tensor, shape)
+    return Operand(tensor, shape, start)
 
 
 def _read_size(size: Any, tensor: Tensor, sizes: Sequence[Any]) -> Expr:
@@ -200,7 +228,8 @@ def lifetimes(steps: Sequence[Step], arguments: Collection[object]) -> dict[Tens
     """For each tensor that is written, the steps of its first write and of its last use."""
     lives: dict[Tensor, Lifetime] = {}
     read_as_input: dict[Tensor, Step] = {}
-    for number, step in enumerate(steps):
+    for step in steps:
+        number = step.number
         inputs, outputs = step.tensors("input"), step.tensors("output")
         for tensor in inputs:
             if tensor in lives:

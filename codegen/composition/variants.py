@@ -3,10 +3,12 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+from te.codegen.composition.control import entries, tensor_read_by
 from te.codegen.composition.linker import Linker
 from te.codegen.composition.steps import Step
 from te.ir import make
 from te.runtime.program import DENSE, Layout, Program
+from te.steps import Require
 
 
 class CompositionVariants:
@@ -18,6 +20,9 @@ class CompositionVariants:
             {own: positions[tensor] for own, _, tensor in step.uses() if tensor in positions}
             for step in steps
         ]
+        read = map(tensor_read_by, entries(linker.block))
+        self._read = {positions[x] for x in read if x in positions}
+        self._is_straight = all(isinstance(x, int | Require) for x in linker.block)
         # The others are never compiled again, and would keep their unpacked weights alive.
         self._steps = [
             step if passed else replace(step, program=replace(step.program, variants=None))
@@ -29,7 +34,7 @@ class CompositionVariants:
         return [(step, own) for step, passed in pairs for own in passed if passed[own] == position]
 
     def takes_strides(self, position: int) -> bool:
-        return all(
+        return position not in self._read and all(
             _is_whole(step, own)
             and step.program.variants
             and step.program.variants.takes_strides(own)
@@ -39,10 +44,11 @@ class CompositionVariants:
     def runs_in_place(self, source: int, result: int) -> bool:
         writer, output = self._uses(result)[0]
         variants = writer.program.variants
-        return all(
+        return self._is_straight and all(
             step.number < writer.number
             or (
                 step is writer
+                and step.operands[own].start is step.operands[output].start is None
                 and make.same(step.operands[own].shape, step.operands[output].shape)
                 and variants
                 and variants.runs_in_place(own, output)
@@ -71,5 +77,5 @@ class CompositionVariants:
 
 def _is_whole(step: Step, position: int) -> bool:
     """Whether an operand is passed under its own shape."""
-    value, shape = step.operands[position]
-    return make.same(shape, getattr(value, "shape", ()))
+    value, shape, start = step.operands[position]
+    return start is None and make.same(shape, getattr(value, "shape", ()))

@@ -52,12 +52,22 @@ class CudaBackend(Compiler):
         constants: Sequence[Array],
         failures: Sequence[Failure],
         called: Sequence[Program],
+        starts: Sequence[int],
     ) -> Program:
         program = host_program(function, failures, [each.host for each in called], None)
-        return replace(program, constants=constants, device=link_device_code(function.name, called))
+        code = link_device_code(function.name, called)
+        if any(
+            isinstance(x, ir.For | ir.While | ir.Let) or _calls_inside(x) for x in function.body
+        ):
+            code.step_ends = ()  # which functions run is not known, so none can be run alone
+        return replace(program, constants=constants, device=code)
 
 
 BACKEND = CudaBackend()
+
+
+def _calls_inside(stmt: ir.Stmt) -> bool:
+    return any(isinstance(x, ir.CallKernel) for x in ir.statements(ir.children(stmt)))
 
 
 def split(function: ir.Function, shared_limit: int) -> tuple[ir.Function, Host]:

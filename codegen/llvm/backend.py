@@ -21,6 +21,7 @@ from te.runtime.program import Program
 from te.targets.target import Target
 
 _LINUX_CLOCK, _APPLE_CLOCK = 1, 6  # CLOCK_MONOTONIC
+_ITERATION_COST = ir.POLL_PERIOD // 16
 
 
 class CpuBackend(Compiler):
@@ -77,10 +78,14 @@ class CpuBackend(Compiler):
         constants: Sequence[Array],
         failures: Sequence[Failure],
         called: Sequence[Program],
+        starts: Sequence[int],
     ) -> Program:
         processor = called[0].host.processor
         assert processor is not None
-        timed = _with_clock(function, _APPLE_CLOCK if "apple" in processor.triple else _LINUX_CLOCK)
+        clock_id = _APPLE_CLOCK if "apple" in processor.triple else _LINUX_CLOCK
+        timed = _with_clock(
+            replace(function, body=ir.transform(function.body, _polled)), starts, clock_id
+        )
         program = host_program(timed, failures, [each.host for each in called], processor)
         signature = replace(
             program.signature,
@@ -107,7 +112,14 @@ def refuse_threads(body: ir.Body, target: Target) -> None:
             )
 
 
-def _with_clock(function: ir.Function, clock_id: int) -> ir.Function:
+def _polled(stmt: ir.Stmt) -> ir.Body:
+    """Lets Ctrl-C into a loop whose kernels are too short to look for it themselves."""
+    if isinstance(stmt, ir.For | ir.While):
+        stmt = replace(stmt, body=(*stmt.body, ir.Poll(const(_ITERATION_COST))))
+    return (stmt,)
+
+
+def _with_clock(function: ir.Function, starts: Sequence[int], clock_id: int) -> ir.Function:
     """`function` with the constant that `Signature.clock` describes."""
     rows = Var("rows")
     clock = ir.Buffer("clock", "int64", (rows, const(2)))
@@ -117,14 +129,8 @@ def _with_clock(function: ir.Function, clock_id: int) -> ir.Function:
         read = node(Call, "call", "int32", operands, Callee("clock_gettime", pure=False))
         return ir.If(make.lt(row, rows), (ir.Evaluate(read),))
 
-    body: list[ir.Stmt] = []
-    count = 0
-    for stmt in function.body:
-        if isinstance(stmt, ir.CallKernel):
-            body.append(stamp(count))
-            count += 1
-        body.append(stmt)
+    body = list(function.body)
+    for row, start in reversed(list(enumerate([*starts, len(body)]))):
+        body.insert(start, stamp(row))
     parameter = ir.Parameter("clock", "constant", clock, (rows,))
-    return replace(
-        function, parameters=(*function.parameters, parameter), body=(*body, stamp(count))
-    )
+    return replace(function, parameters=(*function.parameters, parameter), body=tuple(body))

@@ -26,11 +26,11 @@ def arguments(
     f, end = values.function, ARGUMENT_BYTES * len(passed)
     start = f.scratch(end + 8 * sum(max(len(shape), 1) for shape in shapes))
     for number, (expr, shape) in enumerate(zip(passed, shapes, strict=True)):
-        is_array, words = isinstance(expr, Address), f.offset(start, end)
-        _store(values, shape if is_array else [expr], words)
-        data = values.evaluate(expr)[0] if is_array else words
+        is_array, own = isinstance(expr, Address), f.offset(start, end)
+        _store(values, shape if is_array else [expr], own)
+        data = values.evaluate(expr)[0] if is_array else own
         f.store(data, f.offset(start, ARGUMENT_BYTES * number))
-        f.store(words, f.offset(start, ARGUMENT_BYTES * number + SHAPE))
+        f.store(own, f.offset(start, ARGUMENT_BYTES * number + SHAPE))
         end += 8 * max(len(shape), 1)
     return start
 
@@ -52,7 +52,7 @@ def call_kernel(values: Expressions, stmt: ir.CallKernel) -> Value:
     )
 
 
-def _words(values: Expressions, exprs: Sequence[Expr]) -> Value:
+def words(values: Expressions, exprs: Sequence[Expr]) -> Value:
     start = values.function.scratch(8 * len(exprs))
     _store(values, exprs, start)
     return start
@@ -65,9 +65,9 @@ def _bytes(buffer: ir.Buffer) -> Expr:
 def launch_words(values: Expressions, stmt: ir.Launch) -> Value:
     """As `runtime/gpu/launch.ll` describes them."""
     sizes = [_bytes(x.buffer) for x in stmt.values if isinstance(x, Address)]
-    words = *stmt.extents, stmt.shared_bytes, *stmt.values, *sizes, *stmt.shared_parts
-    return _words(values, words)
+    listed = *stmt.extents, stmt.shared_bytes, *stmt.values, *sizes, *stmt.shared_parts
+    return words(values, listed)
 
 
 def region_words(values: Expressions, buffer: ir.Buffer) -> Value:
-    return _words(values, [address(buffer, [ZERO]), _bytes(buffer)])
+    return words(values, [address(buffer, [ZERO]), _bytes(buffer)])

@@ -35,7 +35,7 @@ from te.codegen.llvm.expressions import Expressions
 from te.codegen.llvm.transpose import transpose
 from te.ir import make, walk
 from te.ir import stmt as ir
-from te.ir.expr import Access, Address, Call, Expr, Failure, Var
+from te.ir.expr import ZERO, Access, Address, Call, Expr, Failure, Load, Var, address, const
 from te.ir.rebind import free_variables
 from te.runtime import signature as abi
 from te.runtime.native import llvm_files
@@ -133,9 +133,24 @@ class Statements:
             self.emit(body)
 
     def let(self, stmt: ir.Let) -> None:
+        if self.unit.is_host_program and isinstance(stmt.value, Load):
+            self.names[stmt.var] = self.fetch(stmt.value)
+            return
         (value,) = self.values.evaluate(stmt.value)
         self.names[stmt.var] = value
         self.values.varying |= {stmt.var} if value.type.lanes > 1 else set()
+
+    def fetch(self, element: Load) -> Value:
+        """An element that a called kernel may have written, on a GPU or not."""
+        f, size = self.function, dtypes.itemsize(element.type)
+        source = address(element.buffer, element.args)
+        (pointer,) = self.values.evaluate(source)
+        if self.unit.on_device:
+            words = calls.words(self.values, [source, const(size), ZERO])
+            self.call_back(abi.READ_ELEMENT, words)
+            pointer = f.offset(words, 16)
+        bits = f.load(Type(f"i{8 * size}"), pointer)
+        return f.compare("ne", bits, 0) if element.type == "bool" else bits
 
     def allocate(self, stmt: ir.Allocate) -> None:
         buffer = stmt.buffer
@@ -375,6 +390,8 @@ class Statements:
         if self.countdown is None:
             self.countdown = f.variable(period, "countdown")
             f.module.declarations["te.poll"] = llvm_files.read("pool/poll")
+            # The kernel may call it too, and LLVM takes one declaration.
+            f.module.declarations["clock_gettime"] = "declare i32 @clock_gettime(i32, ptr)"
         left = f.binary("sub", f.load(I64, self.countdown), *self.values.evaluate(stmt.cost))
         f.store(left, self.countdown)
         with f.when(f.intrinsic("expect", f.compare("slt", left, 0), constant(I1, 0))):

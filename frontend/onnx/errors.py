@@ -1,10 +1,14 @@
 """Why a model was not imported."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import te
+from te.graph.ir import Value
+from te.graph.sizes import dimensions_in
 
 _PLACES_SHOWN = 12
+# A larger input is data, and a model would be compiled again for every call.
+LARGEST_FIXED_INPUT = 64
 
 
 class Unsupported(te.Error):
@@ -25,6 +29,17 @@ class NeedsSizes(te.Error):
     def __init__(self, names: Iterable[str]) -> None:
         self.names = tuple(dict.fromkeys(names))
         super().__init__(f"The model can only be compiled for given sizes of {list(self.names)}.")
+
+
+def to_fix(sources: Sequence[Value], subject: str) -> te.Error:
+    """What to raise if the values of these inputs are needed to compile."""
+    if dimensions := dimensions_in([x.shape for x in sources]):
+        return NeedsSizes(x.name for x in dimensions)
+    for source in sources:
+        if source.size > LARGEST_FIXED_INPUT:
+            problem = f"depends on the data in {source.name!r}, but is needed to compile it"
+            return Unsupported(f"{subject} {problem}")
+    return NeedsValues(x.name for x in sources)
 
 
 class Refusals:

@@ -2,7 +2,7 @@
 
 from collections import ChainMap
 from collections.abc import Iterable, Mapping, MutableMapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import onnx
@@ -10,15 +10,24 @@ import onnx
 import te
 from te.frontend.onnx import structure
 from te.frontend.onnx.converters import CONVERTERS
-from te.frontend.onnx.errors import NeedsSizes, NeedsValues, Refusals, Unsupported
+from te.frontend.onnx.dimensions import Dimensions
+from te.frontend.onnx.errors import (
+    LARGEST_FIXED_INPUT,
+    NeedsSizes,
+    NeedsValues,
+    Refusals,
+    Unsupported,
+    to_fix,
+)
 from te.frontend.onnx.operation import Operation
 from te.frontend.onnx.precision import widest
 from te.frontend.onnx.scope import Scope, operator_of
 from te.frontend.onnx.support import check_nodes, check_supported
 from te.frontend.onnx.tensors import DTYPES, array_of, dtype_of
-from te.graph.ir import Array, Graph, Value, constant
-from te.graph.operators import sizes
-from te.graph.sizes import Condition, Shape, Size, dimensions_in
+from te.graph.control import is_control
+from te.graph.evaluation import inputs_behind
+from te.graph.ir import Array, Graph, Value, constant, nodes_behind
+from te.graph.sizes import Shape, is_known
 
 # None is an optional input that was left out. What could not be imported has no entry.
 _Values = MutableMapping[str, Value | None]
@@ -82,17 +91,20 @@ def import_graph(
     if missing := [name for name in declared if name not in values]:
         raise te.ArgumentError(f"The inputs {missing} have no shape and no value.")
 
-    walk = _Walk()
-    walk.nodes(graph.node, values, Scope.of(proto))
-    walk.refusals.raise_if_any()
-    if walk.needed_sizes:
-        raise NeedsSizes(walk.needed_sizes)
-    if walk.needed:
-        raise NeedsValues(walk.needed)
+    given = values
+    for unrolls in False, True:
+        walk, values = _Walk(Dimensions(unrolls)), dict(given)
+        walk.nodes(graph.node, values, Scope.of(proto))
+        if all(walk.dimensions.sources.get(name, ()) is not None for name in walk.needed_sizes):
+            break
+    walk.finish()
     outputs = {x.name: _output(x, values) for x in graph.output}
     read = {name for node in graph.node for name in structure.reads(node)}
     unread = (values.get(name) for node in graph.node for name in node.output if name not in read)
-    return replace(Graph.of(inputs, outputs, filter(None, unread)), assumptions=walk.assumptions)
+    sources = (x for each in walk.dimensions.sources.values() for x in each or ())
+    small = (x for x in sources if x in inputs and is_known(x.size <= LARGEST_FIXED_INPUT))
+    found = walk.graph(inputs, outputs, filter(None, unread))
+    return replace(found, decisive=frozenset(x.name for x in small))
 
 
 def _output(declared: onnx.ValueInfoProto, values: _Values) -> Value:
@@ -108,12 +120,6 @@ def _output(declared: onnx.ValueInfoProto, values: _Values) -> Value:
     return value
 
 
-def _dimensions_of(values: Iterable[Value]) -> list[Size]:
-    return dimensions_in(
-        [(x.shape, x.node.attributes if x.made_by(sizes) and x.node else ()) for x in values]
-    )
-
-
 class _Blocked(Exception):
     """A node needs a value that could not be imported, for a reason that is noted."""
 
@@ -121,12 +127,40 @@ class _Blocked(Exception):
 class _Walk:
     """Goes on past a node that it cannot import, to find what else is in the way."""
 
-    def __init__(self) -> None:
+    def __init__(self, dimensions: Dimensions, is_inner: bool = False) -> None:
+        self.dimensions, self._is_inner = dimensions, is_inner
         self.refusals = Refusals()
         self.needed: list[str] = []
-        self.needed_sizes: list[str] = []
-        self.assumptions: dict[Condition, str] = {}
+        self.needed_sizes: dict[str, str] = {}  # each with a node that needs it
+        self._outer = set(dimensions.assumptions)
         self._failure: te.Error | None = None  # it names its node, so the nodes around pass it on
+
+    def finish(self) -> None:
+        """Raises what stands in the way, if anything does."""
+        self.refusals.raise_if_any()
+        sources = self.dimensions.sources
+        if self.needed_sizes and self._is_inner:
+            raise NeedsSizes(self.needed_sizes)
+        early = [name for name in self.needed_sizes if name not in sources]
+        for name, node in self.needed_sizes.items():
+            if name in sources:
+                subject = f"A size at {node}"
+                error = to_fix(sources[name] or [], subject)
+                if not sources[name]:
+                    error = Unsupported(f"{subject} depends on data, but is needed to compile it")
+                if not early or not isinstance(error, Unsupported):
+                    raise error
+        if early:
+            raise NeedsSizes(early)
+        if self.needed:
+            raise NeedsValues(self.needed)
+
+    def graph(
+        self, inputs: Sequence[Value], outputs: Mapping[str, Value], also: Iterable[Value] = ()
+    ) -> Graph:
+        defining = (node.output for node in self.dimensions.defining)
+        own = {x: y for x, y in self.dimensions.assumptions.items() if x not in self._outer}
+        return replace(Graph.of(inputs, outputs, [*defining, *also]), assumptions=own)
 
     def nodes(self, nodes: Iterable[onnx.NodeProto], values: _Values, scope: Scope) -> None:
         for node in structure.in_order(nodes):
@@ -141,7 +175,7 @@ class _Walk:
             except NeedsValues as error:
                 self.needed += error.names
             except NeedsSizes as error:
-                self.needed_sizes += error.names
+                self.needed_sizes |= dict.fromkeys(error.names, f"node {scope.name(node)!r}")
             except Unsupported as error:
                 self.refusals.add(str(error), f"node {scope.name(node)!r}")
             except (
@@ -155,8 +189,9 @@ class _Walk:
                 if error is self._failure or isinstance(error, te.InternalError):
                     raise
                 # With fixed sizes it may be valid. If not, the message will be about numbers.
-                if dimensions := _dimensions_of(filter(None, inputs)):
-                    self.needed_sizes += (x.name for x in dimensions)
+                if dimensions := self.dimensions.of(filter(None, inputs)):
+                    place = f"node {scope.name(node)!r} ({node.op_type})"
+                    self.needed_sizes |= {x.name: place for x in dimensions}
                     continue
                 if isinstance(error, TypeError):
                     raise
@@ -189,10 +224,8 @@ class _Walk:
                 node, body, inputs, replace(inner, is_standard=True, precision=precision)
             )
 
-        def run(graph: onnx.GraphProto, arguments: Sequence[Value]) -> list[Value]:
-            return self._subgraph(graph, arguments, values, scope)
-
-        operation = Operation(node, scope, schema, inputs, run, self.assumptions)
+        subgraphs = _Subgraphs(self, values, scope)
+        operation = Operation(node, scope, schema, inputs, subgraphs, self.dimensions)
         found = CONVERTERS[operator_of(node)].convert(operation)
         results = [found] if isinstance(found, Value) else found
         for problem in operation.unread(results):
@@ -214,7 +247,7 @@ class _Walk:
             raise _Blocked
         return [values.get(name) for name in body.output]
 
-    def _subgraph(
+    def subgraph(
         self, graph: onnx.GraphProto, arguments: Sequence[Value], outer: _Values, scope: Scope
     ) -> list[Value]:
         if len(arguments) != len(graph.input):
@@ -228,3 +261,37 @@ class _Walk:
         if len(results) < len(graph.output):
             raise _Blocked
         return results
+
+
+@dataclass(frozen=True)
+class _Subgraphs:
+    walk: _Walk
+    values: _Values
+    scope: Scope
+
+    def inlined(self, graph: onnx.GraphProto, arguments: Sequence[Value]) -> list[Value]:
+        return self.walk.subgraph(graph, arguments, self.values, self.scope)
+
+    def apart(
+        self, graph: onnx.GraphProto, arguments: Sequence[Value], captured: dict[Value, Value]
+    ) -> Graph:
+        outer: _Values = {}
+        for name in structure.free_names(graph):
+            if name not in self.values:
+                raise _Blocked
+            outer[name] = value = self.values[name]
+            # What depends on no input is computed anew, so that constants stay constants.
+            if value is not None and (inputs_behind(value) or _is_behind_control(value)):
+                outer[name] = captured.setdefault(value, Value(name, value.shape, value.dtype))
+        walk = _Walk(self.walk.dimensions.inner(), is_inner=True)
+        try:
+            results = walk.subgraph(graph, arguments, outer, self.scope)
+        except _Blocked:
+            walk.finish()
+            raise
+        walk.finish()
+        return walk.graph([], {str(n): x for n, x in enumerate(results)})
+
+
+def _is_behind_control(value: Value) -> bool:
+    return any(node.defines or is_control(node) for node in nodes_behind([value]))

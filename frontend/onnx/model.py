@@ -17,14 +17,17 @@ from te.frontend.onnx.importer import declared_inputs, import_graph
 from te.frontend.onnx.loading import load_apart
 from te.frontend.onnx.support import check_supported
 from te.graph import storage
-from te.graph.compiler import PASSES, CompiledGraph, Options, compile_graph
+from te.graph.compiler import PASSES, Options, compile_graph
+from te.graph.control import is_control
+from te.graph.execution import CompiledGraph
 from te.graph.ir import Array, Graph
 from te.graph.kernels import FusedGroup
 from te.graph.profiles import Profile
-from te.graph.sizes import dimension
+from te.graph.sizes import dimension, dimensions_in, substituted
 
 _QUIET_SECONDS = 2  # a shorter compile shows no progress
 _MOST_PROGRAMS = 32  # that a model keeps
+_PLACES_SHOWN = 6
 _UNNAMED = "model"  # also what most exporters call the file, so it tells no two models apart
 
 
@@ -128,15 +131,12 @@ class Model:
 
     def run(self, inputs: Any = ()) -> list[Any]:
         """The outputs for these inputs, which are a dict by name, or a list, or one array."""
-        program, found = self._apply(inputs, lambda kernel, arrays: kernel(*arrays))
-        results = dict(
-            zip(program.graph.outputs, found if isinstance(found, tuple) else [found], strict=True)
-        )
+        _, results = self._apply(inputs, CompiledGraph.run)
         return [results[name] for name in self.output_names]
 
     def profile(self, inputs: Any = ()) -> Profile:
         """The time of each kernel, on these inputs."""
-        program, timings = self._apply(inputs, lambda kernel, arrays: kernel.profile(*arrays))
+        program, timings = self._apply(inputs, lambda x, arrays: x.apply(x.kernel.profile, arrays))
         return Profile.of(program.groups, timings)
 
     @property
@@ -172,7 +172,10 @@ class Model:
             feeds.require_shapes([each for each in self._inputs if not each.has_default])
         assert self._latest_fixed is not None
         self._latest = self._latest_fixed  # a record is for fixed sizes
-        tasks = [te.autotune.Task(x.define()[1], name=x.name) for x in self._current().groups]
+        groups = (
+            x for x in self._current().groups if not x.dimensions and not is_control(x.nodes[-1])
+        )
+        tasks = [te.autotune.Task(x.define()[1], name=x.name) for x in groups]
         options = {"progress": self._progress} | options
         try:
             return te.autotune.Tuner(tasks, self._options.target, trials, log=log, **options).run()
@@ -208,9 +211,9 @@ class Model:
     ) -> tuple[CompiledGraph, Any]:
         """Does `work` with the most general kernel that takes these inputs."""
         arrays = feeds.checked_arrays(self._inputs, inputs)
-        is_general, refusal = self._options.log is None, None
+        is_general, general, decisive = self._options.log is None, None, frozenset[str]()
         while True:
-            case, fixed = self._cases(arrays)
+            case, fixed = self._cases(arrays, self._fixed | decisive)
             case = case if is_general else fixed
             try:
                 program = self._program(case)
@@ -220,13 +223,16 @@ class Model:
             except te.DefinitionError as error:
                 if not any(each.is_open for each in self._inputs):
                     raise
-                raise te.ArgumentError(self._misfit(arrays, refusal, error)) from None
+                sizes = self._misfit(arrays, general)
+                raise te.ArgumentError(f"The model does not take {sizes}. {error}") from None
             try:
-                found = work(program.kernel, [arrays[name] for name, _ in case.shapes])
+                found = work(program, [arrays[name] for name, _ in case.shapes])
             except (te.ArgumentError, te.BoundsError) as error:
                 # Sizes that break an assumption may be valid, such as a 1 that broadcasts.
-                if case != fixed and isinstance(error, te.ArgumentError):
-                    is_general, refusal = False, error
+                can_narrow = case != fixed or not program.graph.decisive <= decisive
+                if can_narrow and isinstance(error, te.ArgumentError):
+                    is_general, general = False, program
+                    decisive |= program.graph.decisive
                     continue
                 # A composition names its step, which means nothing to the author of a model.
                 if error.step is not None:
@@ -236,14 +242,14 @@ class Model:
             self._latest, self._latest_fixed = case, fixed
             return program, found
 
-    def _cases(self, arrays: Mapping[str, Any]) -> tuple[_Case, _Case]:
+    def _cases(self, arrays: Mapping[str, Any], constants: Collection[str]) -> tuple[_Case, _Case]:
         """With as many symbolic sizes as there can be, and with none."""
         general, fixed, values = [], [], []
         for each in self._inputs:
             if (array := arrays.get(each.name)) is None:
                 continue
             shape = tuple(array.shape)
-            if each.name in self._fixed:
+            if each.name in constants:
                 values.append((each.name, each.dtype, shape, _on_host(array).tobytes()))
                 continue
             names = zip(feeds.dimension_names(each, len(shape)), shape, strict=True)
@@ -258,17 +264,23 @@ class Model:
             else:
                 self._fixed |= set(needed.names)
 
-    def _misfit(self, arrays: Mapping[str, Any], refusal: object, error: te.Error) -> str:
-        sizes = [
-            f"{name} = {size} on axis {axis} of {each.name}"
+    def _misfit(self, arrays: Mapping[str, Any], general: CompiledGraph | None) -> str:
+        """Names the sizes that break an assumption of the general kernel, or else all open ones."""
+        places = [
+            (dimension(name), size, f"{name} = {size} on axis {axis} of {each.name}")
             for each in self._inputs
             if (array := arrays.get(each.name)) is not None
             for axis, (name, size) in enumerate(
                 zip(feeds.dimension_names(each, len(array.shape)), array.shape, strict=True)
             )
-            if isinstance(name, str) and (refusal is None or name in str(refusal))
+            if isinstance(name, str)
         ]
-        return f"The model does not take {', '.join(sizes[:6]) or 'these sizes'}. {error}"
+        values = {x: size for x, size, _ in places}
+        assumptions = general.graph.assumptions if general else ()
+        broken = [x for x in assumptions if substituted(x, values) is False]
+        blamed = set(dimensions_in(broken[:1]) or values)
+        texts = [text for x, _, text in places if x in blamed]
+        return ", ".join(texts[:_PLACES_SHOWN])
 
     def _program(self, case: _Case) -> CompiledGraph:
         if (program := self._programs.get(case)) is None:

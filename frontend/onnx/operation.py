@@ -1,26 +1,24 @@
 """One ONNX node, as its converter sees it."""
 
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 import onnx
 
 import te
-from te.frontend.onnx.errors import NeedsSizes, NeedsValues, Unsupported
+from te.frontend.onnx.dimensions import Dimensions
+from te.frontend.onnx.errors import NeedsSizes, to_fix
 from te.frontend.onnx.precision import unrounded, widest
 from te.frontend.onnx.schemas import Schema
 from te.frontend.onnx.scope import Scope
 from te.frontend.onnx.tensors import array_of
 from te.graph import ir, operators, shape_arithmetic
 from te.graph.evaluation import dimensions_behind, inputs_behind, value_of
-from te.graph.ir import Array, Kind, Operator, Shape, Value
+from te.graph.ir import Array, Graph, Kind, Operator, Shape, Value
 from te.graph.operators import narrow
 from te.graph.operators.common import working_dtype
-from te.graph.sizes import Condition, Size, dimensions_in, is_symbolic, simplified
-
-# A larger input is data, and a model would be compiled again for every call.
-_LARGEST_FIXED_INPUT = 64
+from te.graph.sizes import Condition, Size, is_symbolic, simplified
 
 
 def attribute_value(attribute: onnx.AttributeProto) -> Any:
@@ -34,6 +32,18 @@ def attribute_value(attribute: onnx.AttributeProto) -> Any:
     return plain(onnx.helper.get_attribute_value(attribute))
 
 
+class Subgraphs(Protocol):
+    """Imports the graphs that a node holds."""
+
+    def inlined(self, graph: onnx.GraphProto, arguments: Sequence[Value]) -> list[Value]:
+        """Its outputs, as values of the graph around it."""
+
+    def apart(
+        self, graph: onnx.GraphProto, arguments: Sequence[Value], captured: dict[Value, Value]
+    ) -> Graph:
+        """As a graph with no inputs yet. `captured` gains a stand-in for each outer value."""
+
+
 class Operation:
     """It notes what the converter reads. Whatever else the node has is refused, not ignored."""
 
@@ -43,15 +53,14 @@ class Operation:
         scope: Scope,
         schema: Schema,
         inputs: Sequence[Value | None],
-        run: Callable[[onnx.GraphProto, Sequence[Value]], list[Value]],
-        assumptions: dict[Condition, str],
+        subgraphs: Subgraphs,
+        dimensions: Dimensions,
     ) -> None:
         self.name, self.type, self.version = scope.name(node), schema.name, schema.version
         self.scope, self.output_count = scope, len(node.output)
-        self.run = run  # imports a subgraph, on these arguments
+        self.subgraphs, self.dimensions = subgraphs, dimensions
         self._schema, self._attributes = schema, scope.attributes(node)
         self._inputs, self._outputs = inputs, node.output
-        self._assumptions = assumptions  # of the whole graph
         self._read: set[str | int] = set()
 
     def __getitem__(self, name: str) -> Any:
@@ -90,15 +99,10 @@ class Operation:
         if array is not None:
             return array
         sources = inputs_behind(value)
-        if dimensions := dimensions_in([x.shape for x in sources]) or (
-            [] if sources else dimensions_behind(value)
-        ):
+        late = [x for x in dimensions_behind(value) if self.dimensions.is_late(x)]
+        if dimensions := late or ([] if sources else dimensions_behind(value)):
             raise NeedsSizes(x.name for x in dimensions)
-        for source in sources:
-            if source.size > _LARGEST_FIXED_INPUT:
-                problem = f"an operand that depends on the data in {source.name!r}"
-                raise Unsupported(f"{self.type} with {problem}, but is needed to compile it")
-        raise NeedsValues(x.name for x in sources)
+        raise to_fix(sources, f"{self.type} with an operand that")
 
     def numbers(self, position: int, attribute: str = "") -> tuple[Any, ...] | None:
         """A fixed optional input, which older opsets have as `attribute`."""
@@ -111,9 +115,32 @@ class Operation:
     def sizes(self, position: int, attribute: str = "") -> Shape | None:
         """As `numbers`, but they may be symbolic."""
         value = None if attribute in self._schema.attribute_types else self.optional(position)
-        if value is None or (found := shape_arithmetic.expressions_of(value)) is None:
+        if value is None or not shape_arithmetic.is_small(value):
             return self.numbers(position, attribute)
-        return tuple(found.reshape(-1).tolist())
+        return tuple(self.dimensions.elements(value).reshape(-1).tolist())
+
+    def size(self, position: int, attribute: str = "") -> Size:
+        found = self.sizes(position, attribute) or ()
+        self.require(len(found) == 1, f"input {position} is no scalar")
+        return found[0]
+
+    def count(self, value: Value) -> Size:
+        """The one element of `value`, which is not negative, as a size."""
+        known = shape_arithmetic.expressions_of(value)
+        return self.dimensions.measure(value)[0] if known is None else known.item()
+
+    def named(self, sizes: Sequence[Size]) -> list[Size]:
+        """With a new dimension for each late expression, which spares kernels its arithmetic."""
+        sizes = list(map(self.simplified, sizes))
+        own = [n for n, x in enumerate(sizes) if self.is_late(x) and not hasattr(x, "name")]
+        value = shape_arithmetic.value_with([sizes[n] for n in own], "int64", self.name)
+        for n, size in zip(own, self.dimensions.measure(value), strict=True):
+            sizes[n] = size
+        return sizes
+
+    def is_late(self, *things: object) -> bool:
+        """Whether they depend on data. No compile for other sizes could then undo an assumption."""
+        return self.dimensions.is_late(*things)
 
     def number(self, position: int, attribute: str = "", default: Any = None) -> Any:
         found = self.numbers(position, attribute)
@@ -134,7 +161,7 @@ class Operation:
         """A condition on symbolic sizes is checked at each call."""
         condition = self.simplified(condition)
         if is_symbolic(condition):
-            self._assumptions[condition] = f"Node {self.name!r} needs {condition}."
+            self.dimensions.assumptions[condition] = f"Node {self.name!r} needs {condition}."
         elif not condition:
             raise te.DefinitionError(f"{problem}.")
 
@@ -143,7 +170,7 @@ class Operation:
         self.require(condition, "its sizes are unusual")
 
     def simplified(self, size: Size) -> Size:
-        return te.tir.simplify(size, *self._assumptions) if is_symbolic(size) else te.tir.simplify(size)
+        return self.dimensions.simplified(size)
 
     def constant(self, array: Any, dtype: str | None = None) -> Value:
         with np.errstate(over="ignore"):

@@ -33,12 +33,13 @@ def given_names(graph: onnx.GraphProto) -> set[str]:
 
 def reads(node: onnx.NodeProto) -> list[str]:
     """Its inputs, and what its subgraphs take from outside."""
-    names = list(filter(None, node.input))
-    for graph in subgraphs(node):
-        own = given_names(graph).union(*(x.output for x in graph.node))
-        inner = [*(name for x in graph.node for name in reads(x)), *(x.name for x in graph.output)]
-        names += [name for name in inner if name not in own]
-    return names
+    return [*filter(None, node.input), *(x for graph in subgraphs(node) for x in free_names(graph))]
+
+
+def free_names(graph: onnx.GraphProto) -> list[str]:
+    own = given_names(graph).union(*(x.output for x in graph.node))
+    inner = [*(name for x in graph.node for name in reads(x)), *(x.name for x in graph.output)]
+    return [name for name in inner if name not in own]
 
 
 def in_order(nodes: Iterable[onnx.NodeProto]) -> list[onnx.NodeProto]:

@@ -63,8 +63,14 @@ def sizes(values: Shape, shape: Shape, dtype: str) -> te.Tensor:
     return compute(shape, element, "sizes")
 
 
+@operator(Kind.OPAQUE)
+def measure(x: te.Tensor) -> te.Tensor:
+    """Integers as int64, for a node that `defines` a dimension with each."""
+    return topi.identity(topi.cast(x, "int64"))
+
+
 @operator(Kind.INJECTIVE)
-def arange(start: Size, count: Size, step: int, dtype: str) -> te.Tensor:
+def arange(start: Size, count: Size, step: Size, dtype: str) -> te.Tensor:
     return compute((count,), lambda i: te.tir.Cast(dtype, start + i * step), "arange")
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable
 
+from te.graph.control import is_control
 from te.graph.ir import Graph, Node, Value
 from te.graph.rewriting import Rewriter
 
@@ -17,6 +18,8 @@ def common_subexpressions(graph: Graph) -> Graph:
         return value.type, value.array.tobytes()
 
     def rule(node: Node) -> tuple[Value, ...]:
+        if node.defines or is_control(node):
+            return node.outputs
         key = node.operator, repr(node.attributes), *map(identity, node.inputs)
         return known.setdefault(key, node).outputs
 

@@ -12,7 +12,7 @@ _ALWAYS_FOLDED = 1 << 20  # elements
 
 def fold_constants(graph: Graph) -> Graph:
     def rule(node: Node) -> list[Value] | None:
-        if node.dimensions:
+        if node.dimensions or node.defines:
             return None
         arrays = [value.array for value in node.inputs if value.array is not None]
         most = max(4 * sum(array.size for array in arrays), _ALWAYS_FOLDED)

@@ -281,19 +281,19 @@ fill:
   store %Gpu zeroinitializer, ptr %gpu
   store i64 %context, ptr %gpu
   %calls.at = getelementptr %Gpu, ptr %gpu, i32 0, i32 1
-  %calls = load [5 x ptr], ptr @driver  ; they are the first in both
-  store [5 x ptr] %calls, ptr %calls.at
-  %stream.at = getelementptr %Gpu, ptr %gpu, i32 0, i32 6
+  %calls = load [7 x ptr], ptr @driver  ; they are the first in both
+  store [7 x ptr] %calls, ptr %calls.at
+  %stream.at = getelementptr %Gpu, ptr %gpu, i32 0, i32 8
   store i64 %stream, ptr %stream.at
-  %workspace.at = getelementptr %Gpu, ptr %gpu, i32 0, i32 8
+  %workspace.at = getelementptr %Gpu, ptr %gpu, i32 0, i32 10
   store ptr %lent, ptr %workspace.at
   %is_lent = icmp ne ptr %lent, null
   %bytes = select i1 %is_lent, i64 %lent_bytes, i64 0
-  %bytes.at = getelementptr %Gpu, ptr %gpu, i32 0, i32 9
+  %bytes.at = getelementptr %Gpu, ptr %gpu, i32 0, i32 11
   store i64 %bytes, ptr %bytes.at
-  %statuses.at = getelementptr %Gpu, ptr %gpu, i32 0, i32 10
+  %statuses.at = getelementptr %Gpu, ptr %gpu, i32 0, i32 12
   store ptr %statuses, ptr %statuses.at
-  %lasts.at = getelementptr %Gpu, ptr %gpu, i32 0, i32 11
+  %lasts.at = getelementptr %Gpu, ptr %gpu, i32 0, i32 13
   store i64 1, ptr %lasts.at
   %with_gpu = insertvalue %Program {ptr @te.kernel, ptr null, ptr null, i64 0, ptr null}, ptr %gpu, 1
   %with_functions = insertvalue %Program %with_gpu, ptr %functions, 2
@@ -381,7 +381,7 @@ allocate:
 lend:
   call void @cu(i64 $cuStreamWaitEvent, i64 %stream, i64 %event, i64 0, i64 0)
   %own = load [3 x i64], ptr %event.at  ; the event, the workspace and its bytes, as in a %Gpu
-  %to = getelementptr %Gpu, ptr %gpu, i32 0, i32 7
+  %to = getelementptr %Gpu, ptr %gpu, i32 0, i32 9
   store [3 x i64] %own, ptr %to
   ret i1 true
 

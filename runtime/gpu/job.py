@@ -74,7 +74,9 @@ class Job:
         self._select()
         while (needed := self._launch()) is not None:
             if needed == records.CANNOT_CAPTURE:
-                raise cannot_capture("that began during the call")
+                raise cannot_capture(
+                    "the kernel reads its own results, or that began during the call"
+                )
             assert isinstance(needed, int) and self._lent is None
             self._take(needed)
             self._workspace = self.memory[-1]

@@ -8,7 +8,8 @@
 ;   then     one for each parameter, an address or the bits of a number, but none for the status
 ;   then     for the emulator and for messages: the bytes behind each address, and the offset and
 ;            size of each buffer in dynamic shared memory
-; With the index -2 they are the address and the size of a buffer whose life begins.
+; With the index -2 they are the address and the size of a buffer whose life begins. With -3 they
+; are the address and the size of an element, and a word that gets its value.
 
 %Gpu = type {
   ptr,        ; 0 its context, or null if it is emulated
@@ -17,15 +18,17 @@
   ptr,        ; 3 cuStreamIsCapturing
   ptr,        ; 4 cuLaunchKernel
   ptr,        ; 5 cuEventRecord
+  ptr,        ; 6 cuMemcpyDtoHAsync
+  ptr,        ; 7 cuStreamSynchronize
   ; The rest is set for each call.
-  ptr,        ; 6 the stream
-  ptr,        ; 7 an event to record after the work, or null
-  ptr,        ; 8 the workspace
-  i64,        ; 9 its bytes
-  i64,        ; 10 the address of the statuses, which are zero
-  i64,        ; 11 whether the memory will last as long as a graph that captures the work
-  i64,        ; 12 the first function to launch
-  i64         ; 13 the one after the last, or 0 for all
+  ptr,        ; 8 the stream
+  ptr,        ; 9 an event to record after the work, or null
+  ptr,        ; 10 the workspace
+  i64,        ; 11 its bytes
+  i64,        ; 12 the address of the statuses, which are zero
+  i64,        ; 13 whether the memory will last as long as a graph that captures the work
+  i64,        ; 14 the first function to launch
+  i64         ; 15 the one after the last, or 0 for all
 }
 
 %Function = type {
@@ -59,7 +62,8 @@
 ;   -4  the driver has failed, with the result in details[0]
 ;   -5  a launch exceeds the limits of the GPU
 ;   -6  the stream is being captured, and the %Gpu does not allow for that
-; A first run only checks, so that nothing is queued unless all of it can be.
+; A first run only checks, so that nothing is queued unless all of it can be. It ends where the
+; program needs an element, with a failure that has no cause.
 define i32 @te_run_on_gpu(ptr %arguments, ptr %context) nounwind {
 start:
   %run = alloca %Run
@@ -68,7 +72,7 @@ start:
   %host = load ptr, ptr %program
   %gpu.at = getelementptr %Program, ptr %program, i32 0, i32 1
   %gpu = load ptr, ptr %gpu.at
-  %memory.at = getelementptr %Gpu, ptr %gpu, i32 0, i32 8
+  %memory.at = getelementptr %Gpu, ptr %gpu, i32 0, i32 10
   %memory = load [2 x i64], ptr %memory.at
   store %Run zeroinitializer, ptr %run
   %pool.at = getelementptr %Context, ptr %run, i32 0, i32 1
@@ -82,7 +86,13 @@ start:
   store ptr @launch, ptr %callback.at
   store i64 1, ptr %is_dry.at
   %checked = call i32 %host(ptr %arguments, ptr %run)
-  %is_valid = icmp eq i32 %checked, 0
+  %cause.at = getelementptr %Run, ptr %run, i32 0, i32 2
+  %early_cause = load i32, ptr %cause.at
+  %has_no_cause = icmp eq i32 %early_cause, 0
+  %harmless = select i1 %has_no_cause, i32 3, i32 0
+  %has_passed = icmp eq i32 %checked, 0
+  %has_paused = icmp eq i32 %checked, %harmless
+  %is_valid = or i1 %has_passed, %has_paused
   br i1 %is_valid, label %choose, label %report
 
 choose:
@@ -109,7 +119,6 @@ report:
   br i1 %has_cause, label %explain, label %done
 
 explain:
-  %cause.at = getelementptr %Run, ptr %run, i32 0, i32 2
   %cause = load i32, ptr %cause.at
   %result.at = getelementptr %Run, ptr %run, i32 0, i32 3
   %result = load i32, ptr %result.at
@@ -131,9 +140,9 @@ start:
   %pop = extractvalue %Gpu %fields, 2
   %ask = extractvalue %Gpu %fields, 3
   %record = extractvalue %Gpu %fields, 5
-  %stream = extractvalue %Gpu %fields, 6
-  %event = extractvalue %Gpu %fields, 7
-  %lasts = extractvalue %Gpu %fields, 11
+  %stream = extractvalue %Gpu %fields, 8
+  %event = extractvalue %Gpu %fields, 9
+  %lasts = extractvalue %Gpu %fields, 13
   %pushed = call i32 %push(ptr %context)
   %push_status = call i32 @note(ptr %run, i32 -4, i32 %pushed)
   %is_pushed = icmp eq i32 %pushed, 0
@@ -207,14 +216,31 @@ start:
   %is_dry = icmp ne i64 %dry, 0
   %context = load ptr, ptr %gpu
   %is_emulated = icmp eq ptr %context, null
-  %first.at = getelementptr %Gpu, ptr %gpu, i32 0, i32 12
+  %first.at = getelementptr %Gpu, ptr %gpu, i32 0, i32 14
   %first = load i64, ptr %first.at
-  %end.at = getelementptr %Gpu, ptr %gpu, i32 0, i32 13
+  %end.at = getelementptr %Gpu, ptr %gpu, i32 0, i32 15
   %end = load i64, ptr %end.at
   %runs_all = icmp eq i64 %end, 0
   %function = getelementptr %Function, ptr %functions, i64 %index
   %is_launch = icmp sge i64 %index, 0
-  br i1 %is_launch, label %each_extent, label %fresh_memory
+  br i1 %is_launch, label %each_extent, label %request
+
+request:
+  %is_read = icmp eq i64 %index, -3
+  br i1 %is_read, label %read, label %fresh_memory
+
+read:
+  br i1 %is_dry, label %pause, label %read_now
+
+pause:
+  ret i32 3
+
+read_now:
+  br i1 %is_emulated, label %emulate, label %download
+
+download:
+  %downloaded = call i32 @download(ptr %run, ptr %gpu, ptr %words)
+  ret i32 %downloaded
 
 fresh_memory:
   %is_whole_emulation = and i1 %is_emulated, %runs_all
@@ -239,9 +265,6 @@ next_extent:
   br i1 %has_axis, label %each_extent, label %measured
 
 measured:
-  br i1 %is_dry, label %check, label %select
-
-check:
   %header = load [7 x i64], ptr %words
   %x = extractvalue [7 x i64] %header, 3
   %y = extractvalue [7 x i64] %header, 4
@@ -256,7 +279,10 @@ check:
   %has_room = icmp sle i64 %shared, %shared_limit
   %block_fits = and i1 %has_few_threads, %has_room
   %is_possible = and i1 %fits, %block_fits
-  br i1 %is_possible, label %skip, label %refuse
+  br i1 %is_possible, label %possible, label %refuse
+
+possible:
+  br i1 %is_dry, label %skip, label %select
 
 refuse:
   call i32 @call_hook(ptr %hook, i64 %index, ptr %words, i64 1)
@@ -287,6 +313,38 @@ skip:
   ret i32 0
 }
 
+; Waits for an element. That would break a capture, so it is refused there.
+define internal i32 @download(ptr %run, ptr %gpu, ptr %words) nounwind {
+start:
+  %state.at = alloca i32
+  %fields = load %Gpu, ptr %gpu
+  %ask = extractvalue %Gpu %fields, 3
+  %stream = extractvalue %Gpu %fields, 8
+  %copy = extractvalue %Gpu %fields, 6
+  %wait = extractvalue %Gpu %fields, 7
+  store i32 0, ptr %state.at
+  call i32 %ask(ptr %stream, ptr %state.at)
+  %state = load i32, ptr %state.at
+  %refusal = call i32 @note(ptr %run, i32 -6, i32 %state)
+  %is_free = icmp eq i32 %refusal, 0
+  br i1 %is_free, label %fetch, label %refuse
+
+refuse:
+  ret i32 %refusal
+
+fetch:
+  %given = load [2 x i64], ptr %words
+  %source = extractvalue [2 x i64] %given, 0
+  %bytes = extractvalue [2 x i64] %given, 1
+  %value.at = getelementptr i64, ptr %words, i64 2
+  %copied = call i32 %copy(ptr %value.at, i64 %source, i64 %bytes, ptr %stream)
+  %waited = call i32 %wait(ptr %stream)
+  %is_copied = icmp eq i32 %copied, 0
+  %result = select i1 %is_copied, i32 %waited, i32 %copied
+  %status = call i32 @note(ptr %run, i32 -4, i32 %result)
+  ret i32 %status
+}
+
 ; Returns 0 if the hook has succeeded. A result of its own would be garbage after a Ctrl-C.
 define internal i32 @call_hook(ptr %hook, i64 %index, ptr %words, i64 %is_refused) nounwind {
 start:
@@ -313,7 +371,7 @@ start:
   %handle = extractvalue %Function %described, 0
   %count = extractvalue %Function %described, 1
   %status_offset = extractvalue %Function %described, 3
-  %statuses.at = getelementptr %Gpu, ptr %gpu, i32 0, i32 10
+  %statuses.at = getelementptr %Gpu, ptr %gpu, i32 0, i32 12
   %statuses = load i64, ptr %statuses.at
   %own_status = add i64 %statuses, %status_offset
   store i64 %own_status, ptr %status
@@ -344,7 +402,7 @@ call:
   %shared = extractvalue [14 x i32] %halves, 12
   %launch.at = getelementptr %Gpu, ptr %gpu, i32 0, i32 4
   %launch = load ptr, ptr %launch.at
-  %stream.at = getelementptr %Gpu, ptr %gpu, i32 0, i32 6
+  %stream.at = getelementptr %Gpu, ptr %gpu, i32 0, i32 8
   %stream = load ptr, ptr %stream.at
   %result = call i32 %launch(ptr %handle, i32 %grid_x, i32 %grid_y, i32 %grid_z,
       i32 %block_x, i32 %block_y, i32 %block_z, i32 %shared, ptr %stream, ptr %pointers, ptr null)

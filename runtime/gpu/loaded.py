@@ -81,7 +81,9 @@ def _hook(
 ) -> None:
     """See %Program in launch.ll."""
     try:
-        if index == abi.FRESH_MEMORY:
+        if index == abi.READ_ELEMENT:
+            ctypes.memmove(ctypes.addressof(words.contents) + 16, words[0], words[1])
+        elif index == abi.FRESH_MEMORY:
             if code.emulation == "checked":
                 gpu.fill(words[0], POISON, words[1], gpu.record.stream)
         else:

@@ -11,6 +11,8 @@ DRIVER_CALLS = {
     "is_capturing": "cuStreamIsCapturing",
     "launch": "cuLaunchKernel",
     "record_event": "cuEventRecord",
+    "download": "cuMemcpyDtoHAsync_v2",
+    "wait": "cuStreamSynchronize",
 }
 
 Hook = ctypes.CFUNCTYPE(None, c_int64, POINTER(c_int64), c_int64, POINTER(c_int64))

@@ -4,6 +4,7 @@ import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from te.errors import Error
 from te.runtime import signature as abi
 from te.runtime import timing
 from te.runtime.arrays import pytorch
@@ -112,6 +113,10 @@ class GpuRunner(Runner):
         return self._carry_out(arguments, gpu, run), tuple(samples)
 
     def profile(self, arguments: Arguments) -> tuple[Call, list[Sequence[float]]]:
+        if not self._programs[DENSE].device_code.step_ends:
+            raise Error(
+                "On a GPU, steps are timed one at a time, which branches, loops and reads forbid."
+            )
         runs: list[Sequence[float]] = []
 
         def run(job: Job) -> None:

@@ -3,8 +3,6 @@
 ; Signal handlers run on the calling thread, which is worker 0. About four times a second it asks
 ; the context's callback, with the index -1. A failure reaches the other workers through the status.
 
-declare i32 @clock_gettime(i32, ptr)
-
 define internal i1 @te.poll(ptr %context, i64 %worker) cold noinline nounwind {
 start:
   %time = alloca {i64, i64}

@@ -31,6 +31,7 @@
 @loop = internal global %Loop zeroinitializer, align 128
 @owner = internal global ptr null, align 128  ; the context whose loop is running
 
+declare i32 @clock_gettime(i32, ptr)
 declare i64 @llvm.smin.i64(i64, i64)
 declare i64 @llvm.smax.i64(i64, i64)
 

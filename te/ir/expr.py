@@ -27,7 +27,7 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeVar
 
 from te import displayed, dtypes
 from te.dtypes import HANDLE, INDEX
-from te.errors import ArgumentError, BoundsError, DefinitionError, Error
+from te.errors import ArgumentError, BoundsError, CapacityError, DefinitionError, Error
 from te.forks import fork_safe_lock
 from te.ir.dialect import Hook
 from te.ir.operand import Operand
@@ -235,13 +235,15 @@ class Address(Access):
 class Failure(NamedTuple):
     """An error that a kernel can report. `message` is formatted with the values given."""
 
-    kind: Literal["bounds", "argument"]
+    kind: Literal["bounds", "argument", "capacity"]
     message: str
     step: int | None = None  # in a composition
 
     def error(self, *values: int) -> Error:
-        kind = BoundsError if self.kind == "bounds" else ArgumentError
-        error = kind(self.message.format(*values))
+        kind = {"bounds": BoundsError, "capacity": CapacityError}.get(self.kind, ArgumentError)
+        error: Error = kind(self.message.format(*values))
+        if isinstance(error, CapacityError):
+            error.needed = values[0]
         error.step = self.step
         return error
 

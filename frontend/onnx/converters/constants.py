@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 
+import te
 from te.frontend.onnx.converters.shapes import broadcast
 from te.frontend.onnx.operation import Operation, converter
 from te.frontend.onnx.tensors import dtype_of
@@ -50,12 +51,15 @@ def _size(op: Operation) -> Value:
 @converter("Range")
 def _range(op: Operation) -> Value:
     op.has_no_effect("stash_type")  # nothing is accumulated
-    (start,), (limit,), delta = op.sizes(0) or (), op.sizes(1) or (), op.number(2)
+    start, limit, delta = op.size(0), op.size(1), op.size(2)
     op.require(delta != 0, "its delta is 0")
-    if is_symbolic(start, limit):
-        span = limit - start if delta > 0 else start - limit
-        op.assume(span >= 0)
-        count, dtype = (span + abs(delta) - 1) // abs(delta), op.input().dtype
+    if is_symbolic(start, limit, delta):
+        span = op.simplified(te.if_then_else(delta > 0, limit - start, start - limit))
+        op.assume(op.is_late(span) or span >= 0)
+        (count,), dtype = (
+            op.named([(te.max(span, 0) + abs(delta) - 1) // abs(delta)]),
+            op.input().dtype,
+        )
         return call(ops.arange, name=op.name, start=start, count=count, step=delta, dtype=dtype)
     is_float = op.input().is_float
     count = math.ceil((limit - start) / delta) if is_float else len(range(start, limit, delta))

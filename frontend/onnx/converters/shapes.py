@@ -24,12 +24,14 @@ def _reshape(op: Operation) -> Value:
     x, given = op.input(), list(op.sizes(1) or ())
     problem = f"{x.type} cannot take the shape {given}"
     shape = given
-    if not op["allowzero"]:
+    if any(op.is_late(size) and not is_known(op.simplified(size >= 0)) for size in given):
+        shape = _late_shape(op, x, given)
+    elif not op["allowzero"]:
         op.require(0 not in given[x.ndim :], problem)
         shape = [x.shape[n] if size == 0 else size for n, size in enumerate(given)]
         for n, size in enumerate(shape):
-            if is_symbolic(size) and (size,) != x.shape[n : n + 1]:  # a 0 would mean that size
-                op.assume(size >= 1)
+            if is_symbolic(size) and (size,) != x.shape[n : n + 1] and not op.is_late(size):
+                op.assume(size >= 1)  # a 0 would mean that size
     if shape.count(-1) == 1 and 0 not in shape:
         others = [size for size in shape if size != -1]
         for size in others:
@@ -40,6 +42,15 @@ def _reshape(op: Operation) -> Value:
         op.require(size >= 0, problem)
     op.require(math.prod(shape) == x.size, problem)
     return op.reshape(x, shape)
+
+
+def _late_shape(op: Operation, x: Value, given: Sequence[Size]) -> list[Size]:
+    """The result's shape, where a 0 or a -1 may turn up as the model runs."""
+    if not op["allowzero"]:
+        pairs = zip(given, x.shape, strict=False)
+        given = [*(te.if_then_else(a == 0, b, a) for a, b in pairs), *given[x.ndim :]]
+    rest = x.size // te.max(math.prod(te.abs(size) for size in given), 1)
+    return op.named([te.if_then_else(size == -1, rest, size) for size in given])
 
 
 @converter("Flatten")
@@ -84,9 +95,9 @@ def broadcast(op: Operation, x: Value, shape: Sequence[Size]) -> Value:
 def _expand(op: Operation) -> Value:
     x = op.input()
     given = op.sizes(1) or ()
-    shape = broadcast_shapes(given, x.shape)
+    shape = broadcast_shapes(x.shape, given)
     for size, whole in zip(given[::-1], shape[::-1], strict=False):
-        op.assume(size == (1 if size == 1 else whole))
+        op.require(te.any(size == 1, size == whole), f"{x.type} cannot be expanded to {given}")
     return broadcast(op, x, shape)
 
 
@@ -133,6 +144,9 @@ def _bound(op: Operation, bound: Size, size: Size, low: Size, high: Size) -> Siz
     """A slice's bound, counted from the front and held in [low, high]."""
     if not is_symbolic(bound) and abs(bound) >= _OPEN_END:
         return low if bound < 0 else high
+    if op.is_late(bound, size):
+        place = te.if_then_else(bound < 0, bound + size, bound)
+        return op.simplified(te.min(te.max(place, low), high))
     is_behind = is_known(bound <= 0) and bound != 0
     op.assume(bound < 0 if is_behind else bound >= 0)
     place = bound + size if is_behind else bound
@@ -149,13 +163,14 @@ def _cut(op: Operation, size: Size, start: Size, end: Size, step: int) -> range 
         # Unlike Python, ONNX holds a start before the axis at 0 when it steps back too.
         return range(size)[max(start, -size) : end : step]
     low, high = (0, size) if step > 0 else (-1, size - 1)
-    op.assume(high >= 0)
+    is_late = op.is_late(size, start, end)
+    op.assume(is_late or high >= 0)
     first, stop = _bound(op, start, size, 0, high), _bound(op, end, size, low, high)
     span = stop - first if step > 0 else first - stop
-    if is_symbolic(start, end):
+    if is_symbolic(start, end) and not is_late:
         op.assume(span >= 0)
     step = max(-_OPEN_END, min(step, _OPEN_END))
-    return Cut(first, op.simplified((te.max(span, 0) + abs(step) - 1) // abs(step)), step)
+    return Cut(first, op.named([(te.max(span, 0) + abs(step) - 1) // abs(step)])[0], step)
 
 
 @converter("Slice")
@@ -244,6 +259,6 @@ def stack(op: Operation, parts: Sequence[Value], axis: int) -> Value:
     )
 
 
-def select(op: Operation, x: Value, axis: int, index: int) -> Value:
+def select(op: Operation, x: Value, axis: int, index: Size) -> Value:
     """`x` at one index of an axis, which is then gone."""
-    return op.reshape(slice_axes(op, x, {axis: range(index, index + 1)}), spliced(x.shape, axis))
+    return op.reshape(slice_axes(op, x, {axis: Cut(index, 1)}), spliced(x.shape, axis))

@@ -41,11 +41,15 @@ class Transfer(NamedTuple):
     box_bytes: int
 
 
-def _imbalance(whole: Sequence[int], block: Extents, is_exact: Sequence[bool], threads: int) -> float:
+def _imbalance(
+    whole: Sequence[int], block: Extents, is_exact: Sequence[bool], threads: int
+) -> float:
     """How much longer than an even share the busiest thread works, on average over real sizes."""
     ratios = []
     for divisor in _SMALLER:
-        sizes = [n if exact else max(n // divisor, 1) for n, exact in zip(whole, is_exact, strict=True)]
+        sizes = [
+            n if exact else max(n // divisor, 1) for n, exact in zip(whole, is_exact, strict=True)
+        ]
         largest = math.prod(map(min, sizes, block))
         share = math.prod(sizes) / largest
         tasks = math.prod(-(-n // size) for n, size in zip(sizes, block, strict=True))

@@ -180,7 +180,7 @@ def _group_query_attention(op: Operation) -> list[Value]:
     require_shape(op, value, key.shape)
     op.require(op.input(5).size == batch, "seqlens_k needs a length for each batch entry")
     ends = op.call(ops.add, op.reshape(op.input(5), (batch,)), 1)
-    starts = op.call(ops.first_new_position, ends, count=tokens, total=op.number(6))
+    starts = op.call(ops.first_new_position, ends, count=tokens, total=op.size(6))
     if op["do_rotary"]:
         tables, is_interleaved = (op.input(7), op.input(8)), bool(op["rotary_interleaved"])
         query, key = (rotate(op, x, *tables, starts, is_interleaved) for x in (query, key))
@@ -191,7 +191,7 @@ def _group_query_attention(op: Operation) -> list[Value]:
         past = [op.input(position)] if op.optional(3) or op.optional(4) else []
         for x in past:
             _require_cache(op, x, new)
-        return op.call(ops.append_to_cache, new, starts, *past, length=op.number(6))
+        return op.call(ops.append_to_cache, new, starts, *past, length=op.size(6))
 
     def mask(scores: Value) -> Value:
         if op["causal"]:

@@ -1,0 +1,199 @@
+"""One compile serves every size, also with branches, loops and shapes that come from data."""
+
+import pickle
+
+import numpy as np
+import onnx.numpy_helper
+import onnx.parser
+import onnxruntime
+import pytest
+from numpy.testing import assert_allclose
+
+import te
+from te.frontend.onnx import model as models
+
+
+def parse(text, opset=17, **weights):
+    proto = onnx.parser.parse_model(f'<ir_version: 9, opset_import: ["" : {opset}]> g {text}')
+    proto.graph.initializer.extend(onnx.numpy_helper.from_array(x, n) for n, x in weights.items())
+    return proto
+
+
+def floats(*shape):
+    return np.random.default_rng(shape).standard_normal(shape, "float32")
+
+
+def ints(*values):
+    return np.array(values, "int64")
+
+
+@pytest.fixture
+def compiles(monkeypatch):
+    """Gains an item for each compile."""
+    found, original = [], models.compile_graph
+    monkeypatch.setattr(models, "compile_graph", lambda *x: found.append(x) or original(*x))
+    return found
+
+
+def compare(proto, model, calls):
+    session = onnxruntime.InferenceSession(proto.SerializeToString())
+    for inputs in calls:
+        feeds = dict(zip(model.input_names, map(np.asarray, inputs), strict=True))
+        for found, expected in zip(model.run(feeds), session.run(None, feeds), strict=True):
+            assert_allclose(found, expected, 1e-4, 1e-5, strict=True)
+
+
+HEADS = """(float[b, s, 8] x, float[b, p, 8] past) => (float[?, ?, ?] y, float[?, ?, ?] kept)
+<int64[1] zero = {0}, int64[1] one = {1}, int64[2] rest = {-1, 4}, int64 first = {0},
+ int64 step = {1}, float half = {0.5}> {
+    kept = Concat<axis = 1>(past, x)
+    shape = Shape(x)
+    front = Slice(shape, zero, one)
+    length = Gather(shape, one)
+    target = Concat<axis = 0>(front, length, rest)
+    h = MatMul(x, w)
+    heads = Reshape(h, target)
+    rows = Reshape(heads, shape)
+    table = Slice(positions, zero, length)
+    q = Add(rows, table)
+    keys = Transpose<perm = [0, 2, 1]>(kept)
+    scores = MatMul(q, keys)
+    total = Shape<start = 1, end = 2>(kept)
+    count = Squeeze(total)
+    places = Range(first, count, step)
+    distance = Cast<to = 1>(places)
+    bias = Mul(distance, half)
+    biased = Sub(scores, bias)
+    weights = Softmax(biased)
+    y = MatMul(weights, kept)
+}"""
+
+BRANCH = """(float[n] x) => (float[?] y, float[n] z) <float zero = {0}> {
+    sum = ReduceSum<keepdims = 0>(x)
+    is_positive = Greater(sum, zero)
+    y, z = If(is_positive) <
+        then_branch = a () => (float[?] p, float[?] q) { p = Concat<axis = 0>(x, x) q = Neg(x) },
+        else_branch = b () => (float[?] r, float[?] s) { r = Exp(x) s = Identity(x) }>
+}"""
+
+GROWING = """(float[n] x, int64 most, float limit) => (float[?] y, float[?] sums) <bool go = {1}> {
+    y, sums = Loop(most, go, x) <body = b (int64 i, bool c, float[?] s) => (bool d, float[?] t, float u) {
+        step = Cast<to = 1>(i)
+        more = Add(x, step)
+        t = Concat<axis = 0>(s, more)
+        size = Abs(t)
+        u = ReduceSum<keepdims = 0>(size)
+        d = Less(u, limit)
+    }>
+}"""  # noqa: E501
+
+NESTED = """(float[4] x, int64 n) => (float[4] y) {
+    y = Loop(n, , x) <body = outer (int64 i, bool c, float[4] s) => (bool d, float[4] t) {
+        d = Identity(c)
+        t = Loop(i, , s) <body = inner (int64 j, bool e, float[4] u) => (bool f, float[4] v) {
+            f = Identity(e)
+            w = Sin(u)
+            v = Add(w, x)
+        }>
+    }>
+}"""
+
+SCAN = """(float[3] first, float[3, n] xs) => (float[3] last, float[3, n] all) {
+    last, all = Scan(first, xs) <num_scan_inputs = 1, scan_input_axes = [1],
+        scan_output_axes = [1], scan_input_directions = [1], scan_output_directions = [1],
+        body = b (float[3] s, float[3] x) => (float[3] t, float[3] u) { t = Add(s, x) u = Tanh(t) }>
+}"""
+
+COMPUTED = """(float[n, 6] x, int64[3] shape, int64[1] start, int64[1] end) => (float[?, ?, ?] y) {
+    z = Reshape(x, shape)
+    part = Slice(z, start, end)
+    y = Relu(part)
+}"""
+
+RANGE = """(int64 a, int64 b, int64 c) => (int64[?] y) { r = Range(a, b, c) y = Mul(r, r) }"""
+
+SQUEEZED = """(float[n, m] x) => (float y) <int64 one = {1}> {
+    shape = Shape(x)
+    m = Gather(shape, one)
+    is_one = Equal(m, one)
+    z = If(is_one) <
+        then_branch = a () => (float[?] p) <int64[1] axes = {1}> { p = Squeeze(x, axes) },
+        else_branch = b () => (float[?, ?] r) { r = Neg(x) }>
+    y = ReduceSum<keepdims = 0>(z)
+}"""
+
+CASES = {
+    "attention with a past": (
+        parse(HEADS, w=floats(8, 8), positions=floats(40, 8)),
+        [(floats(b, s, 8), floats(b, p, 8)) for b, s, p in [(1, 1, 0), (3, 7, 0), (2, 1, 33)]],
+    ),
+    "a branch on data": (
+        parse(BRANCH),
+        [[floats(n) + shift] for n, shift in [(0, 0), (40000, -9), (5, 9), (40000, 9)]],
+    ),
+    "a loop whose state grows": (
+        parse(GROWING),
+        [
+            (floats(n), np.int64(m), np.float32(x))
+            for n, m, x in [(3, 4, 1e9), (1, 2000, 5e5), (2, 1, 0), (5, 0, 1)]
+        ],
+    ),
+    "nested loops": (parse(NESTED), [(floats(4), np.int64(n)) for n in (0, 1, 9)]),
+    "a scan": (parse(SCAN), [(floats(3), floats(3, n)) for n in (1, 7)]),
+    "a computed shape and slice": (
+        parse(COMPUTED),
+        [
+            (floats(4, 6), ints(0, -1, 2), ints(1), ints(2**63 - 1)),
+            (floats(2, 6), ints(12, 1, 1), ints(-5), ints(-1)),
+            (floats(2, 6), ints(3, 2, 2), ints(2), ints(1)),
+        ],
+    ),
+    "a computed range": (parse(RANGE), [ints(0, 5, 1), ints(9, -4, -3), ints(3, 1, 2)]),
+}
+
+
+@pytest.mark.parametrize("target", ["llvm", "cuda"])
+@pytest.mark.parametrize("name", CASES)
+def test_one_compile_serves_every_call(name, target, compiles, cuda_target):
+    proto, calls = CASES[name]
+    model = te.frontend.onnx.compile(proto, target)
+    assert len(compiles) == 1
+    compare(proto, model, calls if target == "llvm" else calls[::2])
+    assert len(compiles) == 1
+
+
+def test_sizes_that_do_not_fit_name_the_input_and_the_dimension():
+    model = te.frontend.onnx.compile(CASES["attention with a past"][0])
+    with pytest.raises(te.ArgumentError, match="does not take s = 41 on axis 1 of x"):
+        model.run([floats(1, 41, 8), floats(1, 0, 8)])
+
+
+def test_a_size_that_breaks_an_assumption_gets_a_compile_of_its_own(compiles):
+    # The sum is dead, but its shape is that of whichever operand does not broadcast.
+    text = "(float[n] a, float[m] b) => (int64[1] y) { c = Add(a, b) y = Shape(c) }"
+    calls = [(floats(n), floats(m)) for n, m in [(3, 3), (1, 5), (4, 4), (1, 5)]]
+    compare(parse(text), te.frontend.onnx.compile(parse(text)), calls)
+    calls = [[floats(2, m)] for m in (3, 1, 5)]
+    compare(parse(SQUEEZED), te.frontend.onnx.compile(parse(SQUEEZED)), calls)
+    assert len(compiles) == 4
+
+
+def test_a_symbolic_model_is_one_library_and_survives_pickling(tmp_path):
+    proto, calls = CASES["attention with a past"]
+    model = te.frontend.onnx.compile(proto)
+    model.export_library(tmp_path / "heads.so")
+    loaded = te.load_module(tmp_path / "heads.so")
+    for inputs in calls:
+        assert_allclose(loaded(*inputs)[0], model.run(inputs)[0], 0)
+    with pytest.raises(te.ArgumentError, match="needs s < 41"):
+        loaded(floats(1, 41, 8), floats(1, 0, 8))
+    compare(proto, pickle.loads(pickle.dumps(model)), calls[:1])
+
+
+def test_weights_are_packed_once_and_the_proto_is_not_kept():
+    proto = parse("(float[n, 256] x) => (float[n, 256] y) { y = MatMul(x, w) }", w=floats(256, 256))
+    first, second = (te.frontend.onnx.compile(proto) for _ in range(2))
+    (own,), (other,) = ([x for x in y.kernel.program.constants if x.size] for y in (first, second))
+    assert np.shares_memory(own, other)
+    assert first._proto.ByteSize() < 1000 < proto.ByteSize()
+    compare(proto, first, [[floats(5, 256)]])
