@@ -113,4 +113,11 @@ def reverse_sequence(x: te.Tensor, lengths: te.Tensor, time: int) -> te.Tensor:
 
 @operator(Kind.OPAQUE)
 def top_k(x: te.Tensor, k: int, axis: int, is_ascending: bool) -> Any:
-    return topi.topk(x, k, axis, "both", is_ascending, "int64")
+    found = topi.topk(x, k, axis, "both", is_ascending, "int64")
+    # topi cannot know that a symbolic axis is long enough, and it takes a k of 0 for all.
+    shape = spliced(shape_of(x), axis, k)
+
+    def cut(y: te.Tensor) -> te.Tensor:
+        return y if shape_of(y) == shape else compute(shape, lambda *at: y(*at), "top_k")
+
+    return list(map(cut, found))

@@ -2,8 +2,6 @@
 
 import math
 
-import numpy as np
-
 from te.frontend.onnx.converters.shapes import Cut, broadcast, slice_axes
 from te.frontend.onnx.operation import Operation, converter
 from te.graph import operators as ops
@@ -120,12 +118,9 @@ def _reverse_sequence(op: Operation) -> Value:
 
 @converter("TopK")
 def _top_k(op: Operation) -> tuple[Value, ...]:
-    x, k, is_ascending = op.input(), op.number(1, "k"), not op.get("largest", 1)
+    x, k, is_ascending = op.input(), op.size(1, "k"), not op.get("largest", 1)
     axis = op.axis(op["axis"], x.ndim)
     op.has_no_effect("sorted")  # without it any order will do
-    op.require(k >= 0 and k <= x.shape[axis], f"k is {k}, for an axis of size {x.shape[axis]}")
-    if k == 0:
-        return tuple(
-            op.constant(np.zeros(spliced(x.shape, axis, 0)), y) for y in (x.dtype, "int64")
-        )
+    for fits in k >= 0, k <= x.shape[axis]:
+        op.require(fits, f"k is {k}, for an axis of size {x.shape[axis]}")
     return op.call_many(ops.top_k, x, k=k, axis=axis, is_ascending=is_ascending)
