@@ -12,6 +12,7 @@ import numpy as np
 
 import te
 from te.frontend.onnx import feeds
+from te.frontend.onnx.containers import from_outputs
 from te.frontend.onnx.errors import NeedsSizes, NeedsValues
 from te.frontend.onnx.importer import declared_inputs, import_graph
 from te.frontend.onnx.loading import load_apart
@@ -132,7 +133,7 @@ class Model:
     def run(self, inputs: Any = ()) -> list[Any]:
         """The outputs for these inputs, which are a dict by name, or a list, or one array."""
         _, results = self._apply(inputs, CompiledGraph.run)
-        return [results[name] for name in self.output_names]
+        return [from_outputs(name, results) for name in self.output_names]
 
     def profile(self, inputs: Any = ()) -> Profile:
         """The time of each kernel, on these inputs."""
