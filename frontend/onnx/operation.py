@@ -40,8 +40,11 @@ class Subgraphs(Protocol):
 
     def apart(
         self, graph: onnx.GraphProto, arguments: Sequence[Value], captured: dict[Value, Value]
-    ) -> Graph:
-        """As a graph with no inputs yet. `captured` gains a stand-in for each outer value."""
+    ) -> tuple[Graph, list[Value]]:
+        """As a graph with no inputs yet, and its results, whose tensors are that graph's outputs.
+
+        `captured` gains a stand-in for each outer value.
+        """
 
 
 class Operation:
