@@ -3,12 +3,14 @@
 from collections import ChainMap
 from collections.abc import Iterable, Mapping, MutableMapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import NamedTuple
 
 import onnx
 
 import te
 from te.frontend.onnx import structure
+from te.frontend.onnx.containers import as_outputs, mapped, tensors_in
 from te.frontend.onnx.converters import CONVERTERS
 from te.frontend.onnx.dimensions import Dimensions
 from te.frontend.onnx.errors import (
@@ -98,12 +100,14 @@ def import_graph(
         if all(walk.dimensions.sources.get(name, ()) is not None for name in walk.needed_sizes):
             break
     walk.finish()
-    outputs = {x.name: _output(x, values) for x in graph.output}
+    outputs: dict[str, Value] = {}
+    for result in graph.output:
+        outputs |= as_outputs(result.name, _output(result, values))
     read = {name for node in graph.node for name in structure.reads(node)}
     unread = (values.get(name) for node in graph.node for name in node.output if name not in read)
     sources = (x for each in walk.dimensions.sources.values() for x in each or ())
     small = (x for x in sources if x in inputs and is_known(x.size <= LARGEST_FIXED_INPUT))
-    found = walk.graph(inputs, outputs, filter(None, unread))
+    found = walk.graph(inputs, outputs, tensors_in(unread))
     return replace(found, decisive=frozenset(x.name for x in small))
 
 
@@ -189,7 +193,7 @@ class _Walk:
                 if error is self._failure or isinstance(error, te.InternalError):
                     raise
                 # With fixed sizes it may be valid. If not, the message will be about numbers.
-                if dimensions := self.dimensions.of(filter(None, inputs)):
+                if dimensions := self.dimensions.of(tensors_in(inputs)):
                     place = f"node {scope.name(node)!r} ({node.op_type})"
                     self.needed_sizes |= {x.name: place for x in dimensions}
                     continue
@@ -274,15 +278,19 @@ class _Subgraphs:
 
     def apart(
         self, graph: onnx.GraphProto, arguments: Sequence[Value], captured: dict[Value, Value]
-    ) -> Graph:
+    ) -> tuple[Graph, list[Value]]:
+        def stand_in(name: str, value: Value) -> Value:
+            # What depends on no input is computed anew, so that constants stay constants.
+            if inputs_behind(value) or _is_behind_control(value):
+                return captured.setdefault(value, Value(name, value.shape, value.dtype))
+            return value
+
         outer: _Values = {}
         for name in structure.free_names(graph):
             if name not in self.values:
                 raise _Blocked
-            outer[name] = value = self.values[name]
-            # What depends on no input is computed anew, so that constants stay constants.
-            if value is not None and (inputs_behind(value) or _is_behind_control(value)):
-                outer[name] = captured.setdefault(value, Value(name, value.shape, value.dtype))
+            value = self.values[name]
+            outer[name] = value and mapped(value, partial(stand_in, name))
         walk = _Walk(self.walk.dimensions.inner(), is_inner=True)
         try:
             results = walk.subgraph(graph, arguments, outer, self.scope)
@@ -290,7 +298,7 @@ class _Subgraphs:
             walk.finish()
             raise
         walk.finish()
-        return walk.graph([], {str(n): x for n, x in enumerate(results)})
+        return walk.graph([], {str(n): x for n, x in enumerate(tensors_in(results))}), results
 
 
 def _is_behind_control(value: Value) -> bool:

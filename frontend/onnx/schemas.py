@@ -8,6 +8,7 @@ import onnx
 from onnx import defs
 
 import te
+from te.frontend.onnx.containers import Container
 from te.frontend.onnx.runtime_schemas import runtime_schema
 from te.frontend.onnx.tensors import ELEMENT_TYPES
 from te.graph.ir import Value
@@ -37,6 +38,9 @@ class Schema:
             (x.type_str if x.is_homogeneous else None, set(map(_family, x.types)))
             for x in source.inputs
         ]
+        self._takes_containers = [
+            any(name.startswith(("seq", "optional")) for name in x.types) for x in source.inputs
+        ]
         self._source = source
         self._fixed_body = _latest(self._source.function_opset_versions, opset)
         self._typed_body = _latest(self._source.context_dependent_function_opset_versions, opset)
@@ -52,6 +56,11 @@ class Schema:
             if value is None:
                 continue
             formal = min(n, len(self._types) - 1)
+            if isinstance(value, Container):
+                if not self._takes_containers[formal]:
+                    name = self._input_names[formal]
+                    raise te.DefinitionError(f"its input {name} must be a tensor.")
+                continue
             (variable, families), name = self._types[formal], self._input_names[formal]
             if _family(value.dtype) not in families:
                 raise te.DefinitionError(f"its input {name} cannot be {value.dtype}.")

@@ -17,23 +17,25 @@ _DTYPE_ATTRIBUTES = {
     "dtype", "output_datatype", "output_dtype", "output_type", "precision", "softmax_precision",
     "stash_type", "to",
 }  # fmt: skip
-_SHAPED_BY_DATA = {"Compress", "NonMaxSuppression", "NonZero", "Unique"}
 
 
 def check_supported(proto: onnx.ModelProto) -> None:
     """Raises one `Unsupported` with each operator, attribute and dtype that stands in the way."""
     refusals = Refusals()
-    _check_graph(proto.graph, Scope.of(proto), refusals)
+    _check_graph(proto.graph, Scope.of(proto), refusals, is_main=True)
     for value in proto.graph.input:
         if not value.type.WhichOneof("value"):
             refusals.add("an input with no type", repr(value.name))
     refusals.raise_if_any()
 
 
-def _check_graph(graph: onnx.GraphProto, scope: Scope, refusals: Refusals) -> None:
+def _check_graph(
+    graph: onnx.GraphProto, scope: Scope, refusals: Refusals, is_main: bool = False
+) -> None:
     for role, values in (("input", graph.input), ("output", graph.output)):
         for value in values:
-            kind, number = value.type.WhichOneof("value"), value.type.tensor_type.elem_type
+            declared = value.type if is_main and role == "input" else _element_type(value.type)
+            kind, number = declared.WhichOneof("value"), declared.tensor_type.elem_type
             if kind not in (None, "tensor_type"):
                 refusals.add(f"the type {kind.removesuffix('_type')}", f"{role} {value.name!r}")
             elif number not in DTYPES and (number or (kind and role == "input")):
@@ -44,6 +46,14 @@ def _check_graph(graph: onnx.GraphProto, scope: Scope, refusals: Refusals) -> No
         if number not in DTYPES:
             refusals.add(describe_dtype(number), f"initializer {name!r}")
     check_nodes(graph.node, scope, refusals)
+
+
+def _element_type(declared: onnx.TypeProto) -> onnx.TypeProto:
+    """What an optional, a sequence or an optional sequence holds."""
+    for kind in "optional_type", "sequence_type":
+        if declared.HasField(kind):
+            declared = getattr(declared, kind).elem_type
+    return declared
 
 
 def check_nodes(nodes: Iterable[onnx.NodeProto], scope: Scope, refusals: Refusals) -> None:
@@ -73,8 +83,6 @@ def _has_converter(node: onnx.NodeProto) -> bool:
 def _missing(node: onnx.NodeProto, scope: Scope) -> str:
     if domain_of(node):
         return f"the operator {node.op_type} of the domain {node.domain}"
-    if node.op_type in _SHAPED_BY_DATA:
-        return f"the operator {node.op_type}, whose shape depends on data"
     if node.op_type in CONVERTERS:
         return f"the operator {node.op_type}, which opset {scope.opsets.get('', 0)} does not have"
     return f"the operator {node.op_type}"

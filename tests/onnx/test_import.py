@@ -122,8 +122,8 @@ def test_one_error_lists_all_that_is_unsupported():
     function = f"{LOCAL} Noisy (x) => (y) {{ y = RandomNormalLike(x) }}"
     model = parse(
         """(float[2, 3] x, string[1] s, seq(float[1]) q) => (float[2, 3] y) {
-            a = NonZero(x)
-            b = NonZero(x)
+            a = Multinomial(x)
+            b = Multinomial(x)
             c = com.example.Fancy(x)
             d = Relu<slope = 1.0>(x)
             e = Cast<to = 17>(x)
@@ -140,7 +140,7 @@ def test_one_error_lists_all_that_is_unsupported():
     assert [line.strip() for line in str(raised.value).splitlines()[1:]] == [
         "the dtype string: input 's'",
         "the type sequence: input 'q'",
-        "the operator NonZero, whose shape depends on data: node 'a', node 'b'",
+        "the operator Multinomial: node 'a', node 'b'",
         "the operator Fancy of the domain com.example: node 'c'",
         "the attribute slope of Relu: node 'd'",
         "the dtype float8e4m3fn: node 'e'",

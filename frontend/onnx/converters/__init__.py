@@ -6,6 +6,7 @@ from te.frontend.onnx.converters import (  # noqa: F401
     constants,
     control,
     convolution,
+    dynamic,
     indexing,
     microsoft,
     normalization,

@@ -7,10 +7,16 @@ import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
+import onnx
+
 import te
+from te.frontend.onnx import structure
+from te.frontend.onnx.containers import Container, layout, regrouped, rows_of, sequence, tensors_in
+from te.frontend.onnx.converters.dynamic.sequences import joined
 from te.frontend.onnx.converters.shapes import Cut, select, slice_axes, stack
 from te.frontend.onnx.errors import NeedsSizes, NeedsValues, Unsupported
 from te.frontend.onnx.operation import Operation, converter
+from te.frontend.onnx.scope import operator_of
 from te.graph import control
 from te.graph.evaluation import value_of
 from te.graph.ir import Node, Value
@@ -37,11 +43,13 @@ def _if(op: Operation) -> list[Value]:
     if is_symbolic(condition := op.simplified(condition)):
         captured: dict[Value, Value] = {}
         try:
-            graphs = [op.subgraphs.apart(graph, [], captured) for graph in branches]
-            graphs = [replace(graph, inputs=list(captured.values())) for graph in graphs]
+            sides = [op.subgraphs.apart(graph, [], captured) for graph in branches]
+            (_, results), (_, others) = sides
+            op.require(layout(results) == layout(others), "its branches give different types")
+            graphs = [replace(graph, inputs=list(captured.values())) for graph, _ in sides]
             fresh = op.dimensions.fresh(op.dimensions.sources_of(None, dimensions_in(condition)))
             node = control.branch(condition, graphs, list(captured), fresh, op.name)
-            return _outputs(op, node)[: len(graphs[0].outputs)]
+            return regrouped(results, _outputs(op, node))
         except _CANNOT_RUN:
             if op.is_late(condition):
                 raise NeedsSizes(x.name for x in dimensions_in(condition)) from None
@@ -63,10 +71,14 @@ def _real_loop(
 ) -> list[Value] | None:
     """The last states and the stacked rows. If it `has_flag`, the first state ends the loop.
 
-    `arguments` gets `fixed` after the states.
+    `arguments` gets `fixed` after the states. A state may be a sequence that the body appends to.
     """
     if op.dimensions.unrolls:
         return None
+    sequences = {n: x for n, x in enumerate(first) if isinstance(x, Container)}
+    if not all(_only_appends(op["body"], n) for n in sequences):
+        return None
+    first = [x for n, x in enumerate(first) if n not in sequences]
     fresh, kept = op.dimensions.fresh(None), len(first)
     index, shapes = next(fresh), [list(x.shape) for x in first]
     changing: dict[Size, tuple[int, int]] = {}  # each with a state and an axis that have it
@@ -74,14 +86,21 @@ def _real_loop(
         states = [Value(x.name, tuple(y), x.dtype) for x, y in zip(first, shapes, strict=True)]
         captured = {x: Value(x.name, x.shape, x.dtype) for x in fixed}
         try:
-            given = arguments(index, [*states, *(captured[x] for x in fixed)])
-            body = op.subgraphs.apart(op["body"], given, captured)
+            given = [*states, *(captured[x] for x in fixed)]
+            for n in sequences:
+                given.insert(n, sequence([]))
+            body, results = op.subgraphs.apart(op["body"], arguments(index, given), captured)
         except _CANNOT_RUN as error:
             if isinstance(error, NeedsSizes) and not op.dimensions.sources.keys() & error.names:
                 raise
             return None
-        body = replace(body, inputs=[*states, *captured.values()])
-        results = list(body.outputs.values())
+        appended = [results[n] for n in sequences]
+        results = [x for n, x in enumerate(results) if n not in sequences]
+        if any(isinstance(x, Container) for x in results):
+            return None
+        plain, results = len(results), [*results, *tensors_in(appended)]
+        outputs = {str(n): x for n, x in enumerate(results)}
+        body = replace(body, inputs=[*states, *captured.values()], outputs=outputs)
         if any(
             (x.ndim, x.dtype) != (y.ndim, y.dtype) for x, y in zip(states, results, strict=False)
         ):
@@ -109,8 +128,36 @@ def _real_loop(
         carried[length := next(fresh)] = 0, index + 1
     inputs, flag = [*first, *captured], 0 if may_stop else None
     node = control.loop(index, count, body, inputs, kept, flag, carried, length, op.name)
-    found = _outputs(op, node)
-    return found[:kept] + found[kept + bool(carried) :]
+    found = [*node.outputs[:kept], *node.outputs[kept + bool(carried) :]]
+    found, stacks = found[:plain], regrouped(appended, found[plain:])
+    for (n, before), new in zip(sequences.items(), stacks, strict=True):
+        if (after := _extended(op, before, list(tensors_in([new])))) is None:
+            return None
+        found.insert(n, after)
+    _outputs(op, node)
+    return found
+
+
+def _only_appends(body: onnx.GraphProto, state: int) -> bool:
+    """Whether a Loop's body does nothing with a sequence but add to its end, and hand it on."""
+    name, outputs = body.input[state + 1].name, [x.name for x in body.output]
+    while readers := [node for node in body.node if name in structure.reads(node)]:
+        node, *others = readers
+        appends = operator_of(node) in ("SequenceInsert", "Identity") and not any(node.input[2:])
+        if others or name in outputs or not appends:
+            return False
+        name = node.output[0]
+    return outputs.count(name) == 1 and outputs[state] == name
+
+
+def _extended(op: Operation, before: Container, stacks: Sequence[Value]) -> Container | None:
+    """With the first row of each stack, then the second of each, and so on."""
+    if len({(x.shape, x.dtype) for x in stacks}) != 1:
+        return None if stacks else before
+    steps, *shape = stacks[0].shape
+    return joined(
+        op, before, rows_of(op.reshape(stack(op, stacks, 1), (steps * len(stacks), *shape)))
+    )
 
 
 def _stays_true(first: Value, before: Value, after: Value) -> bool:
