@@ -61,12 +61,14 @@ def layout(values: Sequence[Value]) -> list[object]:
     return [isinstance(x, Container) and (x.dtype, len(x.tensors), x.is_stacked) for x in values]
 
 
-def as_outputs(name: str, value: Value) -> dict[str, Value]:
-    """The graph's outputs for one of the model."""
+def as_outputs(name: str, value: Value, names: Iterable[str]) -> dict[str, Value]:
+    """The graph's outputs for one of the model's, which have these `names`."""
     if not isinstance(value, Container):
         return {name: value}
     if value.dtype == "nothing":
         raise Unsupported(f"The output {name!r} is an empty optional, which te cannot return.")
+    if taken := [x for x in names if x.rpartition("#")[0] == name]:
+        raise Unsupported(f"The output {taken[0]!r} is named like a part of the sequence {name!r}.")
     if value.is_stacked or not value.tensors:
         return {f"{name}#rows": next(iter(value.tensors), constant(np.zeros(0, "float32")))}
     return {f"{name}#{n}": x for n, x in enumerate(value.tensors)}

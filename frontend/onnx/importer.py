@@ -101,8 +101,9 @@ def import_graph(
             break
     walk.finish()
     outputs: dict[str, Value] = {}
+    names = [x.name for x in graph.output]
     for result in graph.output:
-        outputs |= as_outputs(result.name, _output(result, values))
+        outputs |= as_outputs(result.name, _output(result, values), names)
     read = {name for node in graph.node for name in structure.reads(node)}
     unread = (values.get(name) for node in graph.node for name in node.output if name not in read)
     sources = (x for each in walk.dimensions.sources.values() for x in each or ())
