@@ -1,6 +1,8 @@
 """Runs ONNX's own node tests: `python -m tests.onnx.conformance [pattern] [--verbose]`."""
 
 import argparse
+import copy
+import dataclasses
 import functools
 import re
 import sys
@@ -36,6 +38,15 @@ def check(case):
         Runner.assert_similar_outputs(_arrays(expected), outputs, case.rtol, case.atol)
 
 
+def with_open_sizes(case):
+    """The same test of a model whose inputs have a named dimension for each distinct size."""
+    model = copy.deepcopy(case.model)
+    for value in (*model.graph.input, *model.graph.output):
+        for size in value.type.tensor_type.shape.dim:
+            size.dim_param = f"n{size.dim_value}"
+    return dataclasses.replace(case, model=model)
+
+
 def outcome(case):
     """Only a refusal as unsupported counts as one. Any other error is wrong."""
     try:
@@ -51,10 +62,11 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("pattern", nargs="?", default="", help="a regular expression for names")
     parser.add_argument("--verbose", action="store_true", help="also say why tests are refused")
+    parser.add_argument("--symbolic", action="store_true", help="leave the sizes of inputs open")
     options, counts = parser.parse_args(), Counter()
     for name, case in node_tests().items():
         if re.search(options.pattern, name):
-            result, reason = outcome(case)
+            result, reason = outcome(with_open_sizes(case) if options.symbolic else case)
             counts[result] += 1
             if result == "wrong" or (result == "refused" and options.verbose):
                 print(f"{result}: {name}: {reason}", flush=True)
