@@ -18,7 +18,7 @@ from te.graph.evaluation import dimensions_behind, inputs_behind, value_of
 from te.graph.ir import Array, Graph, Kind, Operator, Shape, Value
 from te.graph.operators import narrow
 from te.graph.operators.common import working_dtype
-from te.graph.sizes import Condition, Size, is_symbolic, simplified
+from te.graph.sizes import Condition, Size, dimensions_in, is_symbolic, simplified
 
 
 def attribute_value(attribute: onnx.AttributeProto) -> Any:
@@ -168,6 +168,17 @@ class Operation:
         elif not condition:
             raise te.DefinitionError(f"{problem}.")
 
+    def require_same(self, a: Sequence[Size], b: Sequence[Size], problem: str) -> None:
+        """Of two shapes."""
+        self.require(len(a) == len(b), problem)
+        for pair in zip(a, b, strict=True):
+            self.require(pair[0] == pair[1], problem)
+
+    def require_fixed(self, *sizes: object) -> None:
+        """Has the model compiled for each value of the dimensions in these."""
+        if dimensions := dimensions_in(sizes):
+            raise NeedsSizes(x.name for x in dimensions)
+
     def assume(self, condition: Condition) -> None:
         """Compiles for the sizes that meet it. A call with others gets a compile of its own."""
         self.require(condition, "its sizes are unusual")
@@ -252,7 +263,7 @@ class Operation:
 
     def along(self, vector: Value, axis: int, x: Value) -> Value:
         """A vector with an entry for each index of `x` on `axis`, shaped to broadcast."""
-        self.require(vector.shape == (x.shape[axis],), f"{vector.type} does not fit {x.type}")
+        self.require_same(vector.shape, (x.shape[axis],), f"{vector.type} does not fit {x.type}")
         return self.reshape(vector, (vector.size, *[1] * (x.ndim - axis - 1)))
 
     def unread(self, results: Sequence[Value | None]) -> Iterator[str]:

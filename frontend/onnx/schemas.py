@@ -89,7 +89,9 @@ class Schema:
             resolved.attribute.append(attribute)
             resolved.attribute[-1].name = name
         types = [
-            onnx.helper.make_tensor_type_proto(ELEMENT_TYPES[x.dtype], x.shape).SerializeToString()
+            onnx.helper.make_tensor_type_proto(
+                ELEMENT_TYPES[x.dtype], [n if isinstance(n, int) else str(n) for n in x.shape]
+            ).SerializeToString()
             if x
             else b""
             for x in inputs

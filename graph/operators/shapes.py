@@ -69,7 +69,7 @@ def measure(x: te.Tensor) -> te.Tensor:
     return topi.identity(topi.cast(x, "int64"))
 
 
-@operator(Kind.INJECTIVE)
+@operator(Kind.INJECTIVE, lambda start, count, step, dtype: start + np.arange(count) * step)
 def arange(start: Size, count: Size, step: Size, dtype: str) -> te.Tensor:
     return compute((count,), lambda i: te.tir.Cast(dtype, start + i * step), "arange")
 

@@ -122,7 +122,32 @@ SQUEEZED = """(float[n, m] x) => (float y) <int64 one = {1}> {
     y = ReduceSum<keepdims = 0>(z)
 }"""
 
+IMAGES = """(float[b, 3, h, w] x) => (float[?, ?, ?, ?] y, float[?, ?, ?, ?] z)
+<float[4] twice = {1, 1, 2, 2}, float[1] slope = {0.25}> {
+    c = Conv<pads = [1, 1, 1, 1], strides = [2, 2]>(x, first)
+    a = PRelu(c, slope)
+    p = MaxPool<kernel_shape = [2, 2], strides = [2, 2], ceil_mode = 1>(a)
+    d = Conv<auto_pad = "SAME_UPPER">(p, second)
+    u = Resize<mode = "nearest">(d, , twice)
+    shape = Shape(a)
+    r = Resize<mode = "linear">(u, , , shape)
+    y = Add(r, a)
+    z = GlobalAveragePool(y)
+}"""
+
+RECURRENT = """(float[t, b, 3] x) => (float[?, ?, ?, ?] y, float[?, ?, ?] h) {
+    y, h = GRU<hidden_size = 4, direction = "bidirectional">(x, w, r)
+}"""
+
 CASES = {
+    "images": (
+        parse(IMAGES, first=floats(16, 3, 3, 3) / 5, second=floats(16, 16, 3, 3) / 12),
+        [[floats(b, 3, h, w)] for b, h, w in [(1, 3, 4), (2, 17, 30), (3, 9, 5)]],
+    ),
+    "a recurrent layer": (
+        parse(RECURRENT, w=floats(2, 12, 3), r=floats(2, 12, 4)),
+        [[floats(t, b, 3)] for t, b in [(1, 1), (9, 2), (2, 5)]],
+    ),
     "attention with a past": (
         parse(HEADS, w=floats(8, 8), positions=floats(40, 8)),
         [(floats(b, s, 8), floats(b, p, 8)) for b, s, p in [(1, 1, 0), (3, 7, 0), (2, 1, 33)]],

@@ -1,12 +1,11 @@
 """Activations. Each is one elementwise operator."""
 
-import numpy as np
-
 from te.frontend.onnx.converters.shapes import broadcast
 from te.frontend.onnx.errors import Unsupported
 from te.frontend.onnx.operation import Operation, converter
 from te.graph import operators as ops
 from te.graph.ir import Value
+from te.graph.sizes import broadcast_shapes
 
 # The operator, and ONNX's name for each of its attributes.
 ACTIVATIONS = {
@@ -41,7 +40,7 @@ def _activation(op: Operation) -> Value:
 @converter("PRelu")
 def _parametric_relu(op: Operation) -> Value:
     x, slope = op.inputs()
-    op.require(np.broadcast_shapes(x.shape, slope.shape) == x.shape, "the slope is too large")
+    op.require_same(broadcast_shapes(x.shape, slope.shape), x.shape, "the slope is too large")
     return op.call(ops.leaky_relu, x, slope)
 
 

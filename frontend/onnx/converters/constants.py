@@ -11,7 +11,7 @@ from te.frontend.onnx.tensors import dtype_of
 from te.graph import operators as ops
 from te.graph.ir import Value, call
 from te.graph.shape_arithmetic import value_with
-from te.graph.sizes import is_symbolic
+from te.graph.sizes import Size, is_symbolic
 
 _CONSTANT_FORMS = {
     "value": None,
@@ -46,6 +46,11 @@ def _shape(op: Operation) -> Value:
 @converter("Size")
 def _size(op: Operation) -> Value:
     return value_with(op.input().size, "int64", op.name)
+
+
+def counting(op: Operation, count: Size, dtype: str = "int64") -> Value:
+    """0, 1, 2 and so on."""
+    return call(ops.arange, name=op.name, start=0, count=count, step=1, dtype=dtype)
 
 
 @converter("Range")

@@ -60,7 +60,7 @@ def scatter_along(
 @converter("Scatter", "ScatterElements", reduction=_REDUCTIONS)
 def _scatter_elements(op: Operation) -> Value:
     (x, indices, updates), reduction = op.inputs(), _REDUCTIONS[op.get("reduction", "none")]
-    op.require(indices.shape == updates.shape, "the indices and the updates differ in shape")
+    op.require_same(indices.shape, updates.shape, "the indices and the updates differ in shape")
     return scatter_along(op, x, indices, updates, op.axis(op["axis"], x.ndim), reduction)
 
 
@@ -69,7 +69,8 @@ def _scatter_nd(op: Operation) -> Value:
     (x, indices, updates), reduction = op.inputs(), _REDUCTIONS[op.get("reduction", "none")]
     *outer, depth = indices.shape
     sizes, inner = x.shape[:depth], x.shape[depth:]
-    op.require(depth <= x.ndim and updates.shape == (*outer, *inner), "the updates do not fit")
+    op.require(depth <= x.ndim, "the indices do not fit")
+    op.require_same(updates.shape, (*outer, *inner), "the updates do not fit")
     count, width = math.prod(outer), math.prod(inner)
     rows = op.reshape(op.call(ops.flat_index, indices, sizes=sizes), (count, 1))
     matrix, rows = op.reshape(x, (math.prod(sizes), width)), broadcast(op, rows, (count, width))
@@ -81,9 +82,11 @@ def _scatter_nd(op: Operation) -> Value:
 def _tensor_scatter(op: Operation) -> Value:
     cache, update = op.input(0), op.input(1)
     axis = op.axis(op["axis"], cache.ndim)
-    starts = op.optional(2) or op.constant([0] * cache.shape[0], "int64")
-    fits = spliced(cache.shape, axis) == spliced(update.shape, axis) and axis > 0
-    op.require(fits and starts.shape == cache.shape[:1], "the update does not fit the cache")
+    starts = op.optional(2) or broadcast(op, op.constant(0, "int64"), cache.shape[:1])
+    problem = "the update does not fit the cache"
+    op.require(axis > 0, problem)
+    op.require_same(spliced(cache.shape, axis), spliced(update.shape, axis), problem)
+    op.require_same(starts.shape, cache.shape[:1], problem)
     count, wraps = update.shape[axis], op["mode"] == "circular"
     places = op.call(ops.cache_indices, starts, count=count, size=cache.shape[axis], wraps=wraps)
     shape = [size if n in (0, axis) else 1 for n, size in enumerate(update.shape)]
@@ -112,7 +115,7 @@ def _triangle(op: Operation) -> Value:
 def _reverse_sequence(op: Operation) -> Value:
     (x, lengths), batch, time = op.inputs(), op["batch_axis"], op["time_axis"]
     op.require(batch != time and x.ndim >= 2, "it needs a batch axis and a time axis")
-    op.require(lengths.shape == (x.shape[batch],), "it needs a length for each sequence")
+    op.require_same(lengths.shape, (x.shape[batch],), "it needs a length for each sequence")
     return op.call(ops.reverse_sequence, x, lengths, time=time)
 
 

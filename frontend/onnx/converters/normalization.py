@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 
+from te.frontend.onnx.converters.constants import counting
 from te.frontend.onnx.converters.reductions import in_range, reduce
 from te.frontend.onnx.operation import Operation, converter
 from te.frontend.onnx.tensors import dtype_of
@@ -20,7 +21,7 @@ def _softmax(op: Operation) -> Value:
         rows = op.reshape(x, (*x.shape[:axis], math.prod(x.shape[axis:])))
     if op.type == "Hardmax":
         winner = op.call(ops.argmax, rows, axis=axis, is_last=False)
-        places = op.along(op.constant(np.arange(rows.shape[axis]), "int64"), axis, rows)
+        places = op.along(counting(op, rows.shape[axis]), axis, rows)
         found = op.cast(op.call(ops.equal, winner, places), x.dtype)
     else:
         found = op.call(ops.softmax if op.type == "Softmax" else ops.log_softmax, rows, axis=axis)
@@ -45,7 +46,7 @@ def _stash(op: Operation) -> str:
 def _rescaled(op: Operation, x: Value, scale: Value, bias: Value | None) -> Value:
     found = op.call(ops.multiply, *op.widen_alike(x, scale))
     found = op.call(ops.add, *op.widen_alike(found, bias)) if bias else found
-    op.require(found.shape == x.shape, "the scale or the bias is larger than the input")
+    op.require_same(found.shape, x.shape, "the scale or the bias is larger than the input")
     return op.cast(found, scale.dtype)
 
 

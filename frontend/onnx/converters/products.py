@@ -41,7 +41,7 @@ def _gemm(op: Operation) -> Value:
         term = scaled(bias, beta)
         dtype = found.dtype if found.is_float else term.dtype
         found = op.call(ops.add, op.cast(found, dtype), op.cast(term, dtype))
-        op.require(found.shape == product.shape, "C is larger than the product")
+        op.require_same(found.shape, product.shape, "C is larger than the product")
     return op.cast(found, a.dtype)
 
 

@@ -2,9 +2,8 @@
 
 from collections.abc import Sequence
 
-import numpy as np
-
-from te.frontend.onnx.converters.shapes import broadcast, select, slice_axes, stack
+from te.frontend.onnx.converters.constants import counting
+from te.frontend.onnx.converters.shapes import Cut, broadcast, select, slice_axes, stack
 from te.frontend.onnx.operation import Operation, converter
 from te.graph import operators as ops
 from te.graph.ir import Value
@@ -32,7 +31,7 @@ def _operand(op: Operation, position: int, shape: tuple[int, ...], is_state: boo
     x = op.optional(position) or broadcast(op, op.constant(0, op.input().dtype), shape)
     if is_state and op["layout"] and op.optional(position):
         x = op.transpose(x, (1, 0, 2))
-    op.require(x.shape == shape, f"input {position} should have the shape {list(shape)}")
+    op.require_same(x.shape, shape, f"input {position} should have the shape {list(shape)}")
     return op.widen(x)
 
 
@@ -43,7 +42,7 @@ def _active_steps(op: Operation, steps: int, batch: int) -> Value:
     lengths = op.call(
         ops.flat_index, op.reshape(lengths, (batch, 1)), sizes=[steps + 1], wraps=False
     )
-    return op.call(ops.less, op.constant(np.arange(steps)[:, None]), lengths)
+    return op.call(ops.less, op.reshape(counting(op, steps), (steps, 1)), lengths)
 
 
 def _activations(op: Operation, names: Sequence[str]) -> list[ops.Activation]:
@@ -83,7 +82,7 @@ def _recurrent(op: Operation) -> list[Value]:
         outer, inner, biases, peepholes, *initial = (select(op, y, 0, way) for y in operands)
         first, second = (slice_axes(op, biases, {0: range(n, n + rows)}) for n in (0, rows))
         inputs = op.call(ops.matmul, x, op.transpose(outer, (1, 0)))
-        order = {0: range(steps)[::-1]} if is_reversed else {}
+        order = {0: Cut(steps - 1, steps, -1)} if is_reversed else {}
         inputs, mask = (
             slice_axes(op, y, order) for y in (op.call(ops.add, inputs, first), is_active)
         )
@@ -96,7 +95,7 @@ def _recurrent(op: Operation) -> list[Value]:
             resets_after_product=bool(op["linear_before_reset"]),
             couples_gates=bool(op["input_forget"]),
         )
-        every = slice_axes(op, slice_axes(op, states[0], {0: range(1, steps + 1)}), order)
+        every = slice_axes(op, slice_axes(op, states[0], {0: Cut(1, steps)}), order)
         if op.optional(4):
             every = op.call(ops.where, op.reshape(is_active, (steps, batch, 1)), every, 0)
         results.append([every, *(select(op, state, 0, steps) for state in states)])

@@ -7,9 +7,12 @@ from typing import Any
 
 import numpy as np
 
+import te
+from te.frontend.onnx.converters.shapes import broadcast
 from te.frontend.onnx.operation import Operation, converter
 from te.graph import operators as ops
 from te.graph.ir import Array, Shape, Value
+from te.graph.sizes import Size, is_known, is_symbolic, simplified
 
 _PLAIN_COORDINATES = "half_pixel", "pytorch_half_pixel", "align_corners", "asymmetric"
 _COORDINATES = (
@@ -65,8 +68,10 @@ def _intended(scale: float) -> float:
     return fraction if np.float32(fraction) == np.float32(scale) else scale
 
 
-def _scaled_size(length: int, scale: float) -> int:
+def _scaled_size(length: Size, scale: float) -> Size:
     """In float32 as in other runtimes, for which 0.7 times 10 is 7, while that holds every size."""
+    if is_symbolic(length):
+        return length * int(scale)
     if max(length, length * scale) < 2**24:
         return int(np.float32(scale) * length)
     return int(round(_intended(scale) * length, 4))
@@ -80,23 +85,33 @@ def _narrowed(op: Operation, x: Value, dtype: str) -> Value:
     return op.cast(x, dtype)
 
 
+def _ratio(size: Size, length: Size) -> float:
+    """NaN if it is symbolic."""
+    if is_known(size == length) or length == 0:
+        return 1
+    return math.nan if is_symbolic(size, length) else size / length
+
+
 def _targets(op: Operation, x: Value, axes: Shape) -> dict[int, tuple[int, float]]:
     """The size and the scale of each of the axes."""
-    scales, sizes = op.numbers(1 if op.version < 11 else 2, "scales"), op.numbers(3)
+    scales, sizes = op.numbers(1 if op.version < 11 else 2, "scales"), op.sizes(3)
     given, policy = scales or sizes or (), op.get("keep_aspect_ratio_policy", "stretch")
     op.require(not (scales and sizes) and len(given) == len(axes), "it needs scales, or else sizes")
     lengths = [x.shape[axis] for axis in axes]
     if scales:
         op.require(min(scales) > 0, f"the scales are {list(scales)}")
-        given = tuple(map(_scaled_size, lengths, scales))
+        op.require_fixed([n for n, scale in zip(lengths, scales, strict=True) if scale % 1])
+        given = simplified(map(_scaled_size, lengths, scales))
         scales = tuple(map(_intended, scales))
     else:
-        scales = tuple(size / n if n else 1 for size, n in zip(given, lengths, strict=True))
+        scales = tuple(map(_ratio, given, lengths))
         if policy != "stretch":
+            op.require_fixed(given, lengths)
             scales = ((min if policy == "not_larger" else max)(scales),) * len(axes)
             given = tuple(int(scales[0] * n + 0.5) for n in lengths)
-    fits = all(size == 0 or (size > 0 and n) for size, n in zip(given, lengths, strict=True))
-    op.require(fits, f"it cannot give the sizes {list(given)}")
+    for size, n in zip(given, lengths, strict=True):
+        fits = te.any(size == 0, te.all(size > 0, n > 0))
+        op.require(is_known(size == n) or fits, f"it cannot give the sizes {list(given)}")
     return dict(zip(axes, zip(given, scales, strict=True), strict=True))
 
 
@@ -124,10 +139,13 @@ def _resize(op: Operation) -> Value:
     targets = {n: y for n, y in targets.items() if y != (x.shape[n], 1) or n in regions}
     shape = [targets[n][0] if n in targets else size for n, size in enumerate(x.shape)]
     if 0 in shape:
-        return op.constant(np.zeros(shape), x.dtype)
+        return broadcast(op, op.constant(0, x.dtype), shape)
     result = x if method == "nearest" else op.widen(x) if x.is_float else op.cast(x, "float64")
 
-    is_exact = all(abs(x.shape[n] * scale - size) < 1e-9 for n, (size, scale) in targets.items())
+    is_exact = all(
+        is_symbolic(x.shape[n], size) or abs(x.shape[n] * scale - size) < 1e-9
+        for n, (size, scale) in targets.items()
+    )
     is_plain = mode in _PLAIN_COORDINATES and not is_filtered and 3 <= x.ndim <= 5
     # Before opset 11, the nearest element is the one below, but the one above when it shrinks.
     has_one_rounding = rounding or all(scale >= 1 for _, scale in targets.values())
@@ -136,6 +154,7 @@ def _resize(op: Operation) -> Value:
         result = op.call(ops.resize, result, sizes=shape[2:], method=method, **options)
         return _narrowed(op, result, x.dtype)
 
+    op.require_fixed([(x.shape[axis], size) for axis, (size, _) in targets.items()])
     outside = {}
     for axis, (size, scale) in targets.items():
         length = x.shape[axis]

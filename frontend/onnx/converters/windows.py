@@ -37,7 +37,8 @@ def sliding_window(op: Operation, sizes: Sequence[int], lengths: Sequence[int]) 
     if not op.get("auto_pad", "").startswith("SAME"):
         return window
     totals = [
-        max(op.simplified((length - 1) // stride * stride + span - length), 0)
+        op.simplified((length - 1) // stride * stride + span - length)
         for length, stride, span in zip(lengths, window.strides, window.spans, strict=True)
     ]
-    return window._replace(pads=split_padding(op, totals))
+    op.require_fixed(totals)
+    return window._replace(pads=split_padding(op, [max(total, 0) for total in totals]))
