@@ -3,9 +3,10 @@
 The two take turns in one process, on two threads, and each waits until the other's are idle.
 """
 
+import functools
 import statistics
 import sys
-import time
+import timeit
 from collections.abc import Callable
 from typing import Any
 
@@ -16,7 +17,7 @@ import te
 from benchmarks import model_files
 from benchmarks.operators.worker import median_seconds, wait_until_idle
 
-THREADS, TURNS, NEW_TOKENS = 2, 3, 30
+THREADS, TURNS, NEW_TOKENS = 2, 3, 60
 SIZES = [(1, 3), (1, 7), (8, 7), (1, 20), (4, 33), (1, 128), (8, 64), (1, 512)]
 
 
@@ -66,19 +67,32 @@ def greedy(run: Callable[[dict[str, Any]], list[Any]], names: list[str]) -> list
     return tokens
 
 
+def greedy_in_place(model: Any) -> list[int]:
+    """The past and the present of each step are views of one array."""
+    tokens, done = [464, 3290, 318, 257], 0
+    cache = np.empty((12, 1, 12, len(tokens) + NEW_TOKENS, 64), "float32")
+    for _ in range(NEW_TOKENS):
+        every = np.arange(total := len(tokens))[None]
+        logits = np.empty((1, total - done, 50257), "float32")
+        inputs = [np.array([tokens[done:]]), every**0, every[:, done:], *cache[..., :done, :]]
+        model.kernel(*inputs, logits, *cache[..., :total, :])
+        done = total
+        tokens.append(int(logits[0, -1].argmax()))
+    return tokens
+
+
 def generate() -> None:
     path = model_files.distilgpt2()
     ours, theirs = te.frontend.onnx.compile(path, progress=False), session(path)
-    runs = ours.run, lambda feeds: theirs.run(None, feeds)
-    assert greedy(runs[0], ours.input_names) == greedy(runs[1], ours.input_names)
-
-    def seconds(run: Any) -> float:
-        start = time.perf_counter()
-        greedy(run, ours.input_names)
-        return (time.perf_counter() - start) / NEW_TOKENS
-
-    own, other = in_turns(lambda: seconds(runs[0]), lambda: seconds(runs[1]))
-    print(f"distilgpt2: {1 / own:.1f} tokens a second, and ONNX Runtime {1 / other:.1f}")
+    loops = {
+        "te": lambda: greedy(ours.run, ours.input_names),
+        "te, in the caller's cache": lambda: greedy_in_place(ours),
+        "ONNX Runtime": lambda: greedy(lambda feeds: theirs.run(None, feeds), ours.input_names),
+    }
+    assert len({tuple(loop()) for loop in loops.values()}) == 1
+    times = in_turns(*(functools.partial(timeit.timeit, loop, number=1) for loop in loops.values()))
+    for name, seconds in zip(loops, times, strict=True):
+        print(f"distilgpt2, {name}: {NEW_TOKENS / seconds:.1f} tokens a second")
 
 
 if __name__ == "__main__":

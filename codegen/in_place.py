@@ -61,8 +61,28 @@ def loads_first(function: ir.Function) -> ir.Body:
     return reordered(function.body)
 
 
+def without_self_copies(body: ir.Body) -> ir.Body:
+    """Skips the stores of elements to themselves, so appending to a cache does not copy it."""
+
+    def stores(target: Access, value: Expr) -> ir.Body:
+        if value is target:
+            return ()
+        if value.op == "select" and not value.args[0].reads_memory:
+            then, otherwise = (stores(target, arm) for arm in value.args[1:])
+            if not then:
+                return ir.guarded(make.negate(value.args[0]), otherwise)
+            if not otherwise:
+                return ir.guarded(value.args[0], then)
+        return (ir.Store(target, value),)
+
+    def change(stmt: ir.Stmt) -> ir.Body:
+        return stores(stmt.target, stmt.value) if isinstance(stmt, ir.Store) else (stmt,)
+
+    return ir.transform(body, change)
+
+
 def is_safe(body: ir.Body, source: ir.Buffer, result: ir.Buffer, facts: Facts) -> bool:
-    """Both buffers are only accessed by their indices, and have the same shape in the call."""
+    """Both buffers are only accessed by their indices, and equal indices give one element."""
     sites = list(_sites(body, (), facts, itertools.count()))
     reads = [x for x in sites if x.access.buffer is source]
     writes = [x for x in sites if x.access.buffer is result and x.is_write]

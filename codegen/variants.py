@@ -55,7 +55,8 @@ class FunctionVariants:
             output = self._buffer(result)
             moves[self._buffer(source)] = moves.get(output, (output, list))
         body = in_place.loads_first(function) if layout.in_place else function.body
-        function = replace(function, parameters=tuple(parameters), body=rebind(body, {}, moves))
+        body = in_place.without_self_copies(rebind(body, {}, moves))
+        function = replace(function, parameters=tuple(parameters), body=body)
         verify("variants", function, function.body)
         return self._compile(function, constants)
 

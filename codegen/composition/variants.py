@@ -48,8 +48,8 @@ class CompositionVariants:
             step.number < writer.number
             or (
                 step is writer
-                and step.operands[own].start is step.operands[output].start is None
-                and make.same(step.operands[own].shape, step.operands[output].shape)
+                and _is_whole(step, own)
+                and _is_whole(step, output)
                 and variants
                 and variants.runs_in_place(own, output)
             )

@@ -58,7 +58,7 @@ def arrange(
             for source in shared
             if variants is not None
             and (source in strided) == (result in strided)
-            and _is_same(arrays[source], arrays[result])
+            and _is_corner(arrays[source], arrays[result])
             and variants.runs_in_place(source, result)
         ]
         unsafe = set(shared) - set(safe)
@@ -71,9 +71,9 @@ def arrange(
     return Layout(frozenset(strided - copied), frozenset(in_place)), copied
 
 
-def _is_same(a: Array, b: Array) -> bool:
-    steps = zip(a.shape, a.strides, b.strides, strict=False)
-    is_alike = (a.dtype, a.shape) == (b.dtype, b.shape) and all(
-        n == 1 or x == y for n, x, y in steps
-    )
-    return is_alike and address_of(a) == address_of(b)
+def _is_corner(part: Array, whole: Array) -> bool:
+    """Whether each element of `part` is the one with the same indices in `whole`."""
+    if (part.dtype, part.ndim, address_of(part)) != (whole.dtype, whole.ndim, address_of(whole)):
+        return False
+    axes = zip(part.shape, whole.shape, part.strides, whole.strides, strict=True)
+    return all(n <= most and (n == 1 or x == y) for n, most, x, y in axes)

@@ -225,3 +225,13 @@ def test_outputs_may_not_share_memory():
     with pytest.raises(te.ArgumentError, match=r"Y.v0 has elements that may share memory"):
         kernel(-x, sliding, room[:, 3:])
     assert_array_equal(room, np.hstack([x, -x]))
+
+
+def test_appending_to_a_cache_leaves_the_past_where_it_is(device):
+    past, new = te.placeholder((2, n, 8)), te.placeholder((2, m, 8))
+    present = topi.concatenate([past, new], 1)
+    kernel, cache = device.build(present, [past, new, present]), numbers(2, 9, 8)
+    expected = cache.copy()
+    expected[:, 5:7] = rows = numbers(2, 2, 8, seed=1)
+    assert not device.call(kernel, cache[:, :5], rows, cache[:, :7])
+    assert_array_equal(cache, expected)
