@@ -23,6 +23,7 @@ class FunctionVariants:
     ) -> None:
         """`lower` gives the function and its constants, and is not called until they are needed."""
         self._lower, self._compile = functools.cache(lower), compile_
+        self._programs: dict[Layout, Program] = {}
         self._is_safe: dict[tuple[int, int], bool] = {}
 
     @property
@@ -41,6 +42,11 @@ class FunctionVariants:
         return self._is_safe[source, result]
 
     def compile(self, layout: Layout) -> Program:
+        if layout not in self._programs:
+            self._programs[layout] = self._variant(layout)
+        return self._programs[layout]
+
+    def _variant(self, layout: Layout) -> Program:
         function, constants = self._lower()
         parameters = list(function.parameters)
         moves: dict[ir.Buffer, Move] = {}

@@ -1,5 +1,6 @@
 """The back end for CPUs."""
 
+import weakref
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
@@ -21,6 +22,8 @@ from te.runtime.program import Program
 from te.targets.target import Target
 
 _LINUX_CLOCK, _APPLE_CLOCK = 1, 6  # CLOCK_MONOTONIC
+# So that the layers of a model, which have equal kernels, compile each variant once.
+_shared_variants: weakref.WeakValueDictionary[str, FunctionVariants] = weakref.WeakValueDictionary()
 _ITERATION_COST = ir.POLL_PERIOD // 16
 
 
@@ -58,6 +61,8 @@ class CpuBackend(Compiler):
             return function, constants_of(function, self.constant_folder)
 
         variants = FunctionVariants(lowered_again, self.compiler(target))
+        if not weights:
+            variants = _shared_variants.setdefault(whole_key, variants)
         return self.kernel(replace(recipe.program(weights), variants=variants), args)
 
     def kernel(self, program: Program, args: Sequence[object]) -> Kernel:

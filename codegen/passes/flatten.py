@@ -68,7 +68,7 @@ def _flatten(root: Expr, facts: Facts) -> Expr:
             offset = _offset(new, facts)
             operands = [offset]
             if isinstance(new, Load) and certain is not None and expr.serial not in certain:
-                inside = simplify(make.within(offset, 0, new.buffer.size), facts)
+                inside = simplify(_is_inside(new, offset), facts)
                 when = reached.get(expr.serial, inside)
                 # A condition on other loops would make a vector of a load that all lanes share.
                 when = when if when.variables <= offset.variables else inside
@@ -83,7 +83,16 @@ def _flatten(root: Expr, facts: Facts) -> Expr:
     return flat
 
 
+def _is_inside(access: Access, offset: Expr) -> Expr:
+    buffer = access.buffer
+    if buffer.view and len(access.args) > 1:  # the prover can tell nothing from its strides
+        return make.all_of(map(make.within, access.args, itertools.repeat(0), buffer.shape))
+    return make.within(offset, 0, buffer.size)
+
+
 def _offset(access: Access, facts: Facts) -> Expr:
+    if access.buffer.view and len(access.args) > 1:
+        return access.buffer.offset([simplify(index, facts) for index in access.args])
     offset = simplify(access.buffer.offset(access.args), facts)
     divisors = (x.args[1] for x in walk.postorder([offset]) if x.op == "floormod")
     if all(integer(divisor) is not None for divisor in divisors):

@@ -13,6 +13,7 @@ import numpy as np
 
 import te
 from te.graph.ir import Array
+from te.graph.sizes import is_symbolic
 from te.runtime import files
 from te.runtime.export.writing import as_path
 
@@ -55,20 +56,23 @@ def run_model(options: argparse.Namespace) -> None:
 
 
 def bench_model(options: argparse.Namespace) -> None:
-    arrays, model = _read_inputs(options.input), None
-    if Path(options.model).suffix in _LIBRARIES:
-        kernel = _loaded(options, arrays)
-    else:
+    arrays = _read_inputs(options.input)
+    if Path(options.model).suffix not in _LIBRARIES:
         model, arrays = _compiled_with_inputs(options, arrays)
         _tune(options, model)
-        kernel = model.kernel
-    # A library does not say which arguments are outputs, so those get an array too. One may have
-    # an input's name, and must not get its array.
-    left = dict(arrays)
-    given = [left.pop(x.name) if x.name in left else _made_up(x) for x in kernel.args]
-    if options.profile and model is not None:
-        print(model.profile(arrays))
-    elif options.profile:
+        if options.profile:
+            print(model.profile(arrays))
+        print(model.benchmark(arrays))
+        return
+    kernel = _loaded(options, arrays)
+    # A library does not say which arguments are outputs, so those of fixed shapes get an array too.
+    # One may have an input's name, and must not get its array.
+    left, given = dict(arrays), []
+    for x in kernel.args:
+        if x.name not in left and (not isinstance(x, te.Tensor) or is_symbolic(x.shape)):
+            break
+        given.append(left.pop(x.name) if x.name in left else _made_up(x))
+    if options.profile:
         for number, timing in enumerate(kernel.profile(*given)):
             print(f"step {number}: {timing}")
     print(kernel.benchmark(*given))
@@ -126,7 +130,7 @@ def _compiled_with_inputs(
     """A model that has run, and its inputs. Those that were not given are made up."""
     from te.frontend.onnx import feeds, importer, loading
 
-    model = _compiled(options, proto := loading.load(options.model))
+    model, proto = _compiled(options, options.model), loading.load(options.model)
     declared = feeds.narrowed(importer.declared_inputs(proto), dict(map(_shape, options.shape)))
     feeds.check_names([each.name for each in declared], arrays)
     declared = feeds.narrowed(declared, {name: array.shape for name, array in arrays.items()})
@@ -134,7 +138,7 @@ def _compiled_with_inputs(
     feeds.require_shapes(missing)
     arrays = arrays | {each.name: _made_up(each) for each in missing}
     model.run(arrays)
-    passed = {each.name for each in model.graph.inputs}
+    passed = {each.name for each in model.graph.inputs} - model.graph.decisive
     if fixed := [each.name for each in missing if each.name not in passed]:
         raise te.ArgumentError(f"The values of {fixed} decide shapes. Give them with -i.")
     return model, arrays

@@ -135,6 +135,10 @@ class Model:
         _, results = self._apply(inputs, CompiledGraph.run)
         return [from_outputs(name, results) for name in self.output_names]
 
+    def benchmark(self, inputs: Any = ()) -> Any:
+        """The timing of the whole model, on these inputs."""
+        return self._apply(inputs, lambda x, arrays: x.apply(x.kernel.benchmark, arrays))[1]
+
     def profile(self, inputs: Any = ()) -> Profile:
         """The time of each kernel, on these inputs."""
         program, timings = self._apply(inputs, lambda x, arrays: x.apply(x.kernel.profile, arrays))
