@@ -24,7 +24,7 @@ def _text(declared: Input) -> str:
 def require_shapes(inputs: Sequence[Input]) -> None:
     if listed := ", ".join(f"{each.name}{_text(each)}" for each in inputs if each.is_open):
         raise te.Error(
-            f"The model is not compiled yet, since sizes are open in {listed}. "
+            f"This needs fixed sizes, but they are open in {listed}. "
             "Pass shapes= to compile, or --shape in a shell, or run it once."
         )
 

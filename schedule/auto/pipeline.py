@@ -52,7 +52,11 @@ def guess(size: Expr, otherwise: int = _GUESS) -> int:
 
 @functools.lru_cache(maxsize=256)
 def shape_of(tensor: Tensor) -> list[int]:
-    return [guess(extent) for extent in tensor.shape]
+    """The first of four or more axes is mostly a batch. What suits one entry suits any number."""
+    return [
+        guess(extent, 1 if axis == 0 and tensor.ndim >= 4 else _GUESS)
+        for axis, extent in enumerate(tensor.shape)
+    ]
 
 
 def arithmetic(roots: Iterable[Expr]) -> float:

@@ -28,18 +28,18 @@ def test_sizes_with_a_placeholder_for_a_name_need_not_be_equal():
     assert te.frontend.onnx.compile(model, shapes={"None": 2}).graph.inputs[0].shape == (2, 2)
 
 
-def test_all_inputs_that_decide_shapes_are_asked_for_at_once():
-    model = parse("""(float[6] x, int64[2] a, int64[1] b) => (float[?, ?] y, float[?] z) {
-        sizes = Abs(a)
-        y = Reshape(x, sizes)
-        z = Tile(x, b)
+def test_all_inputs_that_decide_attributes_are_asked_for_at_once():
+    model = parse("""(float[6] x, int64[2] a, int64[1] b) => (float[?, ?, ?] y, float[?] z) {
+        axes = Abs(a)
+        y = Unsqueeze(x, axes)
+        z = ReduceSum(x, b)
     }""")
     with pytest.raises(NeedsValues) as raised:
         importer.import_graph(model, {"x": (6,), "a": (2,), "b": (1,)}, {})
     assert raised.value.names == ("a", "b")
-    graph = importer.import_graph(model, {"x": (6,)}, {"a": np.int64([3, 2]), "b": np.int64([2])})
+    graph = importer.import_graph(model, {"x": (6,)}, {"a": np.int64([0, 2]), "b": np.int64([0])})
     assert [x.name for x in graph.inputs] == ["x"]
-    assert [x.shape for x in graph.outputs.values()] == [(3, 2), (12,)]
+    assert [x.shape for x in graph.outputs.values()] == [(1, 6, 1), (1,)]
 
 
 def test_shapes_are_computed_with_no_kernel(monkeypatch):
@@ -61,13 +61,13 @@ def test_shapes_are_computed_with_no_kernel(monkeypatch):
     assert graph.outputs["y"].shape == (2, 12)
 
 
-def test_a_shape_that_depends_on_data_is_refused():
-    model = parse("""(int64[100] mask, float[100] x) => (float[?] y) <int64[1] start = {0}> {
-        end = ReduceSum(mask)
-        y = Slice(x, start, end)
+def test_an_axis_that_depends_on_data_is_refused():
+    model = parse("""(int64[100] mask, float[100] x) => (float[?, ?] y) {
+        axes = ReduceSum(mask)
+        y = Unsqueeze(x, axes)
     }""")
     with pytest.raises(
-        Unsupported, match="Slice with an operand that depends on the data in 'mask'"
+        Unsupported, match="Unsqueeze with an operand that depends on the data in 'mask'"
     ):
         te.frontend.onnx.compile(model)
 

@@ -28,14 +28,14 @@ def test_a_network_on_a_gpu(make, cuda_target):
     checked(*make(), cuda_target)
 
 
-def test_each_shape_is_compiled_once():
+def test_all_shapes_share_one_kernel():
     model, kernels = compile(proto := layers()), []
     with pytest.raises(te.Error, match=r"open in h0\(batch, 16\)"):
-        model.export_library("unused.so")
+        model.tune("unused.log")
     for batch in 2, 0, 5, 2:
         check(model, proto, {"h0": normal(batch, 16)})
         kernels.append(model.kernel)
-    assert kernels[0] is kernels[3] is not kernels[2]
+    assert kernels[0] is kernels[1] is kernels[2] is kernels[3]
 
 
 def test_equal_kernels_are_compiled_once_and_a_second_compile_lowers_nothing(monkeypatch, tmp_path):
@@ -83,8 +83,7 @@ def test_values_that_decide_shapes_and_defaults():
     }"""
     model, x = compile(network(text, w=np.float32([2]))), normal(6)
     assert model.input_names == ["x", "shape"]
-    with pytest.raises(te.Error, match=r"values of \['shape'\] decide"):
-        model.export_library("unused.so")
+    assert [each.name for each in model.kernel.args] == ["x", "shape", "capacity", "y", "te.shapes"]
     np.testing.assert_array_equal(model.run([x, [2, 3]])[0], 2 * x.reshape(2, 3))
     np.testing.assert_array_equal(
         model.run({"x": x, "shape": [3, -1], "w": [3]})[0], 3 * x.reshape(3, 2)
@@ -167,7 +166,7 @@ def test_from_a_shell(tmp_path, capsys, monkeypatch):
         assert cli.main(["bench", model, "--profile", *shape]) == 0
         assert "median" in capsys.readouterr().out
     for arguments, words in [
-        (["compile", "net.onnx"], "--shape"),
+        (["bench", "net.onnx"], "--shape"),
         (["compile", "net.onnx", "--shape", "batch"], "--shape takes"),
         (["compile", "net.onnx", "-o", "net.onnx"], "must be a new"),
         (["compile", "none.onnx"], "none.onnx"),

@@ -159,5 +159,7 @@ def test_attention_and_norms_are_fused():
 
 
 def test_memory_is_reused():
-    usual, wasteful = checked(*convolutional()), checked(*convolutional(), disable="plan_memory")
+    proto, feeds = convolutional()
+    shapes = {name: x.shape for name, x in feeds.items()}
+    usual, wasteful = (checked(proto, feeds, shapes=shapes, disable=x) for x in ((), "plan_memory"))
     assert peak_live_bytes(usual) == usual.kernel.arena_bytes < wasteful.kernel.arena_bytes

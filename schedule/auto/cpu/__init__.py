@@ -129,7 +129,8 @@ def _cut_into_tasks(block: Block, info: StageInfo, group: Group) -> IterVar | No
     stage, outer = block.stage, []
     for n, (axis, size) in enumerate(zip(info.axes, group.block, strict=True)):
         loop = block.loops[n]
-        if loop is not None and size != info.extents[axis]:
+        is_batch = info.extents[axis] == 1 and not info.is_exact(axis)
+        if loop is not None and (size != info.extents[axis] or is_batch):
             tasks, block.loops[n] = block.split(loop, size)
             outer += [tasks] if tasks is not None else []
     if not outer:
