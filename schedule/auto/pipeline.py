@@ -26,6 +26,7 @@ from te.tensor import ComputeOp, ConstantOp, ScanOp, Tensor
 
 # What a symbolic size is taken to be, and the least that an expression of one is.
 _GUESS, _LEAST_GUESS = 768, 16
+_BATCH_REACH = 4  # through so many stages of lower rank
 
 # In units of one vector addition. Other float functions call libm for each lane.
 _COSTS = {
@@ -52,11 +53,18 @@ def guess(size: Expr, otherwise: int = _GUESS) -> int:
 
 @functools.lru_cache(maxsize=256)
 def shape_of(tensor: Tensor) -> list[int]:
-    """The first of four or more axes is mostly a batch. What suits one entry suits any number."""
-    return [
-        guess(extent, 1 if axis == 0 and tensor.ndim >= 4 else _GUESS)
-        for axis, extent in enumerate(tensor.shape)
-    ]
+    """A batch is taken to have one entry, since what suits one suits any number."""
+    first = 1 if tensor.ndim and _has_batch(tensor) else _GUESS
+    return [guess(extent, _GUESS if axis else first) for axis, extent in enumerate(tensor.shape)]
+
+
+def _has_batch(tensor: Tensor) -> bool:
+    """That is the first of four or more axes, and stays one in what is computed from them."""
+    found, size = {tensor}, tensor.shape[0]
+    for _ in range(_BATCH_REACH if size.variables else 0):
+        read = (x for each in found for x in each.op.input_tensors)
+        found = found.union([x for x in read if x.ndim and x.shape[0] is size])
+    return any(x.ndim >= 4 for x in found)
 
 
 def arithmetic(roots: Iterable[Expr]) -> float:
