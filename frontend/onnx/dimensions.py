@@ -1,5 +1,6 @@
 """What an import knows of its symbolic dimensions, and makes new ones from data."""
 
+import contextlib
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
@@ -31,6 +32,17 @@ class Dimensions:
         return replace(
             self, assumptions=dict(self.assumptions), defining=[], _measured=dict(self._measured)
         )
+
+    @contextlib.contextmanager
+    def given(self, condition: Condition) -> Iterator[None]:
+        """Inside, subgraphs take the condition for granted, and do not check it."""
+        added = [condition] if is_symbolic(condition) else []
+        self.assumptions |= dict.fromkeys(added, "")
+        try:
+            yield
+        finally:
+            for each in added:
+                del self.assumptions[each]
 
     def is_late(self, *things: object) -> bool:
         return any(x.name in self.sources for x in dimensions_in(things))

@@ -1,5 +1,6 @@
 """Checks what the user says about a model's inputs: their shapes, and their arrays."""
 
+import itertools
 import operator
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
@@ -31,10 +32,18 @@ def require_shapes(inputs: Sequence[Input]) -> None:
 
 def dimension_names(declared: Input, rank: int) -> list[int | str]:
     """Its fixed sizes, and a name for each open one, which equal sizes share."""
-    return [
-        f"{declared.name}.shape[{axis}]" if size is None or str(size).lower() in _ANY_SIZE else size
-        for axis, size in enumerate(declared.shape or [None] * rank)
-    ]
+
+    def name(axis: int, size: int | str | None) -> int | str:
+        if size is None or str(size).lower() in _ANY_SIZE:
+            return f"{_quoted(declared.name)}.shape[{axis}]"
+        return size if isinstance(size, int) else _quoted(size)
+
+    return list(itertools.starmap(name, enumerate(declared.shape or [None] * rank)))
+
+
+def _quoted(name: str) -> str:
+    """So that a dimension called "n + 1" is not taken for that sum where sizes are printed."""
+    return name if name.isidentifier() else repr(name)
 
 
 def narrowed(inputs: Sequence[Input], shapes: Mapping[str, Any] | None) -> list[Input]:

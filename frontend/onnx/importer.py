@@ -71,12 +71,13 @@ def import_graph(
     shapes: Mapping[str, Shape],
     fixed: Mapping[str, Array],
     weights: Mapping[str, Array] | None = None,
+    unrolls: bool = False,
 ) -> Graph:
     """The graph of a loaded model. Its inputs are the keys of `shapes`, in that order.
 
     Inputs in `fixed`, and those left to their defaults, become constants. `NeedsValues` names the
     inputs that must move to `fixed`, and `NeedsSizes` the dimensions that cannot stay symbolic.
-    `weights` has the initializers whose data is not in `proto`.
+    `weights` has the initializers whose data is not in `proto`. If it `unrolls`, no loop stays one.
     """
     check_supported(proto)
     graph, declared = proto.graph, {x.name: x for x in declared_inputs(proto)}
@@ -94,8 +95,8 @@ def import_graph(
         raise te.ArgumentError(f"The inputs {missing} have no shape and no value.")
 
     given = values
-    for unrolls in False, True:
-        walk, values = _Walk(Dimensions(unrolls)), dict(given)
+    for is_unrolled in unrolls, True:
+        walk, values = _Walk(Dimensions(is_unrolled)), dict(given)
         walk.nodes(graph.node, values, Scope.of(proto))
         if all(walk.dimensions.sources.get(name, ()) is not None for name in walk.needed_sizes):
             break

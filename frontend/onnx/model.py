@@ -13,7 +13,7 @@ import numpy as np
 import te
 from te.frontend.onnx import feeds
 from te.frontend.onnx.containers import from_outputs
-from te.frontend.onnx.errors import NeedsSizes, NeedsValues
+from te.frontend.onnx.errors import NeedsSizes, NeedsValues, Unsupported
 from te.frontend.onnx.importer import declared_inputs, import_graph
 from te.frontend.onnx.loading import load_apart
 from te.frontend.onnx.support import check_supported
@@ -83,6 +83,7 @@ class _Case(NamedTuple):
     values: tuple[
         tuple[str, str, tuple[int, ...], bytes], ...
     ] = ()  # of those that became constants
+    unrolls: bool = False
 
 
 class Model:
@@ -217,15 +218,20 @@ class Model:
         """Does `work` with the most general kernel that takes these inputs."""
         arrays = feeds.checked_arrays(self._inputs, inputs)
         is_general, general, decisive = self._options.log is None, None, frozenset[str]()
+        refusal: te.Error | None = None  # of the last kernel that still had loops
         while True:
             case, fixed = self._cases(arrays, self._fixed | decisive)
-            case = case if is_general else fixed
+            case = case if is_general else fixed._replace(unrolls=refusal is not None)
             try:
                 program = self._program(case)
             except (NeedsSizes, NeedsValues) as needed:
                 self._fix(needed)
                 continue
-            except te.DefinitionError as error:
+            except (te.DefinitionError, Unsupported) as error:
+                if refusal is not None:
+                    raise refusal from None
+                if isinstance(error, Unsupported):
+                    raise
                 if not any(each.is_open for each in self._inputs):
                     raise
                 sizes = self._misfit(arrays, general)
@@ -234,9 +240,11 @@ class Model:
                 found = work(program, [arrays[name] for name, _ in case.shapes])
             except (te.ArgumentError, te.BoundsError) as error:
                 # Sizes that break an assumption may be valid, such as a 1 that broadcasts.
-                can_narrow = case != fixed or not program.graph.decisive <= decisive
-                if can_narrow and isinstance(error, te.ArgumentError):
-                    is_general, general = False, program
+                can_narrow = case.shapes != fixed.shapes or not program.graph.decisive <= decisive
+                has_loops = refusal is None and any(map(is_control, program.graph.nodes))
+                if (can_narrow or has_loops) and isinstance(error, te.ArgumentError):
+                    is_general, general = False, general or program
+                    refusal = refusal if can_narrow else error
                     decisive |= program.graph.decisive
                     continue
                 # A composition names its step, which means nothing to the author of a model.
@@ -307,7 +315,7 @@ class Model:
             x: np.frombuffer(data, dtype).reshape(shape) for x, dtype, shape, data in case.values
         }
         try:
-            graph = import_graph(self._proto, shapes, fixed, self._weights)
+            graph = import_graph(self._proto, shapes, fixed, self._weights, case.unrolls)
             return compile_graph(graph, self._options, name, self._tracked)
         finally:
             storage.release(self._weights.values())

@@ -1,6 +1,7 @@
 """One ONNX node, as its converter sees it."""
 
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from functools import reduce
 from typing import Any, NamedTuple, Protocol, TypeVar
 
 import numpy as np
@@ -211,13 +212,41 @@ class Operation:
         return tuple(self.cast(x, declared) if declared and x.is_float else x for x in results)
 
     def _node(self, operator: Operator, *inputs: Value, **attributes: Any) -> tuple[Value, ...]:
+        if operator.kind is Kind.ELEMENTWISE and self.is_late([x.shape for x in inputs]):
+            inputs = self._broadcast(inputs)
         results = ir.call_many(operator, *inputs, name=self.name, **attributes)
         node = results[0].node
         assert node is not None
         for condition in node.conditions:  # also if the node turns out to be dead
             self.assume(condition)
         folded = shape_arithmetic.folded(node)
+        if folded and folded.dtype == "int32":  # expressions do not wrap
+            exact = shape_arithmetic.applied(node, shape_arithmetic.expressions_of)
+            for size in () if exact is None else exact.flat:
+                self.assume(te.all(size >= -(2**31), size < 2**31))
         return (folded,) if folded else results
+
+    def _broadcast(self, operands: Sequence[Value]) -> tuple[Value, ...]:
+        """Spells out the broadcast of sizes that come from data, any of which may be 1."""
+        shapes = [list(x.shape) for x in operands]
+        for axis in range(-max(map(len, shapes)), 0):
+            long = [shape for shape in shapes if len(shape) >= -axis and shape[axis] != 1]
+            sizes = list(dict.fromkeys(shape[axis] for shape in long))
+            if len(sizes) < 2 or not self.is_late(sizes):
+                continue
+            whole = next((size for size in sizes if not is_symbolic(size)), None)
+            if whole is None:
+                (whole,) = self.named([reduce(lambda a, b: te.if_then_else(a == 1, b, a), sizes)])
+            for shape in long:
+                fits = te.any(shape[axis] == 1, shape[axis] == whole)
+                self.require(fits, "its operands cannot be broadcast together")
+                shape[axis] = whole
+        return tuple(
+            x
+            if x.shape == tuple(shape)
+            else ir.call(operators.stretch, x, name=self.name, shape=shape)
+            for x, shape in zip(operands, shapes, strict=True)
+        )
 
     def matmul(self, a: Value, b: Value) -> Value:
         """Its operands are not widened, since reading the weights may be what takes the time."""

@@ -30,6 +30,16 @@ def broadcast_to(x: te.Tensor, shape: Shape) -> te.Tensor:
     return topi.broadcast_to(x, shape)
 
 
+@operator(Kind.INJECTIVE)
+def stretch(x: te.Tensor, shape: Shape) -> te.Tensor:
+    """As `broadcast_to` within one rank, but a symbolic size that is 1 repeats too."""
+
+    def index(i: Scalar, size: Size, whole: Size) -> Scalar:
+        return i if size == whole else te.if_then_else(size == 1, 0, i)
+
+    return compute(shape, lambda *at: x(*map(index, at, shape_of(x), shape)), "stretch")
+
+
 @operator(Kind.INJECTIVE, lambda *parts, axis: np.concatenate(parts, axis))
 def concatenate(*parts: te.Tensor, axis: int) -> te.Tensor:
     return topi.concatenate(parts, axis)
@@ -99,7 +109,7 @@ def pad_border(x: te.Tensor, before: Shape, after: Shape, mode: str) -> te.Tenso
             return te.min(te.max(i - first, 0), size - 1)
         if mode == "wrap":
             return (i - first) % size
-        folded = (i - first) % (2 * size - 2)
+        folded = (i - first) % te.max(2 * size - 2, 1)
         return te.min(folded, 2 * size - 2 - folded)
 
     shape = list(map(sum, zip(shape_of(x), before, after, strict=True)))

@@ -187,6 +187,38 @@ def test_one_compile_serves_every_call(name, target, compiles, cuda_target):
     assert len(compiles) == 1
 
 
+ONE_HIT = (np.arange(100) == 7).astype("float32")
+UNUSUAL = {
+    "one hit broadcasts": (
+        """(float[100] x, int64[3] z) => (int64[?, ?] y, int64[?, ?] p) <int64[4] P = {0, 1, 0, 1}>
+        { n = NonZero(x) y = Add(n, z) p = Pad<mode = "edge">(n, P) }""",
+        [(ONE_HIT, ints(1, 2, 3))],
+    ),
+    "a loop reads the row before": (
+        """(float[3, 4] x, float[1] first) => (float[?] y) <int64 n = {3}, int64 one = {1}> {
+            y = Loop(n, , first) <body = b (int64 i, bool c, float[?] s) => (bool d, float[?] t) {
+                d = Identity(c) j = Sub(i, one) row = Gather(x, j) t = Add(s, row) }> }""",
+        [(floats(3, 4), floats(1))],
+    ),
+    "a name that reads as a sum": (
+        """(float[n] x, float["n + 1"] z) => (int64[1] a, int64[1] b) <int64[1] one = {1}>
+        { s = Shape(x) a = Add(s, one) b = Shape(z) }""",
+        [(floats(2), floats(7))],
+    ),
+    "a size wraps": (
+        """(float[n] x) => (int32[1] y) <int64[1] k = {2147483647}>
+        { s = Shape(x) m = Mul(s, k) c = Cast<to = 6>(m) y = Sign(c) }""",
+        [[floats(2)]],
+    ),
+}
+
+
+@pytest.mark.parametrize("name", UNUSUAL)
+def test_unusual_sizes(name):
+    text, calls = UNUSUAL[name]
+    compare(parse(text), te.frontend.onnx.compile(parse(text)), calls)
+
+
 def test_sizes_that_do_not_fit_name_the_input_and_the_dimension():
     model = te.frontend.onnx.compile(CASES["attention with a past"][0])
     with pytest.raises(te.ArgumentError, match="does not take s = 41 on axis 1 of x"):

@@ -89,7 +89,8 @@ def _real_loop(
             given = [*states, *(captured[x] for x in fixed)]
             for n in sequences:
                 given.insert(n, sequence([]))
-            body, results = op.subgraphs.apart(op["body"], arguments(index, given), captured)
+            with op.dimensions.given(index < count):
+                body, results = op.subgraphs.apart(op["body"], arguments(index, given), captured)
         except _CANNOT_RUN as error:
             if isinstance(error, NeedsSizes) and not op.dimensions.sources.keys() & error.names:
                 raise

@@ -2,6 +2,7 @@
 
 import math
 
+import te
 from te.frontend.onnx.converters.shapes import Cut, broadcast, slice_axes
 from te.frontend.onnx.operation import Operation, converter
 from te.graph import operators as ops
@@ -22,7 +23,8 @@ def _gather(op: Operation) -> Value:
         ops.check_indices(indices.array, size)
     if indices.size == 1 and (known := expressions_of(indices)) is not None:
         index = known.item()  # a slice needs no check when it runs
-        index = index + size if is_known(index < 0) else index
+        if op.is_late(index) or is_known(index < 0):
+            index = op.simplified(te.if_then_else(index < 0, index + size, index))
         for fits in index >= 0, index < size:
             op.require(fits, f"the index {known.item()} is out of range")
         found = slice_axes(op, x, {axis: Cut(index, 1)})

@@ -37,6 +37,7 @@ def _average_pool(op: Operation) -> Value:
     found = _pool(op, x, "avg", window)
     hangs_over = list(found.shape[2:]) != window.positions(x.shape[2:])
     if hangs_over and op["count_include_pad"] and max(window.dilations) > 1:
+        op.require_fixed(x.shape[2:])
         # ONNX's tests count what hangs over here, while ONNX Runtime never does.
         raise Unsupported("AveragePool with dilations, ceil_mode and count_include_pad together")
     return found

@@ -24,7 +24,9 @@ def _reshape(op: Operation) -> Value:
     x, given = op.input(), list(op.sizes(1) or ())
     problem = f"{x.type} cannot take the shape {given}"
     shape = given
-    if any(op.is_late(size) and not is_known(op.simplified(size >= 0)) for size in given):
+    least = 0 if op["allowzero"] else 1
+    changed = (size for n, size in enumerate(given) if (size,) != x.shape[n : n + 1])
+    if any(op.is_late(size) and not is_known(op.simplified(size >= least)) for size in changed):
         shape = _late_shape(op, x, given)
     elif not op["allowzero"]:
         op.require(0 not in given[x.ndim :], problem)
@@ -235,8 +237,7 @@ def _pad(op: Operation) -> Value:
         cuts = {n: Cut(max(-a, 0), s + min(a, 0) + min(b, 0)) for n, (s, a, b) in kept}
         for cut, a, b in zip(cuts.values(), before, after, strict=True):
             op.require(cut.length >= 0, "it crops more than there is")
-            if max(a, b) > 0 and is_symbolic(cut.length):
-                op.assume(cut.length >= 2)
+            op.require(max(a, b) <= 0 or cut.length >= 1, "it pads an empty axis")
         x = slice_axes(op, x, cuts)
         before, after = ([max(amount, 0) for amount in side] for side in (before, after))
         return op.call(ops.pad_border, x, before=before, after=after, mode=op["mode"])
