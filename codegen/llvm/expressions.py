@@ -25,7 +25,7 @@ class Expressions:
     def __init__(self, function: Function, processor: Processor) -> None:
         self.function = function
         self.arithmetic = Arithmetic(function, processor)
-        self.memory = Memory(function, masks_are_cheap="avx" in processor.features)
+        self.memory = Memory(function, "avx" in processor.features, processor.vector_bytes)
         self.names: dict[Var | ir.Buffer, Value] = {}
         # LLVM would find the repeats in an unrolled tile too, but it takes longer about it.
         self.known: dict[tuple[int, int], tuple[Expr, Value]] = {}

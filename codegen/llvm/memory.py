@@ -18,7 +18,8 @@ class Place(NamedTuple):
 
 
 class Memory:
-    def __init__(self, function: Function, masks_are_cheap: bool) -> None:
+    def __init__(self, function: Function, masks_are_cheap: bool, vector_bytes: int) -> None:
+        self.vector_bytes = vector_bytes
         self.function, self.masks_are_cheap = function, masks_are_cheap
 
     def load_whole(self, place: Place, mask: Value | None) -> Value:
@@ -60,12 +61,42 @@ class Memory:
                 return f.shuffle(self.load(wide, self._spread(mask, *used, wide.type.lanes)), picks)
             if mask is None:
                 return f.shuffle(f.load(Type(type_.element, picks[-1] + 1), pointer, align), picks)
+        if mask is not None and (halves := self._halves(place, mask)):
+            low, high = (self.load(*half) for half in halves)
+            return f.shuffle(low, range(type_.lanes), self._resized(high, low.type.lanes))
         whole, mask = self._whole_registers(place, mask)
         name = "load" if stride == 1 else "gather"
         intrinsic = f"llvm.masked.{name}.{whole.type.suffix}.{whole.pointer.type.suffix}"
         # LLVM 20 takes the alignment as an operand. LLVM 22 makes an attribute of it as it parses.
         operands = whole.pointer, constant(I32, align), mask, constant(whole.type, 0)
         return self._resized(f.call(whole.type, intrinsic, *operands), type_.lanes)
+
+    def _halves(self, place: Place, mask: Value) -> list[tuple[Place, Value]]:
+        """Cuts a masked access of several registers in two, of which the first is no shorter.
+
+        LLVM would do that itself, but may drop the mask of a register whose lanes are all off.
+        """
+        f, lanes, element = self.function, place.type.lanes, place.type.element
+        if place.stride != 1 or not self._masks(place) or lanes * place.align <= self.vector_bytes:
+            return []
+        cut = 1 << (lanes - 1).bit_length() - 1
+        if lanes == cut + 1:  # a lone lane would be a scalar, so it gets another that is off
+            return self._halves(
+                place._replace(type=Type(element, lanes + 1)),
+                self._spread(mask, lanes, 1, lanes + 1),
+            )
+        return [
+            (
+                Place(
+                    f.offset(place.pointer, part.start, element),
+                    Type(element, len(part)),
+                    1,
+                    place.align,
+                ),
+                f.shuffle(mask, part),
+            )
+            for part in (range(cut), range(cut, lanes))
+        ]
 
     def _whole_registers(self, place: Place, mask: Value | None) -> tuple[Place, Value]:
         """The operands of a masked access, with lanes that are off up to a power of two.
@@ -88,6 +119,11 @@ class Memory:
             f.store(value, pointer, align)
         elif stride == -1:
             self.store(self._forward(place), self._reversed(value), mask and self._reversed(mask))
+        elif mask is not None and (halves := self._halves(place, mask)):
+            value, start = self._resized(value, sum(x.type.lanes for x, _ in halves)), 0
+            for half, own in halves:
+                self.store(half, f.shuffle(value, range(start, start + half.type.lanes)), own)
+                start += half.type.lanes
         else:
             whole, mask = self._whole_registers(place, mask)
             name, value = (

@@ -199,7 +199,7 @@ class _Walk:
                     place = f"node {scope.name(node)!r} ({node.op_type})"
                     self.needed_sizes |= {x.name: place for x in dimensions}
                     continue
-                if isinstance(error, TypeError):
+                if type(error) is TypeError:  # a fault of te's own
                     raise
                 # Python's own errors come from attributes of the wrong length, sizes of 0, ...
                 given = ", ".join(x.type if x else "None" for x in inputs)

@@ -15,6 +15,7 @@ import pytest
 import te
 from te.frontend.cli import matmul
 from tests.schedule.checks import chain, check, integers, row_sum, verify
+from tests.support import guarded
 
 
 class Cpu(NamedTuple):
@@ -330,6 +331,22 @@ def test_schedule_and_target_are_part_of_the_key(entries):
     s[B].vectorize(B.op.axis[0])
     te.build(s, target=CPUS["avx2"].target)
     assert len(entries()) == before + 2
+
+
+@pytest.mark.parametrize("lanes", [9, 17, 24, 32])
+def test_masked_accesses_span_one_register_each(lanes):
+    """LLVM splits a longer one itself, and can then drop the mask of a part."""
+    A = te.placeholder((te.var("n"),), name="A")
+    B = te.compute(A.shape, lambda i: A[i] + 1, name="B")
+    s = te.create_schedule(B.op)
+    s[B].vectorize(s[B].split(B.op.axis[0], lanes)[1])
+    kernel = te.build(s, [A, B])
+    counts = re.findall(r"llvm\.masked\.\w+\.v(\d+)", kernel.program.host.text)
+    assert counts and max(map(int, counts)) * 4 <= te.Target().vector_bytes
+    for size in range(1, 2 * lanes):
+        a, b = (guarded(np.arange(size, dtype="float32")) for _ in range(2))
+        kernel(a, b)
+        assert np.array_equal(b, a + 1)
 
 
 @pytest.mark.parametrize("lanes", [3, 4, 6, 12])

@@ -95,7 +95,7 @@ def test_wrong_workspaces():
     chain = te.compose([(add(1), [a, b]), (add(1), [b, c])], [a, c])
     room = np.zeros(256, "float32")
     for workspace, message in [
-        (bytearray(127), "workspace has 127 bytes, expected at least .* 128"),
+        (bytearray(127), "workspace has 127 bytes, expected at least 128"),
         (bytes(256), "workspace must be writable and contiguous"),
         (room[::2], "workspace must be writable and contiguous"),
         (np.zeros(64, object), "plain bytes or numbers"),

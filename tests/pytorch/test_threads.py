@@ -18,7 +18,8 @@ PRELUDE = """
         def doubles(kernel): return (kernel(np.arange(9999)) == 2 * np.arange(9999)).all()
         def pytorch_works(): return torch.ones(1 << 20).sum().item() == 1 << 20
 """
-THREADS = {"TE_NUM_THREADS": "2", "OMP_NUM_THREADS": "2", "MKL_DYNAMIC": "false"}
+# PyTorch prefers MKL_NUM_THREADS, which the Dask cluster of another test leaves at 1.
+THREADS = {f"{name}_NUM_THREADS": "2" for name in ("TE", "OMP", "MKL")} | {"MKL_DYNAMIC": "false"}
 
 
 def test_a_loop_of_tes_does_not_make_pytorch_hang_in_a_child(run_python):
