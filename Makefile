@@ -48,6 +48,7 @@ benchmarks: .venv/installed-benchmarks
 	$(BIN)/python -m benchmarks.operators
 	$(BIN)/python -m benchmarks.gradients
 	$(BIN)/python -m benchmarks.models
+	$(BIN)/python -m benchmarks.any_size
 	$(BIN)/python -m benchmarks.tuning
 
 $(BIN)/python:
