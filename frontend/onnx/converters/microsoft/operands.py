@@ -21,7 +21,6 @@ def require_shape(
     op: Operation, x: Value, shape: tuple[int, ...], broadcasts: bool = False
 ) -> None:
     problem = f"{x.type} does not fit the shape [{', '.join(map(str, shape))}]"
-    op.require(x.ndim == len(shape), problem)
-    for size, wanted in zip(x.shape, shape, strict=True):
-        if not (broadcasts and size == 1):
-            op.require(size == wanted, problem)
+    if broadcasts and x.ndim == len(shape):
+        shape = tuple(1 if n == 1 else wanted for n, wanted in zip(x.shape, shape, strict=True))
+    op.require_same(x.shape, shape, problem)
