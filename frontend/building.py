@@ -1,7 +1,7 @@
 """From tensors straight to a kernel, by the best schedule that is known without measuring."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from te.autotune import serialization, structure
@@ -9,9 +9,12 @@ from te.autotune.lookup import best_steps
 from te.autotune.measuring import hardware
 from te.autotune.tasks import Outputs
 from te.codegen import backend, driver
+from te.codegen.versions import join_versions
+from te.ir.expr import TRUE, Expr
+from te.ir.stmt import Function
 from te.runtime.kernel import Kernel
 from te.schedule import Schedule, create_schedule
-from te.schedule.auto import auto_schedule
+from te.schedule.auto.versions import versions
 from te.schedule.lowering import lower_for_build
 from te.schedule.lowering.arguments import make_interface
 from te.targets.target import Target
@@ -38,12 +41,17 @@ def auto_build(
     args = make_interface(plain, args, None, False).args
     tuned = None if log is None else best_steps(plain, chosen, log)
 
-    def schedule() -> Schedule:
+    def schedules() -> Iterable[tuple[Expr, Schedule]]:
         if tuned is not None:
-            return serialization.replay(plain.outputs, tuned)
+            return [(TRUE, serialization.replay(plain.outputs, tuned))]
         # An argument that is computed on the way must not be inlined.
         computed = [x.op for x in args if isinstance(x, Tensor) and x.op.input_tensors]
-        return auto_schedule([*plain.outputs, *computed], chosen)
+        return versions([*plain.outputs, *computed], chosen)
+
+    def lowered() -> Function:
+        return join_versions(
+            [(when, lower_for_build(s, args, str(name), None)) for when, s in schedules()]
+        )
 
     def key() -> str:
         computation = structure.exact_key(plain.outputs, args)
@@ -52,6 +60,6 @@ def auto_build(
     weights = [stage.op.value for stage in plain.stages if isinstance(stage.op, ConstantOp)]
     with driver.collector_paused():
         cached = backend.named(chosen.backend.name).build_cached(
-            key, lambda: lower_for_build(schedule(), args, str(name), None), weights, args, chosen
+            key, lowered, weights, args, chosen
         )
-    return driver.build(schedule(), args, chosen, name=name) if cached is None else cached
+        return driver.build(lowered(), target=chosen) if cached is None else cached

@@ -13,6 +13,7 @@ from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
+from te.ir.expr import Var
 from te.schedule.stage import Stage
 from te.tensor import Operation
 
@@ -45,6 +46,8 @@ class Decisions:
         self.answers: list[tuple[str, Value]] = []  # in the order of asking
         # Schedules of one computation and target may share this. See `recall`.
         self.memory: dict[Hashable, Any] | None = None
+        self.sizes: Mapping[Var, int] = {}  # to plan for, in place of the usual guess
+        self.needs_large: dict[Var, None] = {}  # the schedule is slow if one of these is small
         self._labels: dict[Stage, str] = {}
         self._positions: dict[Operation, int] = {}
         self._added: Counter[Operation] = Counter()

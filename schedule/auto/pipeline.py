@@ -5,7 +5,6 @@ Nothing here looks at a name or a tag. Symbolic sizes are guessed, which costs s
 
 from __future__ import annotations
 
-import functools
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -41,21 +40,15 @@ _LIBM_COST = 200
 _DEEPEST_INDEX = 6
 
 
-def guess(size: Expr, otherwise: int = _GUESS) -> int:
+def guess(size: Expr, otherwise: int = _GUESS, known: Mapping[Var, int] | None = None) -> int:
     """The value of a size, or a typical one."""
     if isinstance(size, Const):
         return max(int(size.value), 1)
     if size.reads_memory:
         return otherwise
-    (value,) = walk.evaluate([size], dict.fromkeys(size.variables, otherwise))
-    return max(int(value), min(otherwise, _LEAST_GUESS)) if value > 0 else otherwise
-
-
-@functools.lru_cache(maxsize=256)
-def shape_of(tensor: Tensor) -> list[int]:
-    """A batch is taken to have one entry, since what suits one suits any number."""
-    first = 1 if tensor.ndim and _has_batch(tensor) else _GUESS
-    return [guess(extent, _GUESS if axis else first) for axis, extent in enumerate(tensor.shape)]
+    values = {var: (known or {}).get(var, otherwise) for var in size.variables}
+    (value,) = walk.evaluate([size], values)
+    return max(int(value), min(max(values.values()), _LEAST_GUESS)) if value > 0 else otherwise
 
 
 def _has_batch(tensor: Tensor) -> bool:
@@ -115,6 +108,7 @@ class Access:
     """A read, in terms of the axes of the stage that it ends up in."""
 
     tensor: Tensor
+    shape: Sequence[int]  # of the tensor, as guessed
     indices: tuple[Form, ...]
     reader: Stage  # the stage whose body has the read, which may be inlined
     in_reduction: bool
@@ -131,7 +125,7 @@ class Access:
 
     def box(self, extents: Mapping[Var, int]) -> list[int]:
         """The extents of what it reads while the axes have these."""
-        pairs = zip(self.indices, shape_of(self.tensor), strict=True)
+        pairs = zip(self.indices, self.shape, strict=True)
         return [int(min(spread(index, extents), size)) for index, size in pairs]
 
 
@@ -228,6 +222,7 @@ class Pipeline:
         self._by_stage: dict[Stage, StageInfo] = {}
         self._sites: dict[Tensor, dict[tuple[object, ...], Site]] = {}
         self._facts = Facts()
+        self._shapes: dict[Tensor, list[int]] = {}
         stages = schedule._stages
         others = [stage.op for stage in stages if not isinstance(stage.op, ComputeOp)]
         pinned = {schedule[tensor] for op in others for tensor in op.input_tensors}
@@ -267,16 +262,27 @@ class Pipeline:
     def producer(self, read: Access) -> StageInfo | None:
         return self._by_stage.get(self.schedule[read.tensor])
 
+    def shape_of(self, tensor: Tensor) -> list[int]:
+        """A batch is taken to have one entry, since what suits one suits any number."""
+        if tensor not in self._shapes:
+            first = 1 if tensor.ndim and _has_batch(tensor) else _GUESS
+            self._shapes[tensor] = [
+                guess(extent, _GUESS if axis else first, self.decisions.sizes)
+                for axis, extent in enumerate(tensor.shape)
+            ]
+        return self._shapes[tensor]
+
     def is_constant(self, tensor: Tensor) -> bool:
         return self.schedule[tensor] in self._constants
 
     def _analyse(self, stage: Stage, pinned: bool, in_scan: bool) -> StageInfo:
         assert isinstance(stage.op, ComputeOp)
         axes, reduction = stage.op.axis, stage.reduction
-        extents: dict[Var, int] = dict(zip(axes, shape_of(stage.op.output(0)), strict=True))
+        extents: dict[Var, int] = dict(zip(axes, self.shape_of(stage.op.output(0)), strict=True))
         if reduction is not None:
             extents |= {
-                a: guess(r.extent) for a, r in zip(reduction.axes, reduction.ranges, strict=True)
+                a: guess(r.extent, known=self.decisions.sizes)
+                for a, r in zip(reduction.axes, reduction.ranges, strict=True)
             }
         if in_scan and axes and stage.source_op is stage.origin_op:
             extents[axes[0]] = 1
@@ -322,7 +328,14 @@ class Pipeline:
                     continue
                 forms = tuple(map(form_of, site.indices))
                 site.host.reads.append(
-                    Access(tensor, forms, site.reader, site.in_reduction, site.guarded)
+                    Access(
+                        tensor,
+                        self.shape_of(tensor),
+                        forms,
+                        site.reader,
+                        site.in_reduction,
+                        site.guarded,
+                    )
                 )
 
 

@@ -12,7 +12,7 @@ from te.schedule.auto.cpu.machine import CACHE_LINE, Machine
 from te.schedule.auto.cpu.packing import Panels
 from te.schedule.auto.cpu.plans import Plans
 from te.schedule.auto.cpu.tiles import Tile
-from te.schedule.auto.pipeline import StageInfo, shape_of
+from te.schedule.auto.pipeline import StageInfo
 from te.tensor import Tensor
 
 # Cycles to wake the threads, to start a stage in a task, and to start a contiguous run of memory.
@@ -176,7 +176,7 @@ class Costs:
         return moved * (fresh * cost + (1 - fresh) * near)
 
     def transfer(self, tensor: Tensor, box: list[int]) -> Transfer:
-        shape, itemsize = shape_of(tensor), dtypes.itemsize(tensor.dtype)
+        shape, itemsize = self.plans.pipeline.shape_of(tensor), dtypes.itemsize(tensor.dtype)
         packing = self.plans.layouts.get(self.plans.pipeline.schedule[tensor])
         run, size = itemsize, math.prod(box) * itemsize
         for n in reversed(packing.order if packing else range(len(box))):

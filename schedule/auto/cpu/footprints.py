@@ -1,18 +1,18 @@
 """The box of a tensor that a block of a stage reads."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from te.arith.form import Form
 from te.ir.expr import Var
-from te.schedule.auto.pipeline import Access, StageInfo, shape_of, spread
+from te.schedule.auto.pipeline import Access, StageInfo, spread
 from te.tensor import Tensor
 
 
 class Footprint(NamedTuple):
     # For each dimension: one read's index and the range of the others' offsets, if constant.
     indices: list[tuple[Form, int] | None]
-    shape: list[int]
+    shape: Sequence[int]
 
     def box(self, extents: Mapping[Var, int]) -> list[int]:
         """Its extents, while the stage's axes have these."""
@@ -27,7 +27,7 @@ def footprints(info: StageInfo) -> dict[Tensor, Footprint]:
     for read in info.reads:
         by_tensor.setdefault(read.tensor, []).append(read)
     return {
-        tensor: Footprint([_around(reads, n) for n in range(tensor.ndim)], shape_of(tensor))
+        tensor: Footprint([_around(reads, n) for n in range(tensor.ndim)], reads[0].shape)
         for tensor, reads in by_tensor.items()
     }
 

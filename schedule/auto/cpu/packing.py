@@ -7,7 +7,7 @@ from typing import Any
 
 from te.schedule.auto.cpu.loops import Block, fuse
 from te.schedule.auto.cpu.strides import stride
-from te.schedule.auto.pipeline import Access, Pipeline, StageInfo, shape_of
+from te.schedule.auto.pipeline import Access, Pipeline, StageInfo
 
 # Cycles for each element, of a plain copy, of one that transposes, and of one that gathers.
 _COPY_COST, _TRANSPOSE_COST, _GATHER_COST = 0.25, 0.5, 2
@@ -20,12 +20,15 @@ class Packing:
     # `depth` dimensions before it.
     width: int = 0
     depth: int = 0
+    streams: int = 1  # consecutive rows of a panel lie in so many separate regions, by turns
 
     def layout(self, *indices: Any) -> list[Any]:
         ordered = [indices[n] for n in self.order]
         if not self.width:
             return ordered
         *rest, last = ordered
+        if self.streams > 1:
+            rest = [rest[-1] % self.streams, *rest[:-1], rest[-1] // self.streams]
         cut = len(rest) - self.depth
         return [*rest[:cut], last // self.width, *rest[cut:], last % self.width]
 
@@ -39,7 +42,7 @@ def packing_cycles(read: Access, packing: Packing, pipeline: Pipeline) -> float:
         assert producer is not None
         is_padding = any(x.guarded for x in producer.reads)
         cost += _GATHER_COST if is_padding and packing.width and cost > _COPY_COST else -_COPY_COST
-    return math.prod(shape_of(read.tensor)) * cost
+    return math.prod(read.shape) * cost
 
 
 def is_absorbed(read: Access, pipeline: Pipeline) -> bool:

@@ -1,10 +1,11 @@
 """Chooses the inner loops of every stage, and adds the stages that those choices need."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from typing import TypeAlias
 
+from te.ir.expr import Var
 from te.schedule import reassociation
 from te.schedule.auto.cpu import dots, tile_search
 from te.schedule.auto.cpu.dots import Dot
@@ -105,6 +106,7 @@ def _plan_reduction(info: StageInfo, plans: Plans, machine: Machine) -> None:
         chosen, packings = tile_search.choose_tile(info, tiles)
     elif form == "dot":
         chosen, packings = dots.choose_dot(info, dot_choices)
+    _note_large_sizes(info, chosen, packings, pipeline)
     packed = set()
     for read, packing in packings.items():
         if read.tensor not in packed:
@@ -116,6 +118,18 @@ def _plan_reduction(info: StageInfo, plans: Plans, machine: Machine) -> None:
         order = [n for n in range(len(info.axes)) if n not in chosen.vector]
         plans.layouts[stage] = Packing((*order, *chosen.vector))
     plans.inner[stage] = chosen
+
+
+def _note_large_sizes(
+    info: StageInfo, plan: Plan, packings: Collection[Access], pipeline: Pipeline
+) -> None:
+    """Lanes must be filled, and an operand that is packed at each call must be reused."""
+    axes = [info.axes[n] for n in plan.vector] if isinstance(plan, Tile) else []
+    for read in packings:
+        if not pipeline.is_constant(read.tensor):
+            axes += [axis for axis in long_axes(info, info.axes) if not read.uses(axis)]
+    sizes = (axis.bounds.extent for axis in axes)
+    pipeline.decisions.needs_large |= {size: None for size in sizes if isinstance(size, Var)}
 
 
 def _pack(read: Access, packing: Packing, plans: Plans) -> None:

@@ -13,7 +13,7 @@ from te.schedule.auto.cpu.machine import Machine
 from te.schedule.auto.cpu.maps import Map
 from te.schedule.auto.cpu.plans import Plans
 from te.schedule.auto.cpu.strides import stride
-from te.schedule.auto.pipeline import StageInfo, shape_of
+from te.schedule.auto.pipeline import StageInfo
 from te.tensor import Tensor
 
 # A store does not stall on a cache miss, so an output needs a shorter prefetch distance.
@@ -28,7 +28,7 @@ class Stream(NamedTuple):
 def find_streams(group: Group, plans: Plans, machine: Machine) -> dict[StageInfo, list[Stream]]:
     def is_far(tensor: Tensor) -> bool:
         is_exact = all(hasattr(extent, "value") for extent in tensor.shape)
-        size = math.prod(shape_of(tensor)) * dtypes.itemsize(tensor.dtype)
+        size = math.prod(plans.pipeline.shape_of(tensor)) * dtypes.itemsize(tensor.dtype)
         return size > 4 * machine.caches[1] or (not is_exact and tensor.ndim > 1)
 
     root, found = group.members[0], dict[StageInfo, list[Stream]]()

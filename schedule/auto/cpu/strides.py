@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 
 from te.arith.form import form_of
 from te.ir.expr import IterVar, integer
-from te.schedule.auto.pipeline import Access, StageInfo, shape_of
+from te.schedule.auto.pipeline import Access, StageInfo
 from te.tensor import Tensor
 
 # For the tensors whose dimensions are stored in another order than declared: that order.
@@ -18,7 +18,7 @@ def order_of(tensor: Tensor, orders: Orders) -> Sequence[int]:
 
 def stride(read: Access, axis: IterVar, orders: Orders) -> float:
     """The step in elements. It is infinite if it is not a constant."""
-    shape, total, step = shape_of(read.tensor), 0.0, 1
+    shape, total, step = read.shape, 0.0, 1
     for dimension in reversed(order_of(read.tensor, orders)):
         slope = read.indices[dimension].slope(axis)
         if slope is None:

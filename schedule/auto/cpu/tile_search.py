@@ -24,6 +24,8 @@ _TRANSPOSE_COST = 0.45  # for each element of the result
 # Rows this many bytes apart conflict in the sets of the L1 cache.
 _ALIASING_BYTES = 1024
 _INDEPENDENT_ACCUMULATORS = 10  # enough to hide the latency of the arithmetic units
+_STREAMS = 4  # a core reads this many runs of memory at once faster than one
+_FEW_ROWS = 4  # fit one tile on any CPU
 # What a search may try.
 _DEPTHS = 16, 32, 64, 128, 192, 256, 384, 512, 1024, 2048
 _UNROLLED_OPERATIONS = 1, 80, 160, 320, 640
@@ -130,7 +132,22 @@ class _Lanes:
         ]
         depth = [n for n in dict.fromkeys(depth) if n != found[0]]
         others = [n for n in range(read.tensor.ndim) if n not in (*depth, found[0])]
-        return Packing((*others, *depth, found[0]), width, len(depth))
+        packing = Packing((*others, *depth, found[0]), width, len(depth))
+        return replace(packing, streams=_STREAMS) if self.waits_for(read, depth) else packing
+
+    def waits_for(self, read: Access, depth: Sequence[int]) -> bool:
+        """Whether these are weights from memory, which may meet too few rows to hide that."""
+        info = self.info
+        if len(depth) != 1 or len(info.reduce_axes) != 1 or info.in_scan:
+            return False
+        rows = [axis for axis in info.axes if not read.uses(axis)]
+        return (
+            self.pipeline.is_constant(read.tensor)
+            and read.indices[depth[0]].expr() is info.reduce_axes[0]
+            and info.iterations % (_STREAMS * self.lanes) == 0
+            and math.prod(read.shape) * info.itemsize > self.machine.caches[1]
+            and math.prod(info.extents[x] for x in rows if info.is_exact(x)) <= 2 * self.lanes
+        )
 
     def slides(self, rows: Sequence[IterVar]) -> set[IterVar]:
         """The reduction axes that slide a window along the rows, so rows share vectors."""
@@ -182,7 +199,8 @@ class _Lanes:
         info, machine = self.info, self.machine
         packings: dict[Access, Packing] = {}
         operands, slowdown, reduce_axes = [], 1.0, self.reduction_order(rows)
-        reuse = math.prod(info.extents[axis] for axis in shared)
+        # Whether several tiles read the same vectors.
+        is_reused = math.prod(info.extents[axis] for axis in shared) > (_FEW_ROWS if rows else 1)
         for read in info.operands:
             cost, by_lane = 1.0 + read.guarded, read in self.along
             jump = (
@@ -196,7 +214,7 @@ class _Lanes:
             elif by_lane:
                 step = abs(stride(read, self.vector[-1], {}))
                 cost *= 1.1 if step == 1 else 1.5 * step if step <= 4 else 4 * self.lanes
-                if jump > 2 * width * info.itemsize and info.iterations > 16 and reuse > 1:
+                if jump > 2 * width * info.itemsize and info.iterations > 16 and is_reused:
                     slowdown *= 1.4 if aliases else 1.2 if jump % machine.vector_bytes else 1.06
             elif (
                 jump >= CACHE_LINE
@@ -241,11 +259,11 @@ class _Lanes:
             x.width and not self.pipeline.is_constant(read.tensor) for read, x in packings.items()
         )
         # In a short reduction the stores dominate, and they are sequential along the rows.
-        columns_outer = reuse > 1 and not is_packed_here and not (panels and info.iterations < 24)
+        columns_outer = is_reused and not is_packed_here and not (panels and info.iterations < 24)
         depth = machine.caches[0] // 64
         if columns_outer:
             depth = machine.caches[0] // 2 // (width * info.itemsize)
-        elif not panels and reuse == 1 and self.length > 4 * width:
+        elif not panels and not is_reused and self.length > 4 * width:
             depth = 16  # nothing is reused, so a few rows at a time keep the reads sequential
         if info.iterations <= depth * 1.25 or info.range_axes or not reduction.combiner.builtin:
             depth = 0
@@ -269,6 +287,7 @@ class _Lanes:
             kept_rolled=frozenset(numbers[x] for x in self.repeats(rows)),
             aligned=panels or bool(self.period),
             slowdown=slowdown,
+            streams=max((packing.streams for packing in packings.values()), default=1),
         )
         if folds_border:
             base = replace(base, most_unrolled=_UNROLLED_OPERATIONS[-1])

@@ -48,6 +48,7 @@ class Tile:
     slowdown: float = 1.0
     most_unrolled: int = 160  # operations, in the body of the innermost plain loop
     prefetches: bool = True
+    streams: int = 1  # of its packed weights
 
     def step(self, height: int, vectors: int) -> float:
         """The cycles for one reduction iteration of a tile."""
@@ -119,14 +120,9 @@ class Tile:
                 break
             unrolled.insert(0, rolled.pop())
             copies *= info.extents[axis]
-        if (
-            copies == 1
-            and rolled
-            and not self.kept_rolled
-            and room >= _UNROLL
-            and all(map(info.is_exact, reduce_axes))
-        ):
-            factor = _UNROLL if room > 20 else 2
+        is_plain = copies == 1 and not self.kept_rolled and all(map(info.is_exact, reduce_axes))
+        if is_plain and rolled and (room >= _UNROLL or self.streams > 1):
+            factor = self.streams if self.streams > 1 else _UNROLL if room > 20 else 2
             rolled[-1], last = block.stage.split(rolled[-1], factor)
             unrolled.insert(0, last)
             steps //= factor if len(rolled) == 1 else 1
@@ -134,7 +130,7 @@ class Tile:
         streamed = (
             x.tensor for x in info.operands if x.reader is info.stage and x.tensor.op in block.far
         )
-        if self.prefetches and self.columns_outer and len(rolled) == 1:
+        if self.prefetches and self.columns_outer and len(rolled) == 1 and self.streams == 1:
             for tensor in dict.fromkeys(streamed):
                 block.stage.prefetch(tensor, rolled[0], steps)
         return blocks, rolled, unrolled

@@ -12,7 +12,7 @@ from te.ir.expr import IterVar, Read, Var, integer
 from te.schedule.auto.gpu.maps import long_axes
 from te.schedule.auto.gpu.planner import Planner
 from te.schedule.auto.gpu.reducers import is_rectangular, may_reorder, reduction_of
-from te.schedule.auto.pipeline import Access, StageInfo
+from te.schedule.auto.pipeline import Access, StageInfo, guess
 from te.schedule.stage import Stage
 
 # In a shorter reduction, writing the result takes longer than computing it.
@@ -39,7 +39,14 @@ def direct_reads(info: StageInfo) -> list[Read]:
 
 def as_access(read: Read, reader: Stage) -> Access:
     indices = tuple(simple_form(index, Facts()) for index in read.args)
-    return Access(read.tensor, indices, reader, in_reduction=True, guarded=False)
+    return Access(
+        read.tensor,
+        list(map(guess, read.tensor.shape)),
+        indices,
+        reader,
+        in_reduction=True,
+        guarded=False,
+    )
 
 
 def group_size(read: Access, axis: Var) -> int | None:
