@@ -128,12 +128,11 @@ def _compiled_with_inputs(
     options: argparse.Namespace, arrays: dict[str, Array]
 ) -> tuple[Any, dict[str, Array]]:
     """A model that has run, and its inputs. Those that were not given are made up."""
-    from te.frontend.onnx import feeds, importer, loading
+    from te.frontend.onnx import feeds
 
-    model, proto = _compiled(options, options.model), loading.load(options.model)
-    declared = feeds.narrowed(importer.declared_inputs(proto), dict(map(_shape, options.shape)))
-    feeds.check_names([each.name for each in declared], arrays)
-    declared = feeds.narrowed(declared, {name: array.shape for name, array in arrays.items()})
+    model = _compiled(options, options.model)
+    feeds.check_names([each.name for each in model.declared], arrays)
+    declared = feeds.narrowed(model.declared, {name: x.shape for name, x in arrays.items()})
     missing = [each for each in declared if each.name not in arrays and not each.has_default]
     feeds.require_shapes(missing)
     arrays = arrays | {each.name: _made_up(each) for each in missing}

@@ -9,7 +9,7 @@ import numpy as np
 
 import te
 from te.frontend.onnx.importer import Input
-from te.graph.ir import Shape
+from te.graph.ir import Array, Shape
 
 # What exporters call any size that they do not know. Two of those need not be equal.
 _ANY_SIZE = {"none", "null", "unk", "unknown", "-1", "*"}
@@ -147,3 +147,9 @@ def _array(declared: Input, value: Any) -> Any:
     if dtype != declared.dtype:
         raise te.ArgumentError(f"{declared.name} has the dtype {dtype}, expected {declared.dtype}.")
     return value
+
+
+def on_host(array: Any) -> Array:
+    return np.asarray(
+        array.cpu() if hasattr(array, "cpu") else array.get() if hasattr(array, "get") else array
+    )

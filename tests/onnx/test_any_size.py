@@ -10,7 +10,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import te
-from te.frontend.onnx import model as models
+from te.frontend.onnx import programs
 
 
 def parse(text, opset=17, **weights):
@@ -30,8 +30,8 @@ def ints(*values):
 @pytest.fixture
 def compiles(monkeypatch):
     """Gains an item for each compile."""
-    found, original = [], models.compile_graph
-    monkeypatch.setattr(models, "compile_graph", lambda *x: found.append(x) or original(*x))
+    found, original = [], programs.compile_graph
+    monkeypatch.setattr(programs, "compile_graph", lambda *x: found.append(x) or original(*x))
     return found
 
 
@@ -228,9 +228,9 @@ def test_sizes_that_do_not_fit_name_the_input_and_the_dimension():
 def test_a_size_that_breaks_an_assumption_gets_a_compile_of_its_own(compiles):
     # The sum is dead, but its shape is that of whichever operand does not broadcast.
     text = "(float[n] a, float[m] b) => (int64[1] y) { c = Add(a, b) y = Shape(c) }"
-    calls = [(floats(n), floats(m)) for n, m in [(3, 3), (1, 5), (4, 4), (1, 5)]]
+    calls = [(floats(n), floats(m)) for n, m in [(3, 3), (1, 5), (4, 4), (1, 7)]]
     compare(parse(text), te.frontend.onnx.compile(parse(text)), calls)
-    calls = [[floats(2, m)] for m in (3, 1, 5)]
+    calls = [[floats(n, m)] for n, m in [(2, 3), (2, 1), (4, 1), (2, 5)]]
     compare(parse(SQUEEZED), te.frontend.onnx.compile(parse(SQUEEZED)), calls)
     assert len(compiles) == 4
 
@@ -252,5 +252,5 @@ def test_weights_are_packed_once_and_the_proto_is_not_kept():
     first, second = (te.frontend.onnx.compile(proto) for _ in range(2))
     (own,), (other,) = ([x for x in y.kernel.program.constants if x.size] for y in (first, second))
     assert np.shares_memory(own, other)
-    assert first._proto.ByteSize() < 1000 < proto.ByteSize()
+    assert first._programs.proto.ByteSize() < 1000 < proto.ByteSize()
     compare(proto, first, [[floats(5, 256)]])
