@@ -128,6 +128,10 @@ class Operation:
         self.require(len(found) == 1, f"input {position} is no scalar")
         return found[0]
 
+    def size_in(self, value: Value) -> Size:
+        """The one integer in `value`, as a size of either sign."""
+        return self.dimensions.elements(value).item()
+
     def count(self, value: Value) -> Size:
         """The one element of `value`, which is not negative, as a size."""
         known = shape_arithmetic.expressions_of(value)

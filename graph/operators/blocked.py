@@ -23,7 +23,7 @@ def blocked_conv(
     is_depthwise = len(taps) == 2
     axes = [te.reduce_axis((0, n), f"k{position}") for position, n in enumerate(taps)]
     r, s = axes if is_depthwise else axes[1:3]
-    if any(pads):
+    if any(amount != 0 for amount in pads):
         x = topi.nn.pad(x, (0, 0, *pads[:2], 0), (0, 0, *pads[2:], 0))
     sides = [
         (size - (width - 1) * dilation - 1) // stride + 1

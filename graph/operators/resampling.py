@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import te
@@ -16,15 +16,113 @@ from te.graph.operators.common import (
     spliced,
     unflattened,
 )
+from te.graph.sizes import Size
 
 
 @operator(Kind.INJECTIVE)
 def resize(
-    x: te.Tensor, sizes: Shape, method: str, coordinates: str, rounding: str, cubic_alpha: float
+    x: te.Tensor,
+    sizes: Shape | None,
+    method: str,
+    coordinates: str,
+    rounding: str,
+    cubic_alpha: float,
+    scales: Sequence[float] | None = None,
 ) -> te.Tensor:
-    """Of the axes after the first two, where the scales are the ratios of the sizes."""
-    layout = "NC" + "DHW"[-len(sizes) :]
-    return topi.nn.resize(x, sizes, None, layout, method, coordinates, rounding, cubic_alpha)
+    """Of the axes after the first two, by `sizes` or by `scales`, as in `topi.nn.resize`."""
+    layout = "NC" + "DHW"[2 - x.ndim :]
+    return topi.nn.resize(x, sizes, scales, layout, method, coordinates, rounding, cubic_alpha)
+
+
+@operator(Kind.OPAQUE)
+def source_coordinates(
+    scale: te.Tensor, length: Size, size: Size, mode: str, region: Sequence[float]
+) -> te.Tensor:
+    """Where each element of a resized axis lies in the input, in the dtype of the scalar `scale`.
+
+    The modes are ONNX's. Only "tf_crop_and_resize" has a `region`.
+    """
+    n, m = (te.tir.Cast(scale.dtype, x) for x in (length, size))
+
+    def centre(i: Scalar) -> Scalar:
+        if mode == "tf_crop_and_resize":
+            part = te.if_then_else(m > 1, i / te.max(m - 1, 1), 0.5)
+            return (region[0] + part * (region[1] - region[0])) * (n - 1)
+        if mode == "align_corners":
+            return i * (n - 1) / te.max(m - 1, 1)
+        if mode in ("asymmetric", "tf_half_pixel_for_nn"):
+            return (i if mode == "asymmetric" else i + 0.5) / scale()
+        found = (i + 0.5) / scale() - 0.5
+        if mode == "half_pixel_symmetric":
+            return (n - m / scale()) / 2 + found
+        return te.if_then_else(m > 1, found, 0) if mode == "pytorch_half_pixel" else found
+
+    def element(i: Scalar) -> Scalar:
+        found = centre(i.astype(scale.dtype))
+        # What should fall on an element, or between two, must not fall just short of that.
+        return te.round(found * 1e9) / 1e9 if scale.dtype == "float64" else found
+
+    return compute((size,), element, "source_coordinates")
+
+
+ROUNDINGS: dict[str, Callable[[Scalar], Scalar]] = {
+    "round_prefer_floor": lambda x: te.ceil(x - 0.5),
+    "round_prefer_ceil": lambda x: te.floor(x + 0.5),
+    "floor": te.floor,
+    "ceil": te.ceil,
+}
+
+
+def _clamped(place: Scalar, length: Size) -> Scalar:
+    return te.max(te.min(place.astype("int64"), length - 1), 0)
+
+
+@operator(Kind.OPAQUE)
+def nearest_places(
+    centres: te.Tensor, scale: te.Tensor, length: Size, rounding: str | None
+) -> te.Tensor:
+    """With no `rounding` it is the element below, but the one above if the axis shrinks."""
+
+    def element(i: Scalar) -> Scalar:
+        x = centres(i)
+        by_scale = te.if_then_else(scale() >= 1, te.floor(x), te.ceil(x))
+        return _clamped(ROUNDINGS[rounding](x) if rounding else by_scale, length)
+
+    return compute(shape_of(centres), element, "nearest_places")
+
+
+@operator(Kind.OPAQUE)
+def filter_taps(
+    centres: te.Tensor,
+    squeeze: te.Tensor,
+    length: Size,
+    reach: Size,
+    cubic_alpha: float | None,
+    excludes_outside: bool,
+) -> list[te.Tensor]:
+    """The rows for `interpolate`, of a linear or cubic kernel that is 1 / `squeeze` as wide."""
+    shape = *shape_of(centres), 2 * reach
+
+    def place(i: Scalar, tap: Scalar) -> Scalar:
+        return te.floor(centres(i)) + te.tir.Cast(centres.dtype, tap + 1 - reach)
+
+    def weight(i: Scalar, tap: Scalar) -> Scalar:
+        distance = te.abs(place(i, tap) - centres(i)) * squeeze()
+        found = te.max(1 - distance, 0)
+        if cubic_alpha is not None:
+            near, far = (_cubic_weight(distance, cubic_alpha, x) for x in (True, False))
+            found = te.if_then_else(distance <= 1, near, te.if_then_else(distance < 2, far, 0))
+        is_inside = te.all(place(i, tap) >= 0, place(i, tap) < te.tir.Cast(centres.dtype, length))
+        return te.if_then_else(is_inside, found, 0) if excludes_outside else found
+
+    weights = compute(shape, weight, "weights")
+    sums = topi.sum(weights, axis=1)
+
+    def share(i: Scalar, tap: Scalar) -> Scalar:
+        return weights(i, tap) / te.if_then_else(sums(i) == 0, 1, sums(i))
+
+    places = compute(shape, lambda i, tap: _clamped(place(i, tap), length), "places")
+    return [places, compute(shape, share, "shares")]
 
 
 @operator(Kind.OPAQUE)
@@ -41,7 +139,7 @@ def interpolate(x: te.Tensor, places: te.Tensor, weights: te.Tensor, axis: int) 
     return compute(spliced(shape_of(x), axis, size), element, "interpolate")
 
 
-def cubic_weight(distance: Any, alpha: float, is_near: bool) -> Any:
+def _cubic_weight(distance: Any, alpha: float, is_near: bool) -> Any:
     """Keys' kernel, for a distance of at most 1, or from 1 to 2."""
     if is_near:
         return ((alpha + 2) * distance - (alpha + 3)) * distance * distance + 1
@@ -60,7 +158,7 @@ def _taps(place: Scalar, method: str) -> _Taps:
     if method == "linear":
         return [(below, 1 - part), (below + 1, part)]
     distances = {-1: 1 + part, 0: part, 1: 1 - part, 2: 2 - part}
-    return [(below + n, cubic_weight(x, -0.75, n in (0, 1))) for n, x in distances.items()]
+    return [(below + n, _cubic_weight(x, -0.75, n in (0, 1))) for n, x in distances.items()]
 
 
 def _terms(x: te.Tensor, outer: Sequence[Scalar], taps: Sequence[_Taps]) -> list[Scalar]:

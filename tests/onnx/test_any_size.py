@@ -135,6 +135,34 @@ IMAGES = """(float[b, 3, h, w] x) => (float[?, ?, ?, ?] y, float[?, ?, ?, ?] z)
     z = GlobalAveragePool(y)
 }"""
 
+STRIDED = """(float[1, 3, h, w] x)
+=> (float[?, ?, ?, ?] y, float[?, ?, ?, ?] z, int64[?, ?, ?, ?] i) {
+    c = Conv<auto_pad = "SAME_UPPER", strides = [2, 3]>(x, first)
+    y = AveragePool<auto_pad = "SAME_LOWER", kernel_shape = [4, 2], strides = [3, 2]>(c)
+    z, i = MaxPool<auto_pad = "SAME_UPPER", kernel_shape = [3, 3], strides = [2, 2]>(x)
+}"""
+
+RESIZED = """(float[1, 2, h, w] x)
+=> (float[?, ?, ?, ?] a, float[?, ?, ?, ?] b, float[?, ?, ?, ?] c)
+<float[4] scales = {1, 1, 0.5, 1.5}, float[2] odd = {0.53, 1.3}, int64[2] box = {6, 8}> {
+    a = Resize<mode = "linear">(x, , scales)
+    b = Resize<axes = [2, 3], coordinate_transformation_mode = "asymmetric">(x, , odd)
+    c = Resize<mode = "cubic", antialias = 1, axes = [2, 3],
+        keep_aspect_ratio_policy = "not_larger">(x, , , box)
+}"""
+
+UPSAMPLED = """(float[1, 2, h, w] x, float[p, q] like) => (float[1, 2, ?, ?] y)
+<float[2] ones = {1, 1}, int64[2] sides = {2, 3}> {
+    shape = Shape(x)
+    own = Gather(shape, sides)
+    wanted = Shape(like)
+    down = Cast<to = 1>(own)
+    up = Cast<to = 1>(wanted)
+    ratios = Div(up, down)
+    scales = Concat<axis = 0>(ones, ratios)
+    y = Upsample(x, scales)
+}"""
+
 RECURRENT = """(float[t, b, 3] x) => (float[?, ?, ?, ?] y, float[?, ?, ?] h) {
     y, h = GRU<hidden_size = 4, direction = "bidirectional">(x, w, r)
 }"""
@@ -143,6 +171,18 @@ CASES = {
     "images": (
         parse(IMAGES, first=floats(16, 3, 3, 3) / 5, second=floats(16, 16, 3, 3) / 12),
         [[floats(b, 3, h, w)] for b, h, w in [(1, 3, 4), (2, 17, 30), (3, 9, 5)]],
+    ),
+    "same padding with strides": (
+        parse(STRIDED, first=floats(16, 3, 3, 5) / 5),
+        [[floats(1, 3, h, w)] for h, w in [(1, 2), (8, 9), (13, 22), (18, 5)]],
+    ),
+    "fractional scales": (
+        parse(RESIZED, 18),
+        [[floats(1, 2, h, w)] for h, w in [(3, 4), (100, 90), (12, 31), (24, 16)]],
+    ),
+    "scales from shapes": (
+        parse(UPSAMPLED, 9),
+        [(floats(1, 2, h, 7), floats(p, q)) for h, p, q in [(3, 5, 7), (13, 25, 30), (5, 10, 9)]],
     ),
     "a recurrent layer": (
         parse(RECURRENT, w=floats(2, 12, 3), r=floats(2, 12, 4)),
@@ -177,8 +217,13 @@ CASES = {
 }
 
 
-@pytest.mark.parametrize("target", ["llvm", "cuda"])
-@pytest.mark.parametrize("name", CASES)
+def on_both_targets(names, slow):
+    """The emulator takes many seconds to compile those that are `slow`."""
+    on_gpu = (pytest.param(x, "cuda", marks=[pytest.mark.long] * (x in slow)) for x in names)
+    return pytest.mark.parametrize(("name", "target"), [*((x, "llvm") for x in names), *on_gpu])
+
+
+@on_both_targets(CASES, {"same padding with strides", "fractional scales", "scales from shapes"})
 def test_one_compile_serves_every_call(name, target, compiles, cuda_target):
     proto, calls = CASES[name]
     model = te.frontend.onnx.compile(proto, target)

@@ -26,7 +26,7 @@ def _pool(op: Operation, x: Value, kind: str, window: Window) -> Value:
         strides=window.strides,
         pads=window.pads,
         dilations=window.dilations,
-        ceil_mode=bool(op["ceil_mode"]),
+        ceil_mode=bool(op["ceil_mode"]) and not op.get("auto_pad", "").startswith("SAME"),
         counts_padding=bool(op["count_include_pad"]),
     )
 

@@ -2,10 +2,12 @@
 
 from collections.abc import Sequence
 
+import te
 from te.frontend.onnx.errors import Unsupported
 from te.frontend.onnx.operation import Operation
 from te.graph.ir import Shape
 from te.graph.operators.common import Window
+from te.graph.sizes import is_symbolic, simplified
 
 AUTO_PADS = "NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"
 
@@ -36,9 +38,12 @@ def sliding_window(op: Operation, sizes: Sequence[int], lengths: Sequence[int]) 
     window = declared_window(op, sizes, len(lengths))
     if not op.get("auto_pad", "").startswith("SAME"):
         return window
-    totals = [
-        op.simplified((length - 1) // stride * stride + span - length)
-        for length, stride, span in zip(lengths, window.strides, window.spans, strict=True)
-    ]
-    op.require_fixed(totals)
-    return window._replace(pads=split_padding(op, [max(total, 0) for total in totals]))
+    rests = [(length - 1) % stride for length, stride in zip(lengths, window.strides, strict=True)]
+    most = [span - 1 for span in window.spans]
+    totals = [op.simplified(te.max(a - b, 0)) for a, b in zip(most, rests, strict=True)]
+    pads = list(split_padding(op, totals))
+    for axis, total in enumerate(totals):
+        # No window reaches what this adds at the end, and the padded size stays a plain sum.
+        if is_symbolic(total):
+            pads[len(totals) + axis] = most[axis] - pads[axis]
+    return window._replace(pads=simplified(pads))
