@@ -46,7 +46,12 @@ def run_model(options: argparse.Namespace) -> None:
         if options.tune:
             _tune(options, model)
             results = model.run(arrays)
-        named = dict(zip(model.output_names, results, strict=True))
+        named = {}
+        for name, x in zip(model.output_names, results, strict=True):
+            if isinstance(x, list):
+                named |= {f"{name}#{n}": item for n, item in enumerate(x)}
+            elif x is not None:
+                named[name] = x
     named = {name: np.asarray(array) for name, array in named.items()}
     if options.output:  # first, so that a reader who has left does not lose it
         _write(options.output, named)

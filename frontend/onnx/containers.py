@@ -1,8 +1,14 @@
 """Sequences and optionals. They exist only during an import: a graph holds just their tensors.
 
-An optional that has an element is that element.
+An optional that has an element is that element. A sequence has one of three forms:
+
+    a list     has a tensor for each item, so its length is fixed
+    a stack    has one tensor, whose rows are the items
+    packed     has a vector of all the elements, and a matrix with the shape of each item
 """
 
+import itertools
+import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -11,6 +17,9 @@ import numpy as np
 
 from te.frontend.onnx.errors import Unsupported
 from te.graph.ir import Value, constant
+from te.graph.sizes import Size
+
+Pattern = tuple[Size | None, ...]  # a shape, with None where the items of a sequence may differ
 
 
 @dataclass(eq=False)
@@ -18,8 +27,12 @@ class Container(Value):
     """Its dtype is "sequence", or "nothing" for an empty optional."""
 
     tensors: tuple[Value, ...] = ()
-    # Whether the items are the rows of its one tensor. Their number may then be symbolic.
     is_stacked: bool = False
+    item: Pattern | None = None  # if it is packed
+
+    @property
+    def is_list(self) -> bool:
+        return not self.is_stacked and self.item is None
 
     @property
     def type(self) -> str:
@@ -32,6 +45,10 @@ def sequence(items: Iterable[Value]) -> Container:
 
 def rows_of(stacked: Value) -> Container:
     return replace(sequence([stacked]), is_stacked=True)
+
+
+def packed(*tensors: Value, item: Pattern) -> Container:
+    return replace(sequence(tensors), item=item)
 
 
 def nothing() -> Container:
@@ -58,26 +75,42 @@ def regrouped(models: Iterable[Value], tensors: Iterable[Value]) -> list[Value]:
 
 def layout(values: Sequence[Value]) -> list[object]:
     """It is equal for values that `regrouped` treats alike."""
-    return [isinstance(x, Container) and (x.dtype, len(x.tensors), x.is_stacked) for x in values]
+    return [
+        isinstance(x, Container) and (x.dtype, len(x.tensors), x.is_stacked, x.item) for x in values
+    ]
+
+
+def packed_names(name: str) -> list[str]:
+    """Of the kernel's arguments for a packed sequence."""
+    return [f"{name}#elements", f"{name}#shapes"]
 
 
 def as_outputs(name: str, value: Value, names: Iterable[str]) -> dict[str, Value]:
     """The graph's outputs for one of the model's, which have these `names`."""
     if not isinstance(value, Container):
         return {name: value}
-    if value.dtype == "nothing":
-        raise Unsupported(f"The output {name!r} is an empty optional, which te cannot return.")
     if taken := [x for x in names if x.rpartition("#")[0] == name]:
         raise Unsupported(f"The output {taken[0]!r} is named like a part of the sequence {name!r}.")
-    if value.is_stacked or not value.tensors:
-        return {f"{name}#rows": next(iter(value.tensors), constant(np.zeros(0, "float32")))}
+    if not value.tensors:
+        part = "nothing" if value.dtype == "nothing" else "rows"
+        return {f"{name}#{part}": constant(np.zeros(0, "float32"))}
+    if not value.is_list:
+        parts = [f"{name}#rows"] if value.is_stacked else packed_names(name)
+        return dict(zip(parts, value.tensors, strict=True))
     return {f"{name}#{n}": x for n, x in enumerate(value.tensors)}
 
 
 def from_outputs(name: str, results: Mapping[str, Any]) -> Any:
-    """Undoes `as_outputs` on arrays. A sequence is a list."""
+    """Undoes `as_outputs` on arrays. A sequence is a list, and an empty optional is None."""
     if name in results:
         return results[name]
+    if f"{name}#nothing" in results:
+        return None
     if (rows := results.get(f"{name}#rows")) is not None:
         return [rows[n, ...] for n in range(rows.shape[0])]
+    elements, shapes = map(results.get, packed_names(name))
+    if elements is not None and shapes is not None:
+        listed = shapes.tolist()
+        bounds = itertools.pairwise(itertools.accumulate(map(math.prod, listed), initial=0))
+        return [elements[a:b].reshape(x) for (a, b), x in zip(bounds, listed, strict=True)]
     return [x for key, x in results.items() if key.rpartition("#")[0] == name]

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 import te
+from te.frontend.onnx.containers import packed_names
 from te.frontend.onnx.importer import Input
 from te.graph.ir import Array, Shape
 
@@ -111,7 +112,7 @@ def check_names(names: Sequence[str], given: Iterable[str]) -> None:
 
 
 def checked_arrays(inputs: Sequence[Input], given: Any) -> dict[str, Any]:
-    """By name, in the model's order. A list has the inputs that have no default."""
+    """The kernel's inputs by name, in order. A list has the inputs that have no default."""
     required = [each.name for each in inputs if not each.has_default]
     if not isinstance(given, Mapping):
         listed = given if isinstance(given, list | tuple) else [given]
@@ -123,13 +124,34 @@ def checked_arrays(inputs: Sequence[Input], given: Any) -> dict[str, Any]:
             )
         given = dict(zip(names, listed, strict=True))
     check_names([each.name for each in inputs], given)
-    if missing := [name for name in required if name not in given]:
+    optional = {each.name for each in inputs if each.is_optional}
+    given = {name: x for name, x in given.items() if x is not None or name not in optional}
+    if missing := [name for name in required if name not in given and name not in optional]:
         raise te.ArgumentError(f"The model also needs {', '.join(map(repr, missing))}.")
-    arrays, sizes = {}, dict[str, int]()
+    arrays, sizes = dict[str, Any](), dict[str, int]()
     for each in (each for each in inputs if each.name in given):
+        if each.is_sequence:
+            arrays.update(
+                zip(packed_names(each.name), _packed(each, given[each.name]), strict=True)
+            )
+            continue
         arrays[each.name] = array = _array(each, given[each.name])
         _match(each, tuple(array.shape), sizes)
     return arrays
+
+
+def _packed(declared: Input, given: Any) -> tuple[Array, Array]:
+    if not isinstance(given, list | tuple):
+        kind = type(given).__name__
+        raise te.ArgumentError(f"{declared.name} is a sequence, and takes a list. It got a {kind}.")
+    items = [on_host(_array(declared, x)) for x in given]
+    for x in items:
+        _match(declared, x.shape, {})
+    rank, *others = sorted({x.ndim for x in items}) or [len(declared.shape or ())]
+    if others:
+        raise te.ArgumentError(f"The arrays in {declared.name} differ in rank: {[rank, *others]}.")
+    elements = np.concatenate([np.empty(0, declared.dtype), *items], axis=None)
+    return elements, np.array([x.shape for x in items], "int64").reshape(len(items), rank)
 
 
 def _array(declared: Input, value: Any) -> Any:

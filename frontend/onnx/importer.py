@@ -10,7 +10,15 @@ import onnx
 
 import te
 from te.frontend.onnx import structure
-from te.frontend.onnx.containers import as_outputs, mapped, tensors_in
+from te.frontend.onnx.containers import (
+    as_outputs,
+    mapped,
+    nothing,
+    packed,
+    packed_names,
+    sequence,
+    tensors_in,
+)
 from te.frontend.onnx.converters import CONVERTERS
 from te.frontend.onnx.dimensions import Dimensions
 from te.frontend.onnx.errors import (
@@ -24,12 +32,12 @@ from te.frontend.onnx.errors import (
 from te.frontend.onnx.operation import Operation
 from te.frontend.onnx.precision import widest
 from te.frontend.onnx.scope import Scope, operator_of
-from te.frontend.onnx.support import check_nodes, check_supported
+from te.frontend.onnx.support import check_nodes, check_supported, element_type
 from te.frontend.onnx.tensors import DTYPES, array_of, dtype_of
 from te.graph.control import is_control
 from te.graph.evaluation import inputs_behind
 from te.graph.ir import Array, Graph, Value, constant, nodes_behind
-from te.graph.sizes import Shape, is_known
+from te.graph.sizes import Shape, dimensions_in, is_known
 
 # None is an optional input that was left out. What could not be imported has no entry.
 _Values = MutableMapping[str, Value | None]
@@ -40,22 +48,38 @@ class Input(NamedTuple):
     dtype: str
     shape: tuple[int | str | None, ...] | None  # a str is a named dimension, and None is unknown
     has_default: bool
+    is_sequence: bool = False  # the dtype and the shape are then those of its tensors
+    is_optional: bool = False
 
     @property
     def is_open(self) -> bool:
-        return self.shape is None or not all(isinstance(size, int) for size in self.shape)
+        sizes = [None] if self.shape is None or self.is_sequence else self.shape
+        return not all(isinstance(size, int) for size in sizes)
+
+    @property
+    def tensors(self) -> list["Input"]:
+        """What the kernel takes for it. A sequence is packed."""
+        if not self.is_sequence:
+            return [self]
+        elements, shapes = packed_names(self.name)
+        return [
+            Input(elements, self.dtype, (None,), False),
+            Input(shapes, "int64", (None, None if self.shape is None else len(self.shape)), False),
+        ]
 
 
 def declared_inputs(proto: onnx.ModelProto) -> list[Input]:
     defaults, inputs = structure.stored(proto.graph), []
     for value in proto.graph.input:
-        declared = value.type.tensor_type
+        declared = element_type(value.type).tensor_type
         if declared.elem_type not in DTYPES:
             check_supported(proto)
         shape = tuple(map(_dimension, declared.shape.dim)) if declared.HasField("shape") else None
-        inputs.append(
-            Input(value.name, dtype_of(declared.elem_type), shape, value.name in defaults)
+        kinds = (
+            value.name in defaults,
+            *map(value.type.HasField, ("sequence_type", "optional_type")),
         )
+        inputs.append(Input(value.name, dtype_of(declared.elem_type), shape, *kinds))
     return inputs
 
 
@@ -80,7 +104,8 @@ def import_graph(
     `weights` has the initializers whose data is not in `proto`. If it `unrolls`, no loop stays one.
     """
     check_supported(proto)
-    graph, declared = proto.graph, {x.name: x for x in declared_inputs(proto)}
+    graph, whole = proto.graph, declared_inputs(proto)
+    declared = {x.name: x for each in whole for x in each.tensors}
     for name in (*shapes, *fixed):
         if name not in declared:
             raise te.ArgumentError(f"The model has no input {name!r}, only {list(declared)}.")
@@ -91,7 +116,13 @@ def import_graph(
         if name not in values:
             array = (weights or {}).get(name)
             values[name] = constant(array_of(tensor) if array is None else array, name)
-    if missing := [name for name in declared if name not in values]:
+    for each in whole:
+        parts = [x for part in each.tensors if (x := values.get(part.name))]
+        if each.is_sequence and len(parts) == len(each.tensors):
+            values[each.name] = _given_sequence(each, *parts)
+        elif each.is_optional and not parts:
+            values[each.name] = nothing()
+    if missing := [x.name for x in whole if x.name not in values]:
         raise te.ArgumentError(f"The inputs {missing} have no shape and no value.")
 
     given = values
@@ -111,6 +142,16 @@ def import_graph(
     small = (x for x in sources if x in inputs and is_known(x.size <= LARGEST_FIXED_INPUT))
     found = walk.graph(inputs, outputs, tensors_in(unread))
     return replace(found, decisive=frozenset(x.name for x in small))
+
+
+def _given_sequence(declared: Input, elements: Value, shapes: Value) -> Value:
+    count, rank = shapes.shape
+    if count == 0:
+        return sequence([])
+    if dimensions := dimensions_in(rank):
+        raise NeedsSizes(x.name for x in dimensions)
+    sizes = declared.shape or [None] * rank
+    return packed(elements, shapes, item=tuple(x if isinstance(x, int) else None for x in sizes))
 
 
 def _output(declared: onnx.ValueInfoProto, values: _Values) -> Value:

@@ -1,6 +1,7 @@
 """Reads a model with its weight files, and checks that it is whole."""
 
 import copy
+import itertools
 import math
 import os
 import stat
@@ -14,11 +15,13 @@ from onnx.external_data_helper import load_external_data_for_tensor
 
 import te
 from te.frontend.onnx import structure
+from te.frontend.onnx.scope import operator_of
 from te.frontend.onnx.tensors import DTYPES, array_of
 from te.graph import storage
 from te.graph.ir import Array
 
 Source = str | os.PathLike[str] | bytes | onnx.ModelProto
+_TENSOR = onnx.AttributeProto.TENSOR
 
 
 def load(model: Source) -> onnx.ModelProto:
@@ -29,23 +32,53 @@ def load(model: Source) -> onnx.ModelProto:
 
 
 def load_apart(model: Source) -> tuple[onnx.ModelProto, dict[str, Array]]:
-    """A copy of the model without the data of its large initializers, and that data in a file."""
+    """A copy of the model without the data of its large tensors, and that data in a file."""
     proto, path = _read(model)
     light = onnx.ModelProto(**_fields(proto, "graph"))
     light.graph.CopyFrom(onnx.GraphProto(**_fields(proto.graph, "initializer")))
     large = {x.name: x for x in proto.graph.initializer if _is_large(x)}
     light.graph.initializer.extend(x for x in proto.graph.initializer if x.name not in large)
+    taken = {*_names(proto.graph)}
+    names = (name for n in itertools.count() if (name := f"weight#{n}") not in taken)
+    if hoisted := dict(_hoist(light.graph, names)):
+        large |= hoisted
+        light = copy.deepcopy(light)  # a message frees its memory only as a whole
     _read_all_weights(_tensors(light), path)
 
     def array(tensor: onnx.TensorProto) -> Array:
         if tensor.data_location == onnx.TensorProto.EXTERNAL:
-            tensor = copy.copy(tensor)  # a message frees its memory only as a whole
+            tensor = copy.copy(tensor)  # so that its data is freed with it
             _read_weights(tensor, path)
         return array_of(tensor)
 
     for name, tensor in large.items():
         light.graph.initializer.add(name=name, dims=tensor.dims, data_type=tensor.data_type)
     return light, dict(zip(large, storage.stored(map(array, large.values())), strict=True))
+
+
+def _names(graph: onnx.GraphProto) -> Iterator[str]:
+    yield from structure.given_names(graph)
+    for node in graph.node:
+        yield from node.output
+        for inner in structure.subgraphs(node):
+            yield from _names(inner)
+
+
+def _hoist(graph: onnx.GraphProto, names: Iterator[str]) -> Iterator[tuple[str, onnx.TensorProto]]:
+    """Takes the large tensors out of Constant nodes and subgraphs, which then read them by name."""
+    for node in graph.node:
+        is_constant = operator_of(node) == "Constant" and not node.input
+        given = [(x.name, x.type) for x in node.attribute]
+        if is_constant and given == [("value", _TENSOR)] and _is_large(node.attribute[0].t):
+            yield (name := next(names)), node.attribute.pop().t
+            node.op_type, node.input[:] = "Identity", [name]
+        for inner in structure.subgraphs(node):
+            yield from _hoist(inner, names)
+            arguments = {x.name for x in inner.input}
+            for n, tensor in reversed(list(enumerate(inner.initializer))):
+                if _is_large(tensor) and tensor.name not in arguments:
+                    yield (name := next(names)), inner.initializer.pop(n)
+                    inner.node.insert(0, onnx.helper.make_node("Identity", [name], [tensor.name]))
 
 
 def _fields(message: Any, left_out: str) -> dict[str, Any]:

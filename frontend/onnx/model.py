@@ -82,9 +82,8 @@ class Model:
         check_supported(proto)
         self._name = name
         self.declared = feeds.narrowed(declared_inputs(proto), shapes)
-        self._programs = Programs(
-            proto, weights, self.declared, options, name or _UNNAMED, progress
-        )
+        tensors = [x for each in self.declared for x in each.tensors]
+        self._programs = Programs(proto, weights, tensors, options, name or _UNNAMED, progress)
         # The case of the latest run, with the values of its dimensions.
         self._latest = self._programs.prepare(), dict[str, int]()
 

@@ -22,19 +22,19 @@ _DTYPE_ATTRIBUTES = {
 def check_supported(proto: onnx.ModelProto) -> None:
     """Raises one `Unsupported` with each operator, attribute and dtype that stands in the way."""
     refusals = Refusals()
-    _check_graph(proto.graph, Scope.of(proto), refusals, is_main=True)
+    _check_graph(proto.graph, Scope.of(proto), refusals)
     for value in proto.graph.input:
         if not value.type.WhichOneof("value"):
             refusals.add("an input with no type", repr(value.name))
+        elif value.type.optional_type.elem_type.HasField("sequence_type"):
+            refusals.add("an optional sequence", f"input {value.name!r}")
     refusals.raise_if_any()
 
 
-def _check_graph(
-    graph: onnx.GraphProto, scope: Scope, refusals: Refusals, is_main: bool = False
-) -> None:
+def _check_graph(graph: onnx.GraphProto, scope: Scope, refusals: Refusals) -> None:
     for role, values in (("input", graph.input), ("output", graph.output)):
         for value in values:
-            declared = value.type if is_main and role == "input" else _element_type(value.type)
+            declared = element_type(value.type)
             kind, number = declared.WhichOneof("value"), declared.tensor_type.elem_type
             if kind not in (None, "tensor_type"):
                 refusals.add(f"the type {kind.removesuffix('_type')}", f"{role} {value.name!r}")
@@ -48,7 +48,7 @@ def _check_graph(
     check_nodes(graph.node, scope, refusals)
 
 
-def _element_type(declared: onnx.TypeProto) -> onnx.TypeProto:
+def element_type(declared: onnx.TypeProto) -> onnx.TypeProto:
     """What an optional, a sequence or an optional sequence holds."""
     for kind in "optional_type", "sequence_type":
         if declared.HasField(kind):

@@ -21,4 +21,5 @@ from te.graph.operators.regions import *
 from te.graph.operators.resampling import *
 from te.graph.operators.scatter_mean import *
 from te.graph.operators.selection import *
+from te.graph.operators.sequences import *
 from te.graph.operators.shapes import *

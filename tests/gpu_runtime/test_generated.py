@@ -61,3 +61,16 @@ def test_a_read_out_of_bounds_is_worded_as_on_the_cpu():
         messages.add(str(caught.value))
         assert kernel(M[0], np.array([6, 0, 3], "int32")).tolist() == [6, 0, 3]
     assert len(messages) == 1
+
+
+def test_a_model_whose_sizes_come_from_data():
+    parser = pytest.importorskip("onnx.parser")
+    proto = parser.parse_model("""<ir_version: 9, opset_import: ["" : 17]>
+        g (int64 count) => (int64[?] y) <int64 zero = {0}, int64 one = {1}> {
+            y = Range(zero, count, one)
+        }""")
+    model = te.frontend.onnx.compile(proto, "cuda", progress=False)
+    for count in 5, 0, 70000:  # the last is above the first capacity
+        assert_array_equal(model.run([count])[0], np.arange(count))
+    (found,) = model.run([te.nd.array(np.array(3), te.cuda())])
+    assert found.numpy().tolist() == [0, 1, 2]

@@ -38,9 +38,19 @@ def compiles(monkeypatch):
 def compare(proto, model, calls):
     session = onnxruntime.InferenceSession(proto.SerializeToString())
     for inputs in calls:
-        feeds = dict(zip(model.input_names, map(np.asarray, inputs), strict=True))
-        for found, expected in zip(model.run(feeds), session.run(None, feeds), strict=True):
-            assert_allclose(found, expected, 1e-4, 1e-5, strict=True)
+        given = (x if isinstance(x, list | None) else np.asarray(x) for x in inputs)
+        feeds = dict(zip(model.input_names, given, strict=True))
+        assert_close(model.run(feeds), session.run(None, feeds))
+
+
+def assert_close(found, expected):
+    if isinstance(expected, list):
+        for pair in zip(found, expected, strict=True):
+            assert_close(*pair)
+    elif expected is None:
+        assert found is None
+    else:
+        assert_allclose(found, expected, 1e-4, 1e-5, strict=True)
 
 
 HEADS = """(float[b, s, 8] x, float[b, p, 8] past) => (float[?, ?, ?] y, float[?, ?, ?] kept)

@@ -16,9 +16,9 @@ LOCAL = '<domain: "local", opset_import: ["": 18, "local": 1]>'
 def test_inputs_are_declared_with_their_dimensions_and_defaults():
     model = parse("""(float[n, 3, ?] a, int64[] b, float c = {2}) => (float y) { y = Neg(c) }""")
     assert importer.declared_inputs(model) == [
-        ("a", "float32", ("n", 3, None), False),
-        ("b", "int64", None, False),
-        ("c", "float32", (), True),
+        importer.Input("a", "float32", ("n", 3, None), False),
+        importer.Input("b", "int64", None, False),
+        importer.Input("c", "float32", (), True),
     ]
 
 
@@ -121,7 +121,7 @@ def test_a_branch_is_chosen_by_a_shape_and_a_loop_is_unrolled():
 def test_one_error_lists_all_that_is_unsupported():
     function = f"{LOCAL} Noisy (x) => (y) {{ y = RandomNormalLike(x) }}"
     model = parse(
-        """(float[2, 3] x, string[1] s, seq(float[1]) q) => (float[2, 3] y) {
+        """(float[2, 3] x, string[1] s, optional(seq(float[1])) q) => (float[2, 3] y) {
             a = Multinomial(x)
             b = Multinomial(x)
             c = com.example.Fancy(x)
@@ -139,7 +139,6 @@ def test_one_error_lists_all_that_is_unsupported():
         te.frontend.onnx.compile(model)
     assert [line.strip() for line in str(raised.value).splitlines()[1:]] == [
         "the dtype string: input 's'",
-        "the type sequence: input 'q'",
         "the operator Multinomial: node 'a', node 'b'",
         "the operator Fancy of the domain com.example: node 'c'",
         "the attribute slope of Relu: node 'd'",
@@ -149,6 +148,7 @@ def test_one_error_lists_all_that_is_unsupported():
         "Concat without its attribute axis: node 'h'",
         "the operator Gelu, which opset 18 does not have: node 'i'",
         "the operator RandomNormalLike: node 'y/y'",
+        "an optional sequence: input 'q'",
     ]
     assert not backend.is_compatible(model)
 

@@ -1,12 +1,10 @@
 """Results whose sizes depend on values, and sequences and optionals."""
 
 import numpy as np
-import onnxruntime
 import pytest
 from numpy.testing import assert_array_equal
 
 import te
-from te.frontend.onnx.errors import Unsupported
 from tests.onnx.test_any_size import compare, compiles, floats, ints, parse  # noqa: F401
 
 DETECTION = """(float[n, 4] boxes, float[n] scores, float least) => (float[?, 4] y, int64[?, 3] z)
@@ -133,22 +131,6 @@ def test_unique_is_numpys_with_nan_and_with_nothing():
             assert_array_equal(found, wanted, strict=True)
 
 
-def test_a_loop_that_reads_its_sequence_is_unrolled_and_the_result_is_a_list():
-    proto = parse("""(float[2] x, int64 n) => (seq(float[?]) y) {
-        begun = SequenceConstruct(x)
-        y = Loop(n, , begun) <body = b (int64 i, bool c, seq(float[?]) s)
-            => (bool d, seq(float[?]) t) {
-            d = Identity(c)
-            all = ConcatFromSequence<axis = 0>(s)
-            t = SequenceInsert(s, all)
-        }>
-    }""")
-    feeds = {"x": floats(2), "n": np.array(3)}
-    (found,) = te.frontend.onnx.compile(proto).run(feeds)
-    (expected,) = onnxruntime.InferenceSession(proto.SerializeToString()).run(None, feeds)
-    assert [x.tolist() for x in found] == [x.tolist() for x in expected]
-
-
 @pytest.mark.parametrize(
     ("nodes", "error", "message"),
     [
@@ -156,7 +138,6 @@ def test_a_loop_that_reads_its_sequence_is_unrolled_and_the_result_is_a_list():
         ("y = SequenceAt(s, one)", te.DefinitionError, "position 1 is out of range"),
         ("y = SequenceLength(x)", te.DefinitionError, "is no sequence"),
         ("o = Optional() y = OptionalGetElement(o)", te.DefinitionError, "optional is empty"),
-        ("y = Optional()", Unsupported, "empty optional"),
     ],
 )
 def test_misuse_is_an_error(nodes, error, message):

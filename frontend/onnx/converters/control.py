@@ -4,35 +4,51 @@ Otherwise, as when a rank changes, a branch is chosen and a loop is unrolled at 
 """
 
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 import onnx
+from onnx.helper import make_node
 
 import te
 from te.frontend.onnx import structure
-from te.frontend.onnx.containers import Container, layout, regrouped, rows_of, sequence, tensors_in
-from te.frontend.onnx.converters.dynamic.sequences import joined
+from te.frontend.onnx.containers import Container, layout, regrouped, sequence, tensors_in
+from te.frontend.onnx.converters.dynamic.forms import common_form, forms_in, in_form, length_of
+from te.frontend.onnx.converters.dynamic.loops import CANNOT_RUN, note_dimensions, real_loop
+from te.frontend.onnx.converters.dynamic.sequences import checked, items_of
 from te.frontend.onnx.converters.shapes import Cut, select, slice_axes, stack
-from te.frontend.onnx.errors import NeedsSizes, NeedsValues, Unsupported
+from te.frontend.onnx.errors import NeedsSizes, Unsupported
 from te.frontend.onnx.operation import Operation, converter
-from te.frontend.onnx.scope import operator_of
 from te.graph import control
-from te.graph.evaluation import value_of
-from te.graph.ir import Node, Value
+from te.graph.ir import Value
 from te.graph.shape_arithmetic import value_with
-from te.graph.sizes import Size, dimensions_in, is_symbolic, substituted
+from te.graph.sizes import Condition, Size, dimensions_in, is_symbolic, substituted
 
 _MOST_UNROLLED = 1024
 _ENDLESS = 2**62
-_CANNOT_RUN = NeedsSizes, NeedsValues, Unsupported, te.DefinitionError
-# From the number of an iteration and the states, to the arguments of a body.
-_Arguments = Callable[[Size, Sequence[Value]], list[Value]]
 
 
-def _outputs(op: Operation, node: Node) -> list[Value]:
-    op.dimensions.defining += [node] if node.defines else []
-    return list(node.outputs)
+def _real_branch(op: Operation, condition: Condition) -> list[Value]:
+    captured: dict[Value, Value] = {}
+    sides = [op.subgraphs.apart(op[key], [], captured) for key in ("then_branch", "else_branch")]
+    (_, results), (_, others) = sides
+    inside = {x for graph, _ in sides for node in graph.nodes for x in node.defines}
+    for n, (a, b) in enumerate(zip(results, others, strict=False)):
+        if not isinstance(a, Container) or not isinstance(b, Container) or a.dtype != b.dtype:
+            continue
+        if layout([a]) != layout([b]) and (form := common_form(forms_in(a) + forms_in(b), inside)):
+            results[n], others[n] = in_form(op, a, form), in_form(op, b, form)
+    op.require(layout(results) == layout(others), "its branches give different types")
+    graphs = [
+        replace(graph, inputs=list(captured.values())).with_outputs(
+            {str(n): x for n, x in enumerate(tensors_in(own))}
+        )
+        for graph, own in sides
+    ]
+    fresh = op.dimensions.fresh(op.dimensions.sources_of(None, dimensions_in(condition)))
+    node = control.branch(condition, graphs, list(captured), fresh, op.name)
+    note_dimensions(op, node)
+    return regrouped(results, node.outputs)
 
 
 @converter("If")
@@ -41,16 +57,9 @@ def _if(op: Operation) -> list[Value]:
     if is_symbolic(condition) and condition.dtype != "bool":
         condition = condition != 0
     if is_symbolic(condition := op.simplified(condition)):
-        captured: dict[Value, Value] = {}
         try:
-            sides = [op.subgraphs.apart(graph, [], captured) for graph in branches]
-            (_, results), (_, others) = sides
-            op.require(layout(results) == layout(others), "its branches give different types")
-            graphs = [replace(graph, inputs=list(captured.values())) for graph, _ in sides]
-            fresh = op.dimensions.fresh(op.dimensions.sources_of(None, dimensions_in(condition)))
-            node = control.branch(condition, graphs, list(captured), fresh, op.name)
-            return regrouped(results, _outputs(op, node))
-        except _CANNOT_RUN:
+            return _real_branch(op, condition)
+        except CANNOT_RUN:
             if op.is_late(condition):
                 raise NeedsSizes(x.name for x in dimensions_in(condition)) from None
         # Exporters test for a size of 1 so, before they squeeze. Compile for the usual sizes.
@@ -59,112 +68,6 @@ def _if(op: Operation) -> list[Value]:
         op.assume(condition if is_taken else te.tir.Not(condition))
         condition = is_taken
     return op.subgraphs.inlined(branches[not condition], [])
-
-
-def _real_loop(
-    op: Operation,
-    count: Size,
-    first: Sequence[Value],
-    arguments: _Arguments,
-    has_flag: bool,
-    fixed: Sequence[Value] = (),
-) -> list[Value] | None:
-    """The last states and the stacked rows. If it `has_flag`, the first state ends the loop.
-
-    `arguments` gets `fixed` after the states. A state may be a sequence that the body appends to.
-    """
-    if op.dimensions.unrolls:
-        return None
-    sequences = {n: x for n, x in enumerate(first) if isinstance(x, Container)}
-    if not all(_only_appends(op["body"], n) for n in sequences):
-        return None
-    first = [x for n, x in enumerate(first) if n not in sequences]
-    fresh, kept = op.dimensions.fresh(None), len(first)
-    index, shapes = next(fresh), [list(x.shape) for x in first]
-    changing: dict[Size, tuple[int, int]] = {}  # each with a state and an axis that have it
-    while True:
-        states = [Value(x.name, tuple(y), x.dtype) for x, y in zip(first, shapes, strict=True)]
-        captured = {x: Value(x.name, x.shape, x.dtype) for x in fixed}
-        try:
-            given = [*states, *(captured[x] for x in fixed)]
-            for n in sequences:
-                given.insert(n, sequence([]))
-            with op.dimensions.given(index < count):
-                body, results = op.subgraphs.apart(op["body"], arguments(index, given), captured)
-        except _CANNOT_RUN as error:
-            if isinstance(error, NeedsSizes) and not op.dimensions.sources.keys() & error.names:
-                raise
-            return None
-        appended = [results[n] for n in sequences]
-        results = [x for n, x in enumerate(results) if n not in sequences]
-        if any(isinstance(x, Container) for x in results):
-            return None
-        plain, results = len(results), [*results, *tensors_in(appended)]
-        outputs = {str(n): x for n, x in enumerate(results)}
-        body = replace(body, inputs=[*states, *captured.values()], outputs=outputs)
-        if any(
-            (x.ndim, x.dtype) != (y.ndim, y.dtype) for x, y in zip(states, results, strict=False)
-        ):
-            return None
-        # Sizes that start alike and stay alike keep one dimension.
-        groups: dict[tuple[Size, Size, Size], list[tuple[int, int]]] = {}
-        for n, (x, y) in enumerate(zip(states, results, strict=False)):
-            for axis, pair in enumerate(zip(x.shape, y.shape, strict=True)):
-                if pair[0] in changing or pair[0] != pair[1]:
-                    groups.setdefault((first[n].shape[axis], *pair), []).append((n, axis))
-        if len(groups) == len(changing):
-            break
-        changing = {}
-        for places in groups.values():
-            changing[size := next(fresh)] = places[0]
-            for n, axis in places:
-                shapes[n][axis] = size
-    carried = {x: (first[n].shape[k], results[n].shape[k]) for x, (n, k) in changing.items()}
-    inside = {index, *changing, *(x for node in body.nodes for x in node.defines)}
-    if not inside.isdisjoint(dimensions_in([row.shape for row in results[kept:]])):
-        return None
-    may_stop = has_flag and not _stays_true(first[0], states[0], results[0])
-    length = te.max(count, 0)
-    if may_stop and results[kept:]:
-        carried[length := next(fresh)] = 0, index + 1
-    inputs, flag = [*first, *captured], 0 if may_stop else None
-    node = control.loop(index, count, body, inputs, kept, flag, carried, length, op.name)
-    found = [*node.outputs[:kept], *node.outputs[kept + bool(carried) :]]
-    found, stacks = found[:plain], regrouped(appended, found[plain:])
-    for (n, before), new in zip(sequences.items(), stacks, strict=True):
-        if (after := _extended(op, before, list(tensors_in([new])))) is None:
-            return None
-        found.insert(n, after)
-    _outputs(op, node)
-    return found
-
-
-def _only_appends(body: onnx.GraphProto, state: int) -> bool:
-    """Whether a Loop's body does nothing with a sequence but add to its end, and hand it on."""
-    name, outputs = body.input[state + 1].name, [x.name for x in body.output]
-    while readers := [node for node in body.node if name in structure.reads(node)]:
-        node, *others = readers
-        appends = operator_of(node) in ("SequenceInsert", "Identity") and not any(node.input[2:])
-        if others or name in outputs or not appends:
-            return False
-        name = node.output[0]
-    return outputs.count(name) == 1 and outputs[state] == name
-
-
-def _extended(op: Operation, before: Container, stacks: Sequence[Value]) -> Container | None:
-    """With the first row of each stack, then the second of each, and so on."""
-    if len({(x.shape, x.dtype) for x in stacks}) != 1:
-        return None if stacks else before
-    steps, *shape = stacks[0].shape
-    return joined(
-        op, before, rows_of(op.reshape(stack(op, stacks, 1), (steps * len(stacks), *shape)))
-    )
-
-
-def _stays_true(first: Value, before: Value, after: Value) -> bool:
-    starts, ends = value_of(first), value_of(after)
-    is_kept = after is before or (ends is not None and ends.all())
-    return bool(starts is not None and starts.all() and is_kept)
 
 
 def _check_length(op: Operation, steps: int) -> None:
@@ -181,7 +84,7 @@ def _loop(op: Operation) -> list[Value]:
     def arguments(index: Size, carried: Sequence[Value]) -> list[Value]:
         return [value_with(index, "int64", op.name), *carried]
 
-    if found := _real_loop(op, count, [condition, *states], arguments, has_flag=bool(given)):
+    if found := real_loop(op, op["body"], count, [condition, *states], arguments, bool(given)):
         return found[1:]
     rows = []
     for step in range(op.number(0)) if op.optional(0) else itertools.count():
@@ -226,7 +129,7 @@ def _scan_one(
             items.append(select(op, x, axis, steps - 1 - index if back else index))
         return [*carried[:kept], *items]
 
-    found = _real_loop(op, steps, states, arguments, has_flag=False, fixed=sequences)
+    found = real_loop(op, op["body"], steps, states, arguments, fixed=sequences)
     if found is None:
         _check_length(op, steps)
         rows = []
@@ -242,3 +145,51 @@ def _scan_one(
         axis = op.axis(places[n] if places else 0, x.ndim)
         found[kept + n] = op.transpose(x, [*range(1, axis + 1), 0, *range(axis + 1, x.ndim)])
     return found
+
+
+@converter("SequenceMap")
+def _map(op: Operation) -> list[Value]:
+    body, given = op["body"], op.inputs()
+    op.require(given[0].dtype == "sequence", "its first input is no sequence")
+    op.require(len(given) == len(body.input), f"its body takes {len(body.input)} inputs")
+    sequences = [x for x in given if isinstance(x, Container)]
+    count = length_of(sequences[0])
+    for x in sequences:
+        op.require(length_of(x) == count, "its sequences differ in length")
+
+    def arguments(index: Size, carried: Sequence[Value]) -> list[Value]:
+        return [value_with(index, "int64", op.name), *carried]
+
+    if not any(x.is_list for x in sequences):
+        empty = [sequence([]) for _ in body.output]
+        if found := real_loop(op, _appending(body, given), count, empty, arguments, fixed=given):
+            return found
+    columns = [items_of(op, x) if isinstance(x, Container) else itertools.repeat(x) for x in given]
+    rows = [op.subgraphs.inlined(body, items) for items in zip(*columns, strict=False)]
+    return [checked(op, [row[n] for row in rows]) for n in range(len(body.output))]
+
+
+def _appending(body: onnx.GraphProto, given: Sequence[Value]) -> onnx.GraphProto:
+    """A SequenceMap's body as that of a loop, from an index, the results so far and its inputs."""
+    taken = {*structure.given_names(body), *structure.free_names(body)}
+    taken.update(*(node.output for node in body.node))
+    names = (name for n in itertools.count() if (name := f"map#{n}") not in taken)
+    index = next(names)
+    before, after, whole = ([next(names) for _ in x] for x in (body.output, body.output, given))
+    reads = [
+        make_node("SequenceAt", [name, index], [formal.name])
+        if isinstance(x, Container)
+        else make_node("Identity", [name], [formal.name])
+        for x, name, formal in zip(given, whole, body.input, strict=True)
+    ]
+    writes = [
+        make_node("SequenceInsert", [old, result.name], [new])
+        for old, result, new in zip(before, body.output, after, strict=True)
+    ]
+    return onnx.GraphProto(
+        node=[*reads, *body.node, *writes],
+        input=[onnx.ValueInfoProto(name=x) for x in (index, *before, *whole)],
+        output=[onnx.ValueInfoProto(name=x) for x in after],
+        initializer=body.initializer,
+        sparse_initializer=body.sparse_initializer,
+    )

@@ -114,8 +114,8 @@ def _sized(op: Operation, lengths: Shape, sizes: Shape, policy: str) -> list[_Ax
         return axes
     up, down = axes[0].up, axes[0].down
     for other in axes[1:]:
-        is_taken = other.up * down < up * other.down
-        is_taken = is_taken if policy == "not_larger" else te.tir.Not(is_taken)
+        gain = other.up * down - up * other.down
+        is_taken = gain < 0 if policy == "not_larger" else gain > 0
         up, down = (
             op.simplified(te.if_then_else(is_taken, a, b))
             for a, b in ((other.up, up), (other.down, down))
@@ -134,8 +134,8 @@ def _targets(op: Operation, lengths: Shape) -> list[_Axis]:
     else:
         axes = _sized(op, lengths, sizes, policy)
     for x in axes:
-        fits = te.any(x.size == 0, te.all(x.size > 0, x.length > 0))
-        op.require(is_known(x.size == x.length) or fits, f"it cannot give the size {x.size}")
+        is_valid = te.any(x.size == 0, te.all(x.size > 0, x.length > 0))
+        op.require(is_known(x.size == x.length) or is_valid, f"it cannot give the size {x.size}")
     return axes
 
 

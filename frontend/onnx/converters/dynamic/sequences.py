@@ -3,10 +3,13 @@
 import itertools
 
 import te
-from te.frontend.onnx.containers import Container, nothing, rows_of, sequence
+from te.frontend.onnx.containers import Container, nothing, packed, rows_of, sequence
+from te.frontend.onnx.converters.dynamic.forms import filled, item_at, joined, length_of, part_of
+from te.frontend.onnx.converters.reductions import reduce
 from te.frontend.onnx.converters.shapes import Cut, concatenate, select, slice_axes, stack
 from te.frontend.onnx.errors import NeedsSizes
 from te.frontend.onnx.operation import Operation, converter
+from te.graph import operators as ops
 from te.graph.ir import Value
 from te.graph.operators.common import spliced
 from te.graph.shape_arithmetic import value_with
@@ -26,29 +29,28 @@ def _fixed(size: Size) -> int:
     return int(size)
 
 
-def _length(x: Container) -> Size:
-    return x.tensors[0].shape[0] if x.is_stacked else len(x.tensors)
+def items_of(op: Operation, x: Container) -> list[Value]:
+    if x.is_list:
+        return list(x.tensors)
+    return [item_at(op, x, n) for n in range(_fixed(length_of(x)))]
 
 
-def _items(op: Operation, x: Container) -> list[Value]:
-    if x.is_stacked:
-        return [select(op, x.tensors[0], 0, n) for n in range(_fixed(_length(x)))]
-    return list(x.tensors)
-
-
-def _checked(op: Operation, items: list[Value]) -> Container:
+def checked(op: Operation, items: list[Value]) -> Container:
     op.require(not any(isinstance(x, Container) for x in items), "a sequence holds only tensors")
     op.require(len({x.dtype for x in items}) < 2, "its tensors differ in dtype")
     return sequence(items)
 
 
-def joined(op: Operation, *parts: Container) -> Container | None:
-    """One after another as a stack, if all their items have one type."""
-    types = {(x.shape[part.is_stacked :], x.dtype) for part in parts for x in part.tensors}
-    if len(types) != 1:
-        return None
-    stacks = [x.tensors[0] if x.is_stacked else stack(op, x.tensors, 0) for x in parts if x.tensors]
-    return rows_of(concatenate(op, stacks, 0))
+def _spliced(op: Operation, x: Container, position: Size, erased: int, *new: Value) -> Container:
+    """With `new` in the place of so many tensors."""
+    is_listed = x.is_list and not is_symbolic(position)
+    if not is_listed and (whole := joined(op, x)):
+        bounds = (0, position), (op.simplified(position + erased), length_of(x))
+        front, back = (part_of(op, whole, *pair) for pair in bounds)
+        if found := joined(op, front, checked(op, list(new)), back):
+            return found
+    items, position = items_of(op, x), _fixed(position)
+    return checked(op, [*items[:position], *new, *items[position + erased :]])
 
 
 def _position(op: Operation, given: Size, length: Size, last: Size) -> Size:
@@ -65,49 +67,34 @@ def _empty(op: Operation) -> Value:
 
 @converter("SequenceConstruct")
 def _construct(op: Operation) -> Value:
-    return _checked(op, op.inputs())
+    return checked(op, op.inputs())
 
 
 @converter("SequenceLength")
 def _sequence_length(op: Operation) -> Value:
-    return value_with(_length(_sequence(op)), "int64", op.name)
+    return value_with(length_of(_sequence(op)), "int64", op.name)
 
 
 @converter("SequenceInsert")
 def _insert(op: Operation) -> Value:
-    x, new = _sequence(op), _checked(op, [op.input(1)])
-    if x.is_stacked and not op.optional(2) and (longer := joined(op, x, new)):
-        return longer
-    items = _items(op, x)
-    count = len(items)
-    items.insert(_position(op, op.number(2, default=count), count, count), op.input(1))
-    return _checked(op, items)
+    count = length_of(x := _sequence(op))
+    position = _position(op, op.size(2), count, count) if op.optional(2) else count
+    return _spliced(op, x, position, 0, op.input(1))
 
 
 @converter("SequenceErase")
 def _erase(op: Operation) -> Value:
-    items = _items(op, _sequence(op))
-    del items[_position(op, op.number(1, default=-1), len(items), len(items) - 1)]
-    return sequence(items)
+    count = length_of(x := _sequence(op))
+    return _spliced(op, x, _position(op, op.size(1) if op.optional(1) else -1, count, count - 1), 1)
 
 
 @converter("SequenceAt")
 def _at(op: Operation) -> Value:
-    x = _sequence(op)
-    position = _position(op, op.size(1), _length(x), _length(x) - 1)
-    if (x.is_stacked or is_symbolic(position)) and (rows := joined(op, x)):
-        return select(op, rows.tensors[0], 0, position)
+    count = length_of(x := _sequence(op))
+    position = _position(op, op.size(1), count, count - 1)
+    if (not x.is_list or is_symbolic(position)) and (whole := joined(op, x)):
+        return item_at(op, whole, position)
     return x.tensors[_fixed(position)]
-
-
-@converter("SequenceMap")
-def _map(op: Operation) -> list[Value]:
-    first = _items(op, _sequence(op))
-    others = [_items(op, x) if isinstance(x, Container) else [x] * len(first) for x in op.inputs(1)]
-    op.require(all(len(x) == len(first) for x in others), "its sequences differ in length")
-    body = op["body"]
-    rows = [op.subgraphs.inlined(body, items) for items in zip(first, *others, strict=True)]
-    return [_checked(op, [row[n] for row in rows]) for n in range(len(body.output))]
 
 
 @converter("SplitToSequence")
@@ -119,8 +106,11 @@ def _split(op: Operation) -> Value:
         rows = op.transpose(x, [axis, *spliced(range(x.ndim), axis)])
         return rows_of(op.reshape(rows, (length, *spliced(x.shape, axis, *[1] * bool(keeps_axis)))))
     if given.ndim == 0:
-        part, length = op.number(1), _fixed(length)
+        part = op.size(1)
         op.require(part > 0, f"it cannot make parts of {part}")
+        if is_symbolic(part, length):
+            tensors = op.call_many(ops.pack_parts, x, axis=axis, part=part)
+            return packed(*tensors, item=spliced(x.shape, axis, None))
         sizes = tuple(min(part, length - start) for start in range(0, length, part))
     else:
         sizes = op.sizes(1) or ()
@@ -134,6 +124,8 @@ def _split(op: Operation) -> Value:
 def _concatenate(op: Operation) -> Value:
     x, is_new = _sequence(op), op["new_axis"]
     op.require(bool(x.tensors), "its sequence is empty")
+    if x.item is not None:
+        return _concatenate_packed(op, x, op.axis(op["axis"], len(x.item) + is_new), bool(is_new))
     first = x.tensors[0]
     axis = op.axis(op["axis"], first.ndim - x.is_stacked + is_new)
     if not x.is_stacked:
@@ -142,6 +134,26 @@ def _concatenate(op: Operation) -> Value:
     if is_new:
         return found
     return op.reshape(found, spliced(first.shape[1:], axis, first.shape[0] * first.shape[axis + 1]))
+
+
+def _concatenate_packed(op: Operation, x: Container, axis: int, is_new: bool) -> Value:
+    assert x.item is not None
+    (elements, shapes), count = x.tensors, length_of(x)
+    op.require(count > 0, "its sequence is empty")
+    shape: list[Size] = list(x.item)
+    if gaps := [n for n, size in enumerate(shape) if size is None and (is_new or n != axis)]:
+        least, shape = (filled(op, x.item, reduce(op, y, shapes, (0,))) for y in ("Min", "Max"))
+        for n in gaps:
+            op.require(least[n] == shape[n], "its tensors differ in shape")
+    if is_new:
+        rows = op.reshape(elements, (count, *shape))
+        return op.transpose(rows, [*range(1, axis + 1), 0, *range(axis + 1, rows.ndim)])
+    lengths = select(op, shapes, 1, axis)
+    shape[axis] = op.count(reduce(op, "Sum", lengths, (0,)))
+    if all(size == 1 for size in shape[:axis]):
+        return op.reshape(elements, shape)
+    ends = op.call(ops.cumsum, lengths, axis=0, dtype="int64")
+    return op.call(ops.concatenate_packed, elements, ends, shape=shape, axis=axis)
 
 
 @converter("Optional")
