@@ -11,6 +11,7 @@ from typing import TypeAlias
 
 from te import dtypes
 from te.autodiff import gradient, set_gradient
+from te.autodiff.stages import looks_for_a_term
 from te.declare import compute, placeholder
 from te.errors import Error
 from te.frontend.torch.rewriting import reached
@@ -109,13 +110,9 @@ def _floats(tensors: Sequence[Tensor]) -> Places:
 
 
 def _may_stand_in(tensor: Tensor) -> bool:
-    """Whether a saved value serves as well as one that the backward kernel computes.
-
-    The gradient of a maximum looks for the term that equals it. Terms that are computed again may
-    be rounded otherwise, under another schedule, and then none would.
-    """
-    reduction = tensor.op.formula.reduction if isinstance(tensor.op, ComputeOp) else None
-    if reduction is None or all(x.op == "add" for x in reduction.combiner.results):
+    """Whether a saved value serves as well as one that the backward kernel computes."""
+    op = tensor.op
+    if not (isinstance(op, ComputeOp) and op.formula.reduction and looks_for_a_term(op)):
         return True
-    terms = [x for x in reduction.sources if dtypes.is_float(x.type)]
+    terms = [x for x in op.formula.reduction.sources if dtypes.is_float(x.type)]
     return all(isinstance(x, Read) and isinstance(x.tensor.op, PlaceholderOp) for x in terms)

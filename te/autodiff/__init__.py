@@ -2,7 +2,8 @@
 
 `graph.py` visits the stages, consumers first. `stages.py` turns each one's formula into terms, by
 `chain.py` and `rules.py`. `equations.py` solves a term's indices, and then `gathering.py` sums it.
-If they have no solution, `scattering.py` does.
+If they have no solution, `scattering.py` does. `scans.py` reverses a scan, whose cell
+`unrolling.py` turns into ordinary stages by way of `copying.py`.
 """
 
 import inspect
@@ -10,7 +11,8 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from te import dtypes
-from te.autodiff.graph import Backward, has_shape
+from te.autodiff.graph import Backward
+from te.autodiff.terms import has_shape
 from te.errors import DefinitionError
 from te.tensor import ConstantOp, GradientRule, PlaceholderOp, Tensor
 

@@ -16,9 +16,10 @@ from te.arith.facts import exact_quotient
 from te.arith.form import Form, atom_form, form_of
 from te.autodiff.system import DIVISIONS, Equation, Linear, Solution, System, combination
 from te.autodiff.terms import Term
+from te.declare import spatial_axis
 from te.dtypes import INDEX
 from te.ir import make, walk
-from te.ir.expr import IterVar, Var
+from te.ir.expr import IterVar, Var, read
 
 _SYMBOLIC, _LOADED = 1000, 10**9  # what such extents count as, when one unknown must go
 
@@ -28,6 +29,19 @@ def solve(term: Term, prefix: Sequence[IterVar], element: Sequence[IterVar]) -> 
     if any(index.reads_memory for index in term.place.args):
         return None
     return _Solver(term, prefix, element).run()
+
+
+def by_search(term: Term) -> Term:
+    """The same term, in which an element tests every point for the indices that are not plain."""
+    scope, indices, adjoint = dict(term.scope), list(term.place.args), term.adjoint
+    for n, (index, extent) in enumerate(zip(indices, term.place.tensor.shape, strict=True)):
+        if not isinstance(index, Var):
+            indices[n] = axis = spatial_axis(f"i{n}", extent)
+            scope[axis] = axis.bounds
+            # The guards now bound the axis. As two inequalities, the test is left unsolved.
+            guard = [walk.replace(test, {index.serial: axis}) for test in adjoint.guard]
+            adjoint = adjoint._replace(guard=(*guard, make.le(axis, index), make.le(index, axis)))
+    return Term(scope, read(term.place.tensor, indices), adjoint, term.stage)
 
 
 class _Solver(System):

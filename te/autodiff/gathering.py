@@ -1,7 +1,7 @@
 """A term whose indices are solved, as the sum that each element of the adjoint takes."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 
 from te import functions
 from te import reduction as reducers
@@ -19,9 +19,17 @@ from te.tensor import GradientRule
 
 
 def gathered(
-    name: str, term: Term, solution: Solution, prefix: Sequence[IterVar]
+    name: str,
+    term: Term,
+    solution: Solution,
+    prefix: Sequence[IterVar],
+    ordered: Sequence[IterVar],
+    may_pad: bool,
 ) -> tuple[Expr, bool]:
-    """What the term adds to the element, and whether that has a reduction in it."""
+    """What the term adds to the element, and whether that has a reduction in it.
+
+    A scan computes it in turn along the axes in `ordered`, so every new stage keeps those.
+    """
     axes, facts = [*prefix, *solution.axes], size_facts(term, prefix)
     summed: dict[Var, IterVar] = {}
     for var, extent in solution.free.items():
@@ -48,7 +56,10 @@ def gathered(
     else:
         over = list(summed.values())
         exact = reducers.sum(value, over, where=make.all_of(conditions))
-        if (padded := _with_padding(value, conditions, [*axes, *over], facts)) is None:
+        padded = _with_padding(value, conditions, [*axes, *over], facts) if may_pad else None
+        if pinned := _pinned(conditions, solution.axes.keys() - set(ordered)):
+            value, reduces = _at_one_index(name, axes, exact, pinned), False
+        elif padded is None:
             value = exact
         elif sum(not _is_finite_constant(x) for x in _factors(value)) == 1:
             value = reducers.sum(padded, over)
@@ -60,6 +71,28 @@ def gathered(
         value = stored(f"{name}.phases", axes, value)
     element = read(value.tensor, [*prefix, *solution.axes.values()])
     return Adjoint(tuple(solution.has_element), element).expr(), False
+
+
+def _pinned(conditions: Sequence[Expr], axes: Container[Var]) -> dict[Var, Expr]:
+    """The axes for which the conditions hold at one index only, as after a read of `A[0, j]`."""
+    found: dict[Var, Expr] = {}
+    for test in conditions:
+        moving = [var for var in test.variables if isinstance(var, IterVar)]
+        if test.op == "eq" and not test.reads_memory and len(moving) == 1 and moving[0] in axes:
+            (axis,), form = moving, form_of(make.sub(*test.args))
+            index = form_of(axis) - form * form.terms.get(axis, 0)
+            if axis not in index.variables:
+                found[axis] = index.expr()
+    return found
+
+
+def _at_one_index(name: str, axes: Sequence[IterVar], total: Expr, at: dict[Var, Expr]) -> Expr:
+    """`total`, as a stage without the pinned axes, so that no other element runs its loops."""
+    pinned = [axis for axis in axes if axis in at]
+    exists = tuple(make.within(at[axis], 0, axis.bounds.extent) for axis in pinned)
+    value = simplify(Adjoint(exists, walk.substitute(total, at)).expr(), Facts())
+    element = stored(f"{name}.sum", [axis for axis in axes if axis not in at], value)
+    return Adjoint(tuple(make.eq(axis, at[axis]) for axis in pinned), element).expr()
 
 
 def _factors(value: Expr) -> list[Expr]:

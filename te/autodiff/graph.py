@@ -1,28 +1,19 @@
 """One backward pass over a graph: each tensor's adjoint, from those of its consumers."""
 
-from collections.abc import Collection, Sequence, Set
-from typing import Any
+from collections.abc import Container, Mapping, Sequence, Set
 
 from te import dtypes
-from te.arith.facts import Facts
-from te.arith.simplify import simple_form
 from te.autodiff import equations, stages
 from te.autodiff.chain import Adjoint, widened
 from te.autodiff.gathering import gathered
+from te.autodiff.scans import ScanAdjoint
 from te.autodiff.scattering import scattered
-from te.autodiff.terms import Term, is_whole_read, stored
+from te.autodiff.terms import Term, axes_for, by_rule, is_whole_read, stored
 from te.declare import spatial_axis
 from te.errors import DefinitionError
-from te.ir import make
+from te.ir import make, walk
 from te.ir.expr import Const, Expr, IterVar, Read, const, read
-from te.tensor import ComputeOp, GradientRule, Operation, Shape, Tensor, topological
-
-
-def has_shape(tensor: Tensor, shape: Shape) -> bool:
-    return tensor.ndim == len(shape) and all(
-        simple_form(make.sub(a, b), Facts()).value == 0
-        for a, b in zip(tensor.shape, shape, strict=True)
-    )
+from te.tensor import ComputeOp, GradientRule, Operation, ScanOp, Shape, Tensor, topological
 
 
 class Backward:
@@ -32,11 +23,20 @@ class Backward:
         self.adjoints: dict[Tensor, Tensor] = {}
         self.extras: dict[Tensor, list[Tensor]] = {}  # part of a result, but not passed on
         self.identity: Tensor | None = None
+        self.sums: set[Operation] = set()  # the stages that were made to add up parts
+        # Stages whose adjoints a reverse scan computes, with the dimension that counts its steps.
+        self.cell: Mapping[Operation, int | None] = {}
+
+    def nested(self) -> "Backward":
+        """A pass of its own, whose terms are valid in this one."""
+        inner = Backward(())
+        inner.prefix, inner.cell = self.prefix, self.cell
+        return inner
 
     def run(self, output: Tensor, head: Tensor | None, inputs: Sequence[Tensor]) -> list[Tensor]:
         """With no head, the prefix is the output's shape."""
         self.seed(output, head)
-        self.sweep(output.op, set(inputs), frozenset(), by_formula=False)
+        self.sweep([output.op], set(inputs), frozenset())
         results: list[Tensor] = []
         for tensor in inputs:  # each must be a stage of its own, to be an output of a kernel
             found = self.whole(tensor)
@@ -47,12 +47,20 @@ class Backward:
         return results
 
     def sweep(
-        self, root: Operation, wanted: Set[Tensor], held: Set[Tensor], by_formula: bool
+        self,
+        roots: Sequence[Operation],
+        wanted: Set[Tensor],
+        held: Set[Tensor],
+        by_formula: bool = False,
+        only: Container[Operation] | None = None,
     ) -> None:
-        """No adjoint passes through those `held`. `by_formula` ignores the rule of `root`."""
+        """No adjoint passes through those `held`. `by_formula` ignores the rules of `roots`.
+
+        With `only`, other stages are not visited, and their outputs keep the parts that they get.
+        """
 
         def rule_of(op: Operation) -> GradientRule | None:
-            return None if by_formula and op is root else op.gradient_rule
+            return None if by_formula and op in roots else op.gradient_rule
 
         def sources(op: Operation) -> list[Tensor]:
             rule = rule_of(op)
@@ -61,7 +69,7 @@ class Backward:
         varying = set(wanted)
         uncovered: dict[Operation, set[Tensor]] = {}
         order = []
-        for op in topological([root], lambda op: [tensor.op for tensor in sources(op)]):
+        for op in topological(roots, lambda op: [tensor.op for tensor in sources(op)]):
             if not varying.isdisjoint(sources(op)):
                 varying.update(x for x in _varying(op, rule_of(op), varying) if x not in held)
                 order.append((op, False))
@@ -72,8 +80,12 @@ class Backward:
         for op, is_past_rule in reversed(order):
             if not any(tensor in self.parts for tensor in op.output_tensors):
                 continue
+            if only is not None and op not in only:
+                continue
             if is_past_rule:
                 self.past_rule(op, uncovered[op], held)
+            elif isinstance(op, ScanOp) and rule_of(op) is None:
+                ScanAdjoint(op, self).run(wanted, held, varying)
             else:
                 self.visit(op, rule_of(op), varying)
 
@@ -84,9 +96,9 @@ class Backward:
         rule's inputs a second time.
         """
         assert op.gradient_rule is not None
-        inner = Backward(tuple(axis.bounds.extent for axis in self.prefix))
+        inner = self.nested()
         inner.parts = {x: [self.adjoint(x)] for x in op.output_tensors if x in self.parts}
-        inner.sweep(op, wanted, {*held, *op.gradient_rule.inputs}, by_formula=True)
+        inner.sweep([op], wanted, {*held, *op.gradient_rule.inputs}, by_formula=True)
         for tensor in wanted & (inner.parts.keys() | inner.extras.keys()):
             self.extras.setdefault(tensor, []).append(inner.whole(tensor))
 
@@ -94,7 +106,7 @@ class Backward:
         if tensor not in self.extras:
             return self.adjoint(tensor)
         axes, parts = self.axes_of(tensor), [self.adjoint(tensor), *self.extras[tensor]]
-        total = make.cast(_sum([widened(read(x, axes)) for x in parts]), tensor.dtype)
+        total = make.cast(_sum([widened(read(x, axes)) for x in parts]), self.dtype_of(tensor))
         summed: Tensor = stored(f"{tensor.name}.grad", axes, total).tensor
         return summed
 
@@ -108,9 +120,10 @@ class Backward:
     def diagonal(self, axes: Sequence[IterVar], dtype: str) -> Adjoint:
         return Adjoint(tuple(map(make.eq, self.prefix, axes)), const(1, dtype))
 
-    def visit(self, op: Operation, rule: GradientRule | None, varying: Collection[Tensor]) -> None:
+    def visit(self, op: Operation, rule: GradientRule | None, varying: Set[Tensor]) -> None:
         if rule is not None:
-            for tensor, part in zip(rule.inputs, self.by_rule(op, rule), strict=True):
+            parts = by_rule(op, list(map(self.adjoint, op.output_tensors)))
+            for tensor, part in zip(rule.inputs, parts, strict=True):
                 if part is not None and tensor in varying:
                     self.parts.setdefault(tensor, []).append(part)
         elif isinstance(op, ComputeOp):
@@ -134,28 +147,20 @@ class Backward:
             return self.diagonal(axes, dtypes.promote(tensor.dtype, "float32"))
         return Adjoint((), widened(read(self.adjoint(tensor), [*self.prefix, *axes])))
 
-    def by_rule(self, op: Operation, rule: GradientRule) -> Sequence[Any]:
-        found = rule.function(*map(self.adjoint, op.output_tensors))
-        parts = found if isinstance(found, list | tuple) else [found]
-        if len(parts) != len(rule.inputs):
-            raise DefinitionError(
-                f"The gradient rule of {op.name} must return {len(rule.inputs)} results, "
-                f"one for each input. It returned {found!r}."
-            )
-        for tensor, part in zip(rule.inputs, parts, strict=True):
-            shape = tuple(axis.bounds.extent for axis in self.axes_of(tensor))
-            if part is not None and not (isinstance(part, Tensor) and has_shape(part, shape)):
-                raise DefinitionError(
-                    f"The gradient rule of {op.name} must return a tensor of shape {shape} for "
-                    f"{tensor.name}. It returned {part!r}."
-                )
-        return parts
-
     def axes_of(self, tensor: Tensor) -> list[IterVar]:
-        """New axes for the adjoint, with the names that the tensor's own have."""
-        own = tensor.op.axis if isinstance(tensor.op, ComputeOp) else []
-        names = [axis.name for axis in own] or [f"i{n}" for n in range(tensor.ndim)]
-        return [*self.prefix, *map(spatial_axis, names, tensor.shape)]
+        return [*self.prefix, *axes_for(tensor)]
+
+    def element(self, tensor: Tensor, indices: Sequence[Expr], may_reduce: bool) -> Expr:
+        """One of the adjoint: its formula if that was made here, which spares a stage."""
+        found = self.whole(tensor) if tensor.op in self.cell else self.adjoint(tensor)
+        op = found.op
+        if op in self.sums and isinstance(op, ComputeOp) and (may_reduce or not op.reduce_axis):
+            return walk.substitute(op.body[0], dict(zip(op.axis, indices, strict=True)))
+        return read(found, indices)
+
+    def dtype_of(self, tensor: Tensor) -> str:
+        """That of its adjoint. One that is rounded at every step of a scan would drift."""
+        return dtypes.promote(tensor.dtype, "float32") if tensor.op in self.cell else tensor.dtype
 
     def adjoint(self, tensor: Tensor) -> Tensor:
         if tensor not in self.adjoints:
@@ -163,12 +168,14 @@ class Backward:
             parts = self.parts.get(tensor, [])
             values = [self.value(name, part, axes, len(parts) > 1) for part in parts]
             values = [x for x in values if not (isinstance(x, Const) and x.value == 0)]
-            total = make.cast(_sum(values) if values else const(0, tensor.dtype), tensor.dtype)
+            dtype = self.dtype_of(tensor)
+            total = make.cast(_sum(values) if values else const(0, dtype), dtype)
             if total.op == "cast" and total.args[0].op == "cast":  # only widened on the way
                 inner = total.args[0].args[0]
                 total = inner if inner.type == total.type else total
             if not (isinstance(total, Read) and is_whole_read(total, axes)):
                 total = stored(name, axes, total)
+                self.sums.add(total.tensor.op)
             self.adjoints[tensor] = total.tensor
         return self.adjoints[tensor]
 
@@ -176,11 +183,25 @@ class Backward:
         if isinstance(part, Tensor):
             return widened(read(part, axes))
         name = f"{name}.{part.stage}" if has_others else name
-        solution = equations.solve(part, self.prefix, axes[len(self.prefix) :])
+        op, own = part.place.tensor.op, axes[len(self.prefix) :]
+        solution = equations.solve(part, self.prefix, own)
+        if solution is None and op in self.cell:  # where no scatter can run
+            part = equations.by_search(part)
+            solution = equations.solve(part, self.prefix, own)
+            if solution is None:
+                raise DefinitionError(
+                    f"{part.stage} cannot be differentiated in a scan, since it reads "
+                    f"{part.place.tensor.name} over a range that is loaded from a tensor. Reduce "
+                    "over a fixed range with `where`, or give the scan a rule with te.set_gradient."
+                )
         if solution is None:
             sums = scattered(name, part, self.prefix, _own_jacobians)
             return make.cast(read(sums, axes), part.adjoint.value.type)
-        value, reduces = gathered(name, part, solution, self.prefix)
+        # In a sum over steps, the zeros of a padding would meet steps that do not exist yet.
+        time = self.cell.get(op)
+        is_over_steps = op in self.cell and time is None
+        ordered = own if is_over_steps else [] if time is None else [own[time]]
+        value, reduces = gathered(name, part, solution, self.prefix, ordered, not is_over_steps)
         return stored(name, axes, value) if reduces and has_others else value
 
 
@@ -213,5 +234,5 @@ def _reached(op: Operation, stops: Set[Tensor]) -> set[Tensor]:
 def _own_jacobians(output: Tensor, inputs: Sequence[Tensor]) -> list[Tensor | None]:
     backward = Backward(output.shape)
     backward.seed(output, None)
-    backward.visit(output.op, None, _floats(inputs))
+    backward.visit(output.op, None, set(_floats(inputs)))
     return [backward.adjoint(x) if x in backward.parts else None for x in inputs]

@@ -13,7 +13,7 @@ from te.ir import make, walk
 from te.ir.combiner import Combiner
 from te.ir.expr import FALSE, TRUE, Const, Expr, IterVar, Read, Var, const, integer, read
 from te.reduction import Reduction
-from te.tensor import ComputeOp, Formula, Tensor
+from te.tensor import ComputeOp, Formula, Operation, Tensor
 
 _product = reducers.comm_reducer(lambda a, b: a * b, lambda dtype: const(1, dtype), "prod")
 
@@ -49,6 +49,15 @@ def _kind(fold: Combiner, slot: int) -> str | None:
     return {"add": "add", "mul": "mul"}.get(result.op) or (
         "choice" if result.op in ("max", "min", "select") else None
     )
+
+
+def looks_for_a_term(op: Operation) -> bool:
+    """Whether its gradient may compare its terms with its result, as that of a maximum does.
+
+    Both must then be from one run, since under another schedule terms may be rounded otherwise.
+    """
+    reduction = op.formula.reduction if isinstance(op, ComputeOp) else None
+    return reduction is not None and any(x.op != "add" for x in reduction.combiner.results)
 
 
 class StageTerms:

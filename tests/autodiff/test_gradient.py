@@ -220,8 +220,6 @@ def test_terms_that_equal_the_identity_get_the_whole_head():
 
 (V,) = placeholders((3,))
 K = te.reduce_axis((0, 3))
-State = te.placeholder((3,), "float64")
-Step = te.compute((3,), lambda t: State[t - 1] * V[t])
 odd = te.comm_reducer(lambda a, b: te.log(te.exp(a) + te.exp(b)), te.min_value, "odd")
 
 
@@ -229,8 +227,6 @@ odd = te.comm_reducer(lambda a, b: te.log(te.exp(a) + te.exp(b)), te.min_value, 
     ("call", "words"),
     [
         (lambda: te.gradient(doubled_outside(V) + 1, V), "Doubled cannot .* extern"),
-        (lambda: te.gradient(te.scan(te.compute((1,), lambda _: V[0]), Step, State, name="Run"), V),
-         "Run cannot .* scan"),
         (lambda: te.gradient(te.compute((), lambda: odd(V[K], K), "Folded"), V), "Folded .* odd"),
         (lambda: te.gradient(
             te.compute((3,), lambda i: te.tir.call_pure_extern("float64", "cbrt", V[i]), "Root"),
