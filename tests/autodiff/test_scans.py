@@ -13,6 +13,7 @@ from tests.autodiff.checks import against_pytorch, evaluate, normal
 from tests.autodiff.recurrences import (
     CASES,
     SELECTIVE_SHAPES,
+    looped,
     no_init,
     rnn,
     selective,
@@ -200,3 +201,57 @@ def test_refusals():
         te.gradient(Run, Next)
     with pytest.raises(te.DefinitionError, match=r"Next cannot .* range that is loaded"):
         te.gradient(Run, X)
+
+
+def test_a_rule_in_the_cell_for_a_weight_and_paths_past_it():
+    def ours(X, W, Init):
+        S, r, Scale = state(X.shape), te.reduce_axis((0, 4)), topi.exp(X)
+        Z = te.compute(X.shape, lambda t, j: te.sin(S[t - 1, j]) * Scale[t, j] * W[j])
+
+        def rule(head):
+            return te.compute(
+                (3,), lambda j: te.sum(head[r, j] * te.sin(S[r - 1, j]) * Scale[r, j], r)
+            )
+
+        te.set_gradient(Z, W, rule)
+        return te.scan(Init, Z, S)
+
+    def theirs(x, w, init):
+        return looped(init, 4, lambda t, s: s[-1].sin() * x[t].exp() * w)
+
+    against_pytorch(ours, theirs, (4, 3), (3,), (1, 3), order=2, target="interpret")
+
+
+def test_a_rule_in_the_cell_for_a_state_that_is_read_at_two_lags():
+    def ours(X, Init):
+        S = state((5,))
+        Z = te.compute((5,), lambda t: S[t - 1] + S[t - 2])
+
+        def rule(head):
+            return te.compute(
+                (5,), lambda t: sum(te.if_then_else(t + n < 5, head[t + n], 0.0) for n in (1, 2))
+            )
+
+        te.set_gradient(Z, S, rule)
+        return te.scan(Init, topi.sin(Z * X), S)
+
+    def theirs(x, init):
+        return looped(init, 5, lambda t, s: torch.sin((s[-1] + s[-2]) * x[t]))
+
+    against_pytorch(ours, theirs, (5,), (2,), order=2, target="interpret")
+
+
+def test_a_stage_with_time_last_that_is_read_at_earlier_steps_and_an_embedding():
+    def ours(Table, Ids, W, Init):
+        S, k = state((5, 3)), te.reduce_axis((0, 3))
+        Z = te.compute((3, 5), lambda j, t: te.sum(S[t, k] * W[k, j], k))
+        Next = te.compute(
+            S.shape, lambda t, j: te.sin(Z[j, t - 1] * Z[j, t - 2] + Table[Ids[t], j])
+        )
+        return te.scan(Init, Next, S)
+
+    def theirs(table, ids, w, init):
+        return looped(init, 5, lambda t, s: torch.sin((s[-1] @ w) * (s[-2] @ w) + table[ids[t]]))
+
+    ids = np.int32([0, 1, 1, 0, 1])
+    against_pytorch(ours, theirs, (2, 3), ids, (3, 3), (2, 3), order=2, target="interpret")
