@@ -130,6 +130,7 @@ class Operation:
 
     def size_in(self, value: Value) -> Size:
         """The one integer in `value`, as a size of either sign."""
+        self.require(value.size == 1, f"{value.type} is no scalar")
         return self.dimensions.elements(value).item()
 
     def count(self, value: Value) -> Size:

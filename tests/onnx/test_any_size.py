@@ -173,6 +173,25 @@ UPSAMPLED = """(float[1, 2, h, w] x, float[p, q] like) => (float[1, 2, ?, ?] y)
     y = Upsample(x, scales)
 }"""
 
+TABLES = """(float[1, n, 1] x, float[m, k] e, int64[6] pads, int64[3] hot, int64 depth)
+=> (float[?] r, float[?, ?] eye, float[?, ?, ?] p, float[?, ?] h, float[?, ?, ?, ?] s)
+<float zero = {0}, float step = {0.75}, float[2] values = {0, 1}, int64 hop = {3}, int64 frame = {4}>
+{
+    size = Size(x)
+    limit = Cast<to = 1>(size)
+    r = Range(zero, limit, step)
+    eye = EyeLike<k = 1>(e)
+    p = Pad<mode = "reflect">(x, pads)
+    h = OneHot(hot, depth, values)
+    s = STFT(x, hop, , frame)
+}"""  # noqa: E501
+
+SAMPLED = """(float[a, 2, h, w] x, float[b, p, q, 2] grid, float[n, 4] boxes, int64[m] images)
+=> (float[?, ?, ?, ?] y, float[?, ?, ?, ?] z) {
+    y = GridSample(x, grid)
+    z = RoiAlign<output_height = 2, output_width = 2>(x, boxes, images)
+}"""
+
 RECURRENT = """(float[t, b, 3] x) => (float[?, ?, ?, ?] y, float[?, ?, ?] h) {
     y, h = GRU<hidden_size = 4, direction = "bidirectional">(x, w, r)
 }"""
@@ -193,6 +212,20 @@ CASES = {
     "scales from shapes": (
         parse(UPSAMPLED, 9),
         [(floats(1, 2, h, 7), floats(p, q)) for h, p, q in [(3, 5, 7), (13, 25, 30), (5, 10, 9)]],
+    ),
+    "tables of any size": (
+        parse(TABLES),
+        [
+            (floats(1, n, 1), floats(n, 5), ints(0, a, 0, 0, b, 0), ints(0, 2, -1), depth)
+            for n, a, b, depth in [(4, 2, 0, 3), (21, 5, 3, 9), (9, -2, 1, 1)]
+        ],
+    ),
+    "sizes that are named apart": (
+        parse(SAMPLED),
+        [
+            (floats(b, 2, h, 5), floats(b, 3, h, 2), np.sort(abs(floats(n, 4))), ints(*[b - 1] * n))
+            for b, h, n in [(1, 4, 3), (2, 7, 1)]
+        ],
     ),
     "a recurrent layer": (
         parse(RECURRENT, w=floats(2, 12, 3), r=floats(2, 12, 4)),
@@ -233,7 +266,13 @@ def on_both_targets(names, slow):
     return pytest.mark.parametrize(("name", "target"), [*((x, "llvm") for x in names), *on_gpu])
 
 
-@on_both_targets(CASES, {"same padding with strides", "fractional scales", "scales from shapes"})
+SLOW = (
+    "same padding with strides", "fractional scales", "scales from shapes", "tables of any size",
+    "sizes that are named apart",
+)  # fmt: skip
+
+
+@on_both_targets(CASES, SLOW)
 def test_one_compile_serves_every_call(name, target, compiles, cuda_target):
     proto, calls = CASES[name]
     model = te.frontend.onnx.compile(proto, target)

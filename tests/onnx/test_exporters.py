@@ -5,7 +5,9 @@ import onnx
 import onnxruntime
 import pytest
 
+import te
 from tests.onnx.small_models import run
+from tests.onnx.test_any_size import compare, compiles, floats  # noqa: F401
 
 torch = pytest.importorskip("torch")
 nn, functional = torch.nn, torch.nn.functional
@@ -104,6 +106,47 @@ def test_the_torchscript_exporter(kind, opset, tmp_path):
 def test_the_dynamo_exporter(kind, opset, tmp_path):
     pytest.importorskip("onnxscript")
     assert_same_after_export(kind, tmp_path / "model.onnx", dynamo=True, opset_version=opset)
+
+
+@pytest.mark.parametrize("dynamo", [False, True])
+@pytest.mark.parametrize(
+    ("kind", "axes", "calls"),
+    [
+        (Vision, [{0: "b", 2: "h", 3: "w"}], [[floats(1, 3, 8, 8)], [floats(3, 3, 20, 14)]]),
+        (
+            Decoder,
+            [{0: "b", 1: "s"}, {0: "b", 2: "p"}],
+            [(floats(b, s, 16), floats(b, 2, p, 8)) for b, s, p in [(1, 5, 0), (2, 1, 9)]],
+        ),
+    ],
+)
+def test_an_export_with_open_sizes(kind, axes, calls, dynamo, tmp_path, compiles):  # noqa: F811
+    if dynamo:
+        pytest.importorskip("onnxscript")
+    module, names, path = kind().eval(), [f"x{n}" for n in range(len(axes))], tmp_path / "m.onnx"
+    by_name = dict(zip(names, axes, strict=True))
+    sizes = {"dynamic_shapes": axes} if dynamo else {"dynamic_axes": by_name}
+    torch.onnx.export(module, module.example(), path, input_names=names, dynamo=dynamo, **sizes)
+    compare(onnx.load(path), te.frontend.onnx.compile(path), calls)
+    assert len(compiles) == 1
+
+
+class Lists(nn.Module):
+    def forward(self, x):
+        states = [x[0]]
+        for n in range(x.shape[0]):
+            states.append(torch.tanh(states[-1] + states[n // 2] * x[n]))
+        parts = list(torch.split(torch.stack(states), 3))
+        for n in range(len(parts)):
+            parts[n] = parts[n] - parts[n].mean(0)
+        return torch.cat(parts)
+
+
+def test_scripted_loops_over_lists(tmp_path, compiles):  # noqa: F811
+    path, sizes = tmp_path / "m.onnx", {"input_names": ["x"], "dynamic_axes": {"x": {0: "n"}}}
+    torch.onnx.export(torch.jit.script(Lists()), (torch.ones(4, 2),), path, dynamo=False, **sizes)
+    compare(onnx.load(path), te.frontend.onnx.compile(path), [[floats(n, 2)] for n in (1, 7, 50)])
+    assert len(compiles) == 1
 
 
 @pytest.mark.parametrize("kind", [Vision, Encoder, Decoder])

@@ -7,12 +7,15 @@ import numpy as np
 import te
 from te.frontend.onnx.converters.shapes import broadcast
 from te.frontend.onnx.operation import Operation, converter
+from te.frontend.onnx.precision import unrounded
 from te.frontend.onnx.tensors import dtype_of
 from te.graph import operators as ops
+from te.graph.evaluation import value_of
 from te.graph.ir import Value, call
 from te.graph.shape_arithmetic import value_with
 from te.graph.sizes import Size, is_symbolic
 
+_LONGEST_RANGE = 2.0**62
 _CONSTANT_FORMS = {
     "value": None,
     "sparse_value": None,
@@ -53,9 +56,24 @@ def counting(op: Operation, count: Size, dtype: str = "int64") -> Value:
     return call(ops.arange, name=op.name, start=0, count=count, step=1, dtype=dtype)
 
 
+def _computed_floats(op: Operation) -> Value:
+    """A Range, in float64 as for constant operands."""
+    start, limit, delta = (op.round(op.reshape(x, ()), "float64") for x in op.inputs())
+    steps = op.call(ops.divide, op.call(ops.subtract, limit, start), delta)
+    is_finite = op.call(ops.less, op.call(ops.absolute, steps), _LONGEST_RANGE)
+    count = op.call(ops.where, is_finite, op.call(ops.maximum, op.call(ops.ceil, steps), 0), -1)
+    count = op.size_in(op.round(count, "int64"))
+    op.require(count >= 0, "its delta is 0, or its length is not finite")
+    (count,) = op.named([te.max(count, 0)])
+    offsets = op.call(ops.multiply, counting(op, count, "float64"), delta)
+    return op.cast(op.call(ops.add, start, offsets), op.input().dtype)
+
+
 @converter("Range")
 def _range(op: Operation) -> Value:
     op.has_no_effect("stash_type")  # nothing is accumulated
+    if op.input().is_float and any(value_of(unrounded(x)) is None for x in op.inputs()):
+        return _computed_floats(op)
     start, limit, delta = op.size(0), op.size(1), op.size(2)
     op.require(delta != 0, "its delta is 0")
     if is_symbolic(start, limit, delta):
@@ -94,4 +112,6 @@ def _eye(op: Operation) -> Value:
     x = op.input()
     op.require(x.ndim == 2, "its input is no matrix")
     dtype = dtype_of(op["dtype"]) if op["dtype"] else x.dtype
-    return op.constant(np.eye(x.shape[0], x.shape[1], op["k"], bool), dtype)
+    rows, columns = (counting(op, size) for size in x.shape)
+    diagonals = op.call(ops.subtract, columns, op.reshape(rows, (rows.size, 1)))
+    return op.cast(op.call(ops.equal, diagonals, op["k"]), dtype)

@@ -2,6 +2,7 @@
 
 import math
 
+import te
 from te.frontend.onnx.converters.windows import (
     AUTO_PADS,
     declared_window,
@@ -54,9 +55,9 @@ def _transposed_window(op: Operation, x: Value, weight: Value, extra: Shape) -> 
     totals = [(n - 1) * stride + span + more - size for n, stride, span, more, size in parts]
     if op["auto_pad"].startswith("SAME"):
         return window._replace(pads=split_padding(op, totals))
-    pads = split_padding(op, [max(total, 0) for total in totals])
+    pads = split_padding(op, [op.simplified(te.max(total, 0)) for total in totals])
     # A result that is too short grows at its end, as exporters and other runtimes have it.
-    growth = [0] * len(totals) + [min(total, 0) for total in totals]
+    growth = [0] * len(totals) + [op.simplified(te.min(total, 0)) for total in totals]
     return window._replace(pads=tuple(map(sum, zip(pads, growth, strict=True))))
 
 

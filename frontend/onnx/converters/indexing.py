@@ -97,7 +97,10 @@ def _tensor_scatter(op: Operation) -> Value:
 
 @converter("OneHot")
 def _one_hot(op: Operation) -> Value:
-    indices, depth, values = op.input(0), int(op.number(1)), op.input(2)
+    indices, values = op.input(0), op.input(2)
+    depth = op.size_in(op.round(op.input(1), "int64"))
+    op.require(depth >= 0, f"its depth is {depth}")
+    (depth,) = op.named([te.max(depth, 0)])
     op.require(values.size == 2, "it takes two values")
     axis, values = op.axis(op["axis"], indices.ndim + 1), op.reshape(values, (2,))
     wraps = op.version >= 11 and not indices.dtype.startswith("uint")

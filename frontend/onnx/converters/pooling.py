@@ -56,10 +56,10 @@ def _max_pool(op: Operation) -> list[Value]:
 def _max_unpool(op: Operation) -> Value:
     x, indices, rank = op.input(0), op.input(1), op.input().ndim - 2
     sizes, strides, _, pads = declared_window(op, op["kernel_shape"], rank)
-    op.require(indices.shape == x.shape, "the indices and the input differ in shape")
+    op.require_same(indices.shape, x.shape, "the indices and the input differ in shape")
     reach = [(x.shape[2 + n] - 1) * strides[n] + sizes[n] for n in range(rank)]
     own = *x.shape[:2], *(reach[n] - pads[n] - pads[rank + n] for n in range(rank))
-    shape = op.numbers(2) or own
+    shape = op.sizes(2) or own
     zeros = broadcast(op, op.constant(0, x.dtype), (math.prod(shape),))
     flat = [op.reshape(y, (y.size,)) for y in (indices, x)]
     return op.reshape(scatter_along(op, zeros, flat[0], flat[1], 0), shape)

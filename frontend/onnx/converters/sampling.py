@@ -17,8 +17,9 @@ _METHODS = {"bilinear": "linear", "bicubic": "cubic"}
 )
 def _grid_sample(op: Operation) -> Value:
     (x, grid), method = op.inputs(), _METHODS.get(op["mode"], op["mode"])
-    fits = x.ndim == grid.ndim >= 3 and grid.shape[:: x.ndim - 1] == (x.shape[0], x.ndim - 2)
-    op.require(fits, "the grid does not fit the input")
+    problem = "the grid does not fit the input"
+    op.require(x.ndim == grid.ndim >= 3, problem)
+    op.require_same(grid.shape[:: x.ndim - 1], (x.shape[0], x.ndim - 2), problem)
     options = {"padding": op["padding_mode"], "aligns_corners": bool(op["align_corners"])}
     if x.dtype == "float64" or not (x.is_float or method == "nearest"):
         grid = op.cast(grid, "float64")  # the weights need as many digits as the elements
@@ -32,8 +33,9 @@ def _grid_sample(op: Operation) -> Value:
 )
 def _roi_align(op: Operation) -> Value:
     x, regions, images = op.inputs()
-    fits = x.ndim == 4 and images.ndim == 1 and regions.shape == (images.size, 4)
-    op.require(fits, "it takes images, and four ends and an index for each region")
+    problem = "it takes images, and four ends and an index for each region"
+    op.require(x.ndim == 4 and images.ndim == 1, problem)
+    op.require_same(regions.shape, (images.size, 4), problem)
     return op.call(
         ops.roi_align,
         *op.inputs(),
@@ -48,7 +50,8 @@ def _roi_align(op: Operation) -> Value:
 @converter("MaxRoiPool")
 def _max_roi_pool(op: Operation) -> Value:
     (x, regions), bins = op.inputs(), op["pooled_shape"]
-    op.require(x.ndim == 4 and regions.shape[1:] == (5,), "it takes images, and regions of five")
+    op.require(x.ndim == 4, "it takes images")
+    op.require_same(regions.shape[1:], (5,), "it takes regions of five numbers")
     op.require(len(bins) == 2 and min(bins) > 0, f"pooled_shape is {list(bins)}")
     return op.call(ops.max_roi_pool, x, regions, bins=bins, scale=op["spatial_scale"])
 
@@ -62,7 +65,9 @@ def _deformable_conv(op: Operation) -> Value:
     positions = window.positions(lengths)
     op.require(list(op["kernel_shape"] or sizes) == sizes, "kernel_shape is not that of W")
     op.require(channels == depth * groups and channels % sets == 0, "the channels do not fit")
-    op.require(offsets.shape == (batch, sets * count * rank, *positions), "the offsets do not fit")
+    op.require_same(
+        offsets.shape, (batch, sets * count * rank, *positions), "the offsets do not fit"
+    )
     offsets, area = (
         op.reshape(offsets, (batch, sets, count, rank, *positions)),
         math.prod(positions),

@@ -233,13 +233,14 @@ def _pad(op: Operation) -> Value:
     if all(amount == 0 for amount in pads) and op["mode"]:
         return x
     if op["mode"] != "constant":
-        kept = enumerate(zip(x.shape, before, after, strict=True))
-        cuts = {n: Cut(max(-a, 0), s + min(a, 0) + min(b, 0)) for n, (s, a, b) in kept}
-        for cut, a, b in zip(cuts.values(), before, after, strict=True):
-            op.require(cut.length >= 0, "it crops more than there is")
-            op.require(max(a, b) <= 0 or cut.length >= 1, "it pads an empty axis")
+        cuts = {}
+        for n, (size, a, b) in enumerate(zip(x.shape, before, after, strict=True)):
+            length = size + te.min(a, 0) + te.min(b, 0)
+            op.require(length >= 0, "it crops more than there is")
+            op.require(te.any(te.max(a, b) <= 0, length >= 1), "it pads an empty axis")
+            cuts[n] = Cut(*op.named([te.max(-a, 0), length]))
         x = slice_axes(op, x, cuts)
-        before, after = ([max(amount, 0) for amount in side] for side in (before, after))
+        before, after = (op.named([te.max(n, 0) for n in side]) for side in (before, after))
         return op.call(ops.pad_border, x, before=before, after=after, mode=op["mode"])
     fill = op.reshape(fill, ()) if fill.size else op.constant(0, x.dtype)
     known = value_of(unrounded(fill))

@@ -2,6 +2,8 @@
 
 import numpy as np
 
+import te
+from te.frontend.onnx.converters.constants import counting
 from te.frontend.onnx.converters.products import matrix_product
 from te.frontend.onnx.converters.shapes import slice_axes
 from te.frontend.onnx.errors import Unsupported
@@ -56,8 +58,10 @@ def _stft(op: Operation) -> Value:
     x, step, window = op.input(), op.number(1), op.optional(2)
     op.require(x.ndim == 3 and step > 0, "it takes a batch of signals, and a positive step")
     length = op.number(3, default=window.size if window else x.shape[1])
-    places = np.arange(0, x.shape[1] - length + 1, step)[:, None] + np.arange(length)
-    frames = op.call(ops.take, x, op.constant(places), axis=1)
+    op.require_fixed(length)
+    (count,) = op.named([te.max((x.shape[1] - length) // step + 1, 0)])
+    starts = op.call(ops.multiply, op.reshape(counting(op, count), (count, 1)), step)
+    frames = op.call(ops.take, x, op.call(ops.add, starts, counting(op, length)), axis=1)
     if window is not None:
         frames = op.call(ops.multiply, frames, op.along(window, 2, frames))
     return _transform(op, frames, length, is_inverse=False)
