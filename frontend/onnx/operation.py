@@ -170,7 +170,10 @@ class Operation:
         """A condition on symbolic sizes is checked at each call."""
         condition = self.simplified(condition)
         if is_symbolic(condition):
-            self.dimensions.assumptions[condition] = f"Node {self.name!r} needs {condition}."
+            # The names of dimensions that come from data tell the user nothing.
+            reason = f" Otherwise {problem}." * self.is_late(condition)
+            message = f"Node {self.name!r} needs {condition}.{reason}"
+            self.dimensions.assumptions[condition] = message
         elif not condition:
             raise te.DefinitionError(f"{problem}.")
 

@@ -115,7 +115,7 @@ def test_an_optional_may_be_left_out():
         (floats(2, 3), "xs is a sequence, and takes a list"),
         ([floats(3)], r"xs has the shape \(3,\), expected \(\?, \?\)"),
         ([np.zeros((2, 3))], "xs has the dtype float64"),
-        ([floats(2, 3), floats(3, 2)], "differ in shape|does not take|needs"),
+        ([floats(2, 3), floats(3, 2)], "its tensors differ in shape"),
         ([], "its sequence is empty"),
     ],
 )
