@@ -15,6 +15,7 @@ from typing import Any
 
 import numpy as np
 
+import te
 from te.frontend.onnx.errors import Unsupported
 from te.graph.ir import Value, constant
 from te.graph.sizes import Size
@@ -106,11 +107,19 @@ def from_outputs(name: str, results: Mapping[str, Any]) -> Any:
         return results[name]
     if f"{name}#nothing" in results:
         return None
-    if (rows := results.get(f"{name}#rows")) is not None:
-        return [rows[n, ...] for n in range(rows.shape[0])]
-    elements, shapes = map(results.get, packed_names(name))
-    if elements is not None and shapes is not None:
-        listed = shapes.tolist()
-        bounds = itertools.pairwise(itertools.accumulate(map(math.prod, listed), initial=0))
-        return [elements[a:b].reshape(x) for (a, b), x in zip(bounds, listed, strict=True)]
-    return [x for key, x in results.items() if key.rpartition("#")[0] == name]
+    parts = [x for key, x in results.items() if key.rpartition("#")[0] == name]
+    if f"{name}#0" in results:
+        return parts
+    if hasattr(parts[0], "reshape"):
+        return _items(*parts)
+    # te's own arrays on a GPU have no views.
+    return [te.nd.array(x, parts[0].device) for x in _items(*(x.numpy() for x in parts))]
+
+
+def _items(data: Any, shapes: Any = None) -> list[Any]:
+    """The arrays of a stack, or of a packed sequence."""
+    if shapes is None:
+        return [data[n, ...] for n in range(data.shape[0])]
+    listed = shapes.tolist()
+    bounds = itertools.pairwise(itertools.accumulate(map(math.prod, listed), initial=0))
+    return [data[a:b].reshape(shape) for (a, b), shape in zip(bounds, listed, strict=True)]

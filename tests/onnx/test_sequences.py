@@ -98,6 +98,13 @@ def test_one_compile_serves_every_call(name, target, compiles, cuda_target):  # 
     assert len(compiles) == 1
 
 
+@pytest.mark.long
+def test_a_sequence_stays_on_the_device_of_the_inputs(cuda_target):
+    x, model = floats(2), te.frontend.onnx.compile(parse(DOUBLING), "cuda")
+    (found,) = model.run([te.nd.array(y, te.cuda()) for y in (x, np.array(2))])
+    assert [y.numpy().tolist() for y in found] == [x.tolist() * n for n in (1, 1, 2)]
+
+
 def test_an_optional_may_be_left_out():
     text = "(optional(float[n]) x) => (bool has, optional(float[n]) y)"
     model = te.frontend.onnx.compile(
