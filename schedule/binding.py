@@ -10,6 +10,7 @@ from te.ir.stmt import BLOCKS, BOUND, THREADS, LoopKind
 from te.schedule import reassociation
 from te.schedule.calls import Call
 from te.schedule.relations import mixes_kinds
+from te.tensor import ScanOp
 
 if TYPE_CHECKING:
     from te.schedule.stage import Stage
@@ -36,12 +37,8 @@ def require_unbound(stage: Stage, axis: IterVar, call: Call) -> None:
 
 
 def check_binding(stage: Stage, axis: IterVar, kind: LoopKind, call: Call) -> None:
-    if axis.iter_type == IterVar.Ordered:
-        call.refuse(
-            f"{axis.name} is the time axis of a scan, so each step needs the one before. "
-            "Bind the other axes of the update instead."
-        )
-    stage._require_compute(call)
+    if not isinstance(stage.op, ScanOp):
+        stage._require_compute(call)
     if axis.reduces and kind not in THREADS:
         who = "blocks" if kind in BLOCKS else "virtual threads"
         call.refuse(

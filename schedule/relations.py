@@ -29,13 +29,23 @@ class Fuse:
 
 
 @dataclass(frozen=True, eq=False)
+class Skew:
+    """`skewed` is `axis + factor * along`. It replaces `axis`, and `along` stays."""
+
+    axis: IterVar
+    along: IterVar
+    factor: int
+    skewed: IterVar
+
+
+@dataclass(frozen=True, eq=False)
 class Singleton:
     """A loop of one iteration that derives from no axis."""
 
     axis: IterVar
 
 
-Relation: TypeAlias = Split | Fuse | Singleton
+Relation: TypeAlias = Split | Fuse | Skew | Singleton
 
 
 def inputs_and_outputs(relation: Relation) -> tuple[tuple[IterVar, ...], tuple[IterVar, ...]]:
@@ -43,6 +53,8 @@ def inputs_and_outputs(relation: Relation) -> tuple[tuple[IterVar, ...], tuple[I
         return (relation.parent,), (relation.outer, relation.inner)
     if isinstance(relation, Fuse):
         return (relation.outer, relation.inner), (relation.fused,)
+    if isinstance(relation, Skew):
+        return (relation.axis,), (relation.skewed,)
     return (), (relation.axis,)
 
 
@@ -97,6 +109,9 @@ class Unfolding:
             elif isinstance(relation, Fuse):
                 product = make.mul(extents[relation.outer], extents[relation.inner])
                 extents[relation.fused] = simplify(product, facts)
+            elif isinstance(relation, Skew):
+                shift = make.mul(make.sub(extents[relation.along], 1), relation.factor)
+                extents[relation.skewed] = simplify(make.add(extents[relation.axis], shift), facts)
             else:
                 extents[relation.axis] = ONE
 
@@ -111,6 +126,9 @@ class Unfolding:
                 fused, width = values[relation.fused], self.extents[relation.inner]
                 values.setdefault(relation.outer, make.floordiv(fused, width))
                 values.setdefault(relation.inner, make.floormod(fused, width))
+            elif isinstance(relation, Skew):
+                shift = make.mul(values[relation.along], relation.factor)
+                values[relation.axis] = make.sub(values[relation.skewed], shift)
         return values
 
     def guards(self, values: Mapping[IterVar, Expr]) -> list[Guard]:
@@ -127,6 +145,9 @@ class Unfolding:
                 # Two symbolic extents can both be negative, and their product positive.
                 positive = make.lt(0, self.extents[relation.inner])
                 guards.append(Guard(positive, relation.fused.reduces))
+            elif isinstance(relation, Skew):
+                inside = make.within(values[relation.axis], 0, self.extents[relation.axis])
+                guards.append(Guard(inside, False))
         return guards
 
     def leaves_at(self, roots: Mapping[IterVar, Expr]) -> dict[IterVar, Expr]:

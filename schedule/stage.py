@@ -6,6 +6,7 @@ as it was. What involves several stages is checked by lowering, which cites the 
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -13,7 +14,7 @@ from te import operators
 from te.dtypes import INDEX
 from te.external import TensorIntrin
 from te.ir.dialect import Hook
-from te.ir.expr import Const, Expr, IterVar, const
+from te.ir.expr import TRUE, Const, Expr, IterVar, const
 from te.ir.stmt import LoopKind
 from te.reduction import Reduction
 from te.schedule import binding, reassociation
@@ -27,7 +28,16 @@ from te.schedule.calls import (
     plain,
 )
 from te.schedule.layout import Layout, make_layout
-from te.schedule.relations import Fuse, Relation, Singleton, Split, inputs_and_outputs, mixes_kinds
+from te.schedule.relations import (
+    Fuse,
+    Relation,
+    Singleton,
+    Skew,
+    Split,
+    inputs_and_outputs,
+    mixes_kinds,
+)
+from te.schedule.scans.dependences import Order
 from te.tensor import ComputeOp, ExternOp, Operation, ScanOp, Tensor
 
 
@@ -52,6 +62,7 @@ class Stage:
         self.is_inlined = False
         self._rolling = False
         self._double_buffered = False
+        self.active: Expr = TRUE  # of a scan: where this fails, a step changes no state
         self.layout: Layout | None = None
         self._alignments: dict[int, tuple[int, int]] = {}
         self.calls: dict[object, Call] = {}
@@ -89,17 +100,28 @@ class Stage:
     def storage_axes(self) -> list[IterVar]:
         if self.layout is not None:
             return list(self.layout.axes)
-        return self.op.axis if isinstance(self.op, ComputeOp) else []
+        return self.op.axis if isinstance(self.op, ComputeOp | ScanOp) else []
 
     @property
     def _roots(self) -> list[IterVar]:
         if isinstance(self.op, ScanOp):
-            return [self.op.scan_axis]
+            return [self.op.scan_axis, *self.op.axis]
         return self.storage_axes + list(self.reduction.axes if self.reduction else ())
 
     @property
     def reduction(self) -> Reduction | None:
         return self.op.formula.reduction if isinstance(self.op, ComputeOp) else None
+
+    @property
+    def order(self) -> Order:
+        """Of a scan."""
+        assert isinstance(self.op, ScanOp)
+        return Order(self.op, self.relations, self._leaves, self.loop_kinds)
+
+    def _require_legal(self, call: Call, **changes: Any) -> None:
+        """Refuses a change to the loops of a scan that breaks a dependence."""
+        if isinstance(self.op, ScanOp) and (reason := self.order._replace(**changes).objection()):
+            call.refuse(reason)
 
     def _call(self, method: str, *arguments: Any) -> Call:
         return describe_call(self.name, method, *arguments)
@@ -139,6 +161,13 @@ class Stage:
             f"that {axis.name} is not a loop of {self.name}. If the stage was rewritten, take its "
             f"axes from s[{self.name}].op or s[{self.name}].leaf_iter_vars. {loops}"
         )
+
+    def position_of(self, axis: IterVar, outermost: bool = False) -> int | None:
+        """The loop that now stands for `axis`: the inner piece of a split, or else the outer."""
+        for inputs, outputs in map(inputs_and_outputs, self.relations):
+            if axis in set(inputs):
+                axis = outputs[0 if outermost else -1]
+        return next((n for n, leaf in enumerate(self._leaves) if leaf is axis), None)
 
     def _require_compute(self, call: Call) -> ComputeOp:
         if not isinstance(self.op, ComputeOp):
@@ -221,13 +250,50 @@ class Stage:
         # The pieces take the places of their parents, so the new order is known in advance.
         order = [a for leaf in self._leaves for a in [leaf] * (1 + (leaf in {x_parent, y_parent}))]
         pieces = iter([x_parent, y_parent] * 2)
-        self._check_order([next(pieces) if a in {x_parent, y_parent} else a for a in order], call)
+        order = [next(pieces) if a in {x_parent, y_parent} else a for a in order]
+        if isinstance(self.op, ScanOp):
+            self._tiled_copy(x_parent, y_parent, amounts, call)._require_legal(call)
+        else:
+            self._check_order(order, call)
         x_outer, x_inner = self._split(x_parent, amounts[0], True)
         y_outer, y_inner = self._split(y_parent, amounts[1], True)
         results = x_outer, y_outer, x_inner, y_inner
         self._leaves = self._permuted(results, call)
         self._record("tile", [x_parent, y_parent, *amounts], results)
         return results
+
+    def _tiled_copy(self, x: IterVar, y: IterVar, amounts: Sequence[Expr], call: Call) -> Stage:
+        trial = copy.copy(self)
+        for name in "relations", "_leaves", "loop_kinds", "pragmas", "calls":
+            setattr(trial, name, copy.copy(getattr(self, name)))
+        pieces = [trial._split(axis, n, True) for axis, n in zip((x, y), amounts, strict=True)]
+        trial._leaves = trial._permuted([pair[n] for n in (0, 1) for pair in pieces], call)
+        return trial
+
+    def skew(self, axis: IterVar, along: IterVar, factor: Any = 1) -> IterVar:
+        """Shifts a loop of a scan by `factor` for each iteration of another, and returns it.
+
+            for t in range(4):        ->    for t in range(4):
+                for x in range(8):              for x_skewed in range(t, t + 8):
+
+        Skewed along time, the axes of a stencil can be tiled together with time. A loop over tiles
+        that is skewed along the others counts wavefronts, whose tiles can run in parallel.
+        """
+        call = self._call("skew", axis, along, factor)
+        position, _ = self._slots([axis, along], call)
+        if not isinstance(self.op, ScanOp):
+            call.refuse(f"{self.name} is not a scan, so no dependence holds its loops in order.")
+        if axis in self.loop_kinds:
+            call.refuse(f"{axis.name} is {self.loop_kinds[axis].value} already. Skew it first.")
+        skewed = IterVar(f"{axis.name}.skewed", None, axis.iter_type)
+        relation = Skew(axis, along, as_int(factor, "the factor", 1, call), skewed)
+        leaves = [*self._leaves[:position], skewed, *self._leaves[position + 1 :]]
+        self._require_legal(call, relations=[*self.relations, relation], leaves=leaves)
+        self.relations.append(relation)
+        self._leaves = leaves
+        self.pragmas[skewed] = self.pragmas.pop(axis, {})
+        self._record("skew", [axis, along, relation.factor], skewed)
+        return skewed
 
     def fuse(self, *args: IterVar) -> IterVar:
         """Joins adjacent loops into one. With no loops, adds an outermost loop of one iteration.
@@ -255,7 +321,8 @@ class Stage:
             fused = IterVar(f"{outer.name}.{inner.name}.fused", None, kind)
             self.relations.append(Fuse(outer, inner, fused))
             kinds = self.loop_kinds.pop(outer, None), self.loop_kinds.pop(inner, None)
-            if kinds[0] is LoopKind.PARALLEL and not fused.reduces:
+            is_free = kinds[1] is LoopKind.PARALLEL or not isinstance(self.op, ScanOp)
+            if kinds[0] is LoopKind.PARALLEL and is_free and not fused.reduces:
                 self.loop_kinds[fused] = LoopKind.PARALLEL
             self.pragmas[fused] = self.pragmas.pop(outer, {}) | self.pragmas.pop(inner, {})
         self._leaves[first : last + 1] = [fused]
@@ -277,13 +344,12 @@ class Stage:
 
     def _check_order(self, leaves: Sequence[IterVar], call: Call) -> None:
         """Refuses a new order of the loops that would change the result."""
+        self._require_legal(call, leaves=leaves)
         old = {axis: position for position, axis in enumerate(self._leaves)}
         places = [old[axis] for axis in leaves if axis.iter_type != IterVar.DataPar]
-        if places != sorted(places):
-            if self.reduction is None:
-                call.refuse(f"the steps of {self._roots[0].name} are time, and must run in order.")
-            if reason := reassociation.objection(self, False, True):
-                call.refuse(f"this changes the order of the terms, and {reason}.")
+        is_moved = self.reduction is not None and places != sorted(places)
+        if is_moved and (reason := reassociation.objection(self, False, True)):
+            call.refuse(f"this changes the order of the terms, and {reason}.")
 
     def reorder(self, *args: IterVar) -> None:
         """Puts these loops in this order, in the places that they hold. Others stay."""
@@ -308,11 +374,7 @@ class Stage:
                 + remedy
                 + (f", or {verb} {others}." if others else ".")
             )
-        if kind is not LoopKind.UNROLLED and axis.iter_type == IterVar.Ordered:
-            call.refuse(
-                f"{axis.name} is the time axis of a scan, so each step needs the one before. "
-                "Schedule the other axes of the update instead."
-            )
+        self._require_legal(call, kinds={**self.loop_kinds, axis: kind})
         self.loop_kinds[axis] = kind
         self.calls[axis] = call
         self._record(method, [axis])
@@ -339,6 +401,7 @@ class Stage:
         call = self._call("bind", ivar, thread_ivar)
         self._position(ivar, call)
         kind = binding.checked_thread(thread_ivar, call)
+        self._require_legal(call, kinds={**self.loop_kinds, ivar: kind})
         binding.check_binding(self, ivar, kind, call)
         self.loop_kinds[ivar] = kind
         self.calls[ivar] = call

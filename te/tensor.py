@@ -17,7 +17,7 @@ from te.errors import DefinitionError
 from te.ir import make, walk
 from te.ir import stmt as ir
 from te.ir.dialect import Hook, overridable
-from te.ir.expr import Expr, Failure, IterVar, Read, Var, read
+from te.ir.expr import ZERO, Expr, Failure, IterVar, Range, Read, Var, read
 from te.ir.operand import Indexable, Operand, is_tracing
 from te.reduction import Reduction
 
@@ -329,6 +329,18 @@ class ScanOp(Operation):
         self.init = tuple(init)
         self.update = tuple(update)
         self.state_placeholder = tuple(state_placeholder)
+        sizes = zip(*(state.shape[1:] for state in state_placeholder), strict=False)
+        common = itertools.takewhile(lambda each: all(x is each[0] for x in each), sizes)
+        names = [x.name for x in getattr(update[0].op, "axis", ())[1:]]
+        self._axes = tuple(
+            IterVar(names[n] if n < len(names) else f"ax{n}", Range(ZERO, size), IterVar.DataPar)
+            for n, (size, *_) in enumerate(common)
+        )
+
+    @property
+    def axis(self) -> list[IterVar]:
+        """The dimensions after time, as far as all the states have the same."""
+        return list(self._axes)
 
     @property
     def input_tensors(self) -> list[Tensor]:

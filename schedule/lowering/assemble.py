@@ -8,8 +8,10 @@ from te.schedule.lowering.graph import Graph, Node
 from te.schedule.lowering.nest import Nest, assign
 from te.schedule.lowering.reduction_nest import ReductionNest
 from te.schedule.lowering.rolling import find_window
+from te.schedule.lowering.scans import steps
 from te.schedule.lowering.storage import Storage
 from te.schedule.lowering.tensorize import match_intrinsic
+from te.schedule.relations import Guard
 from te.tensor import ExternOp
 
 
@@ -42,8 +44,9 @@ def _statements(nest: Nest) -> ir.Body:
         pairs = zip(node.op.buffers, inputs + node.buffers, strict=True)
         moves: dict[ir.Buffer, Move] = {view.storage: (buffer, list) for view, buffer in pairs}
         return rebind(node.op.body, {}, moves)
-    if node.formula is None:  # a scan only has the loops of time
-        return nest.guard(-1, nest.wrap(everything, ()))
+    if node.formula is None:  # a scan has nothing but what is attached to it
+        nest.add_guard(Guard(steps.may_change(node), False))
+        return nest.guard(-1, nest.wrap(range(node.step_position + 1), ()))
     indices = [node.loops.indices[axis] for axis in node.axes]
     outputs = [nest.storage.element(node, slot, indices) for slot in range(len(node.buffers))]
     formula = node.formula.map(nest.value)

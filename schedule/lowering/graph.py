@@ -8,19 +8,39 @@ from functools import cached_property
 from typing import TYPE_CHECKING
 
 from te.arith.facts import Facts
+from te.arith.form import Form, form_of
 from te.arith.simplify import simplify
 from te.declare import spatial_axis
 from te.ir import make, walk
 from te.ir import stmt as ir
 from te.ir.expr import ONE, Expr, IterVar, Load, Range, Read, Var, fail, load, read
 from te.schedule.lowering.demand import Box, Demand, whole
+from te.schedule.relations import descendants
+from te.schedule.scans.reach import offsets_in
 from te.schedule.schedule import Schedule
 from te.schedule.stage import Stage
 from te.tensor import ComputeOp, ExternOp, Formula, Operation, ScanOp, Tensor, topological
 
 if TYPE_CHECKING:
     from te.schedule.lowering.loops import Loops
-    from te.schedule.lowering.regions import Region
+
+
+@dataclass(frozen=True)
+class Dimension:
+    base: Expr  # the index of the buffer's first element
+    size: Expr  # depends on no loop
+    low: Form  # the first and the last index that are needed
+    high: Form
+
+    @staticmethod
+    def of(bounds: Range) -> Dimension:
+        return Dimension(*bounds, form_of(bounds.min), form_of(make.add(*bounds)) - 1)
+
+
+@dataclass
+class Region:
+    dimensions: list[Dimension]
+    conditions: list[Expr] = field(default_factory=list)  # on the stage's axes
 
 
 @dataclass(eq=False)
@@ -33,10 +53,13 @@ class Node:
     axes: list[IterVar]
     box: Box  # all that may be computed, in the storage layout
     is_argument: bool = False
+    passed: frozenset[int] = frozenset()  # which of its tensors the caller sees
+    coordinates: Sequence[Expr] = ()  # the element of its source, in terms of `axes`
     formula: Formula | None = None
     conditions: list[Expr] = field(default_factory=list)  # the part of the box that is defined
     inputs: list[Node] = field(default_factory=list)
     consumers: list[Node] = field(default_factory=list)
+    rank: int = 0  # stages that are computed in one loop run in this order
     cell: Node | None = None  # the scan at whose steps this runs
     scan: Node | None = None  # the scan into whose result this writes
     state: int = 0  # which of that scan's results
@@ -44,6 +67,7 @@ class Node:
     parent: Node | None = None
     position: int = -1
     attached: dict[int, list[Node]] = field(default_factory=dict)
+    step_position: int = -1  # of a scan: the loop in which its cell runs
     # GPU kernels: see `kernels.py`.
     root: Node | None = None  # the stage that the host runs, with this inside
     on_gpu: bool = False  # whether that or a stage inside it is bound to threads
@@ -53,6 +77,7 @@ class Node:
     region: Region = field(init=False)
     loops: Loops = field(init=False)
     buffers: list[ir.Buffer] = field(default_factory=list)
+    windows: list[int | None] = field(default_factory=list)  # of a scan: the steps that it keeps
 
     @property
     def name(self) -> str:
@@ -69,6 +94,13 @@ class Node:
     @property
     def is_computed(self) -> bool:
         return isinstance(self.op, ComputeOp | ScanOp | ExternOp)
+
+    @property
+    def tiled_axes(self) -> list[int]:
+        """Of a scan: the positions of the axes along which a step is computed in parts."""
+        real = self.stage._leaves[: self.step_position + 1]
+        made = (descendants(self.stage.relations, [axis]) for axis in self.axes)
+        return [n for n, loops in enumerate(made) if not loops.isdisjoint(real)]
 
     @cached_property
     def loads(self) -> dict[ir.Buffer, list[Load]]:
@@ -119,7 +151,9 @@ def build_graph(
     }
     for stage in schedule._stages:
         if not stage.is_inlined and stage not in states:
-            graph.add(_make_node(stage, stage in passed, demand))
+            node = graph.add(_make_node(stage, stage in passed, demand))
+            outputs = stage.origin_op.output_tensors
+            node.passed = frozenset(x.value_index for x in arguments if x in outputs)
 
     expand = _Expander(graph, states, demand)
     for node in list(graph.by_stage.values()):
@@ -134,7 +168,8 @@ def build_graph(
         graph.by_stage[stage] for stage in schedule._stages if stage.is_output or stage in passed
     ]
     graph.nodes = topological(roots, lambda node: node.inputs)
-    for node in graph.nodes:
+    for rank, node in enumerate(graph.nodes):
+        node.rank = rank
         for producer in node.inputs:
             producer.consumers.append(node)
     return graph
@@ -186,6 +221,7 @@ class _Expander:
         stage = node.stage
         assert isinstance(stage.op, ComputeOp)
         formula = self.checked(stage)
+        node.coordinates = node.axes
         if stage.intrinsic is None:  # which has accumulators of its own
             formula = formula.widened()
         if stage._coordinates is not None or stage.layout is not None:
@@ -194,6 +230,7 @@ class _Expander:
                 element = dict(zip(stage.op.axis, stage.layout.inverse, strict=True))
                 formula = formula.map(lambda expr: walk.substitute(expr, element))
             coordinates = stage.op.axis if stage._coordinates is None else stage._coordinates
+            node.coordinates = [walk.substitute(expr, element) for expr in coordinates]
             limits = zip(coordinates, self.demand.box_of(stage), strict=True)
             own = [(axis, axis.bounds) for axis in stage.op.axis]
             for expr, bounds in [*own, *limits]:
@@ -248,13 +285,24 @@ def _add_writers(graph: Graph, scan: Node, expand: _Expander, demand: Demand) ->
     """Finds or makes the stages that write a scan's first steps and each later one."""
     op = scan.op
     assert isinstance(op, ScanOp)
+    scan.step_position = _step_position(graph.schedule, scan.stage)
     for count, tensor in enumerate(op.init + op.update):
         cell, state = scan if count >= len(op.init) else None, count % len(op.init)
         box = whole(tensor.shape)
         if cell is not None:
             box[0] = Range(op.scan_axis, ONE)
         writer = graph.by_stage.get(graph.schedule[tensor])
-        if writer is None or not (_serves_only(graph, writer, cell) and _is_plain(writer, box)):
+        # A tile would store the part of its neighbours' elements that it reads.
+        is_shared = bool(scan.tiled_axes) and any(
+            reach is None or reach.low or reach.high
+            for offset in offsets_in(op).get(tensor.op, ())
+            for reach in offset
+        )
+        if (
+            writer is None
+            or is_shared
+            or not (_serves_only(graph, writer, cell) and _is_plain(writer, box))
+        ):
             axes = [spatial_axis(f"ax{n}", extent) for n, extent in enumerate(tensor.shape)]
             copy = ComputeOp(op.output(state).name, axes, Formula((read(tensor, axes),)))
             demand.boxes[copy] = box
@@ -264,6 +312,13 @@ def _add_writers(graph: Graph, scan: Node, expand: _Expander, demand: Demand) ->
             expand.define(writer)
         writer.scan, writer.state = scan, state
         scan.inputs.append(writer)
+
+
+def _step_position(schedule: Schedule, scan: Stage) -> int:
+    """The loop of a scan in which its cell runs."""
+    places = (x.attachment for x in schedule._stages if x.attachment)
+    positions = [scan.position_of(axis) for stage, axis in places if stage is scan]
+    return scan.order.step_position(max(x or 0 for x in [0, *positions]))
 
 
 def _is_plain(node: Node, box: Box) -> bool:

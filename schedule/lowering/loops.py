@@ -68,7 +68,7 @@ class Loops:
         }
         self._conditions: list[Expr] = []
         if isinstance(node.op, ScanOp):
-            self.ranges = {node.op.scan_axis: node.op.scan_axis.bounds}
+            self.ranges[node.op.scan_axis] = node.op.scan_axis.bounds
         elif node.formula is not None and node.formula.reduction is not None:
             reduction = node.formula.reduction
             for axis, bounds in zip(reduction.axes, reduction.ranges, strict=True):

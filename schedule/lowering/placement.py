@@ -1,19 +1,10 @@
 """Decides the loop in which each stage is computed, and checks that its consumers are inside."""
 
 from te.ir import walk
-from te.ir.expr import IterVar, Load
+from te.ir.expr import Load
 from te.schedule.calls import axis_names
 from te.schedule.lowering.graph import Graph, Node
-from te.schedule.relations import descendants, inputs_and_outputs, mixes_kinds
-from te.schedule.stage import Stage
-
-
-def leaf_position(stage: Stage, axis: IterVar, outermost: bool = False) -> int | None:
-    """The loop that now stands for `axis`: the inner piece of a split, or else the outer."""
-    for inputs, outputs in map(inputs_and_outputs, stage.relations):
-        if axis in set(inputs):
-            axis = outputs[0 if outermost else -1]
-    return next((n for n, leaf in enumerate(stage._leaves) if leaf is axis), None)
+from te.schedule.relations import descendants, mixes_kinds
 
 
 def is_inside(node: Node, outer: Node, position: int) -> bool:
@@ -49,7 +40,7 @@ def attach_nodes(graph: Graph) -> None:
 
 def _place_by_default(node: Node) -> None:
     if node.cell is not None:
-        node.parent, node.position = node.cell, len(node.cell.stage._leaves) - 1
+        node.parent, node.position = node.cell, node.cell.step_position
     elif node.scan is not None:
         node.parent, node.position = node.scan.parent, node.scan.position
 
@@ -61,7 +52,7 @@ def _attach(node: Node, graph: Graph, displaced: set[Node]) -> bool:
     call = node.stage.calls["place"]
     if stage.is_inlined:
         call.refuse_late(f"{stage.name} is inlined, so it has no loops. Attach to its consumer.")
-    position = leaf_position(stage, axis)
+    position = stage.position_of(axis)
     if position is None:
         call.refuse_late(
             f"{axis.name} is no longer a loop of {stage.name}, which was rewritten. "
@@ -78,7 +69,7 @@ def _attach(node: Node, graph: Graph, displaced: set[Node]) -> bool:
             f"({', '.join(consumer.name for consumer in node.consumers)}), or at the root."
         )
     node.parent, node.position = parent, position
-    if node.cell is not None and not is_inside(node, node.cell, len(node.cell.stage._leaves) - 1):
+    if node.cell is not None and not is_inside(node, node.cell, node.cell.step_position):
         call.refuse_late(
             f"{node.name} depends on the state of {node.cell.name}, so it must stay inside the "
             f"time axis {node.cell.stage._roots[0].name}."

@@ -9,7 +9,7 @@ from te.ir import stmt as ir
 from te.ir.expr import ZERO, Expr, Var, address, integer
 from te.schedule.calls import Call
 from te.schedule.lowering.graph import Node
-from te.schedule.lowering.placement import is_inside, leaf_position
+from te.schedule.lowering.placement import is_inside
 from te.schedule.lowering.regions import read_intervals
 from te.schedule.lowering.storage import Storage
 from te.tensor import Tensor
@@ -24,7 +24,7 @@ def prefetches(node: Node, storage: Storage) -> dict[int, list[ir.Stmt]]:
     """The prefetches of a stage, by the position of their loop."""
     found: dict[int, list[ir.Stmt]] = {}
     for tensor, axis, offset, call in node.stage._prefetches:
-        position = leaf_position(node.stage, axis)
+        position = node.stage.position_of(axis)
         if position is None:
             call.refuse_late(f"{axis.name} is no longer a loop of {node.name}.")
         found.setdefault(position, []).extend(

@@ -6,40 +6,28 @@ not. On a GPU, the threads that a stage spans range too. The buffer has that siz
 narrow what is computed in it.
 """
 
+import functools
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
+from typing import Any
 
 from te.arith.facts import Facts
-from te.arith.form import Form, form_of
+from te.arith.form import form_of
 from te.arith.interval import Interval, Relaxer
 from te.arith.simplify import maximum, minimum, simple_form, simplify
 from te.ir import make, walk
 from te.ir import stmt as ir
 from te.ir.expr import ONE, ZERO, Expr, Range, Var
-from te.schedule.lowering.graph import Graph, Node
+from te.schedule.lowering.graph import Dimension, Graph, Node, Region
 from te.schedule.lowering.loops import Loops
 from te.schedule.lowering.needed import needed_condition
+from te.schedule.lowering.scans import steps as scan_steps
+from te.schedule.lowering.scans.folding import choose_windows
+from te.schedule.scans.reach import columns_of
+from te.tensor import ScanOp
 
 # A constant size up to this is kept, though a tensor of symbolic size may turn out smaller.
 _MODEST_SIZE = 1 << 16
-
-
-@dataclass(frozen=True)
-class Dimension:
-    base: Expr  # the index of the buffer's first element
-    size: Expr  # depends on no loop
-    low: Form  # the first and the last index that are needed
-    high: Form
-
-    @staticmethod
-    def of(bounds: Range) -> "Dimension":
-        return Dimension(*bounds, form_of(bounds.min), form_of(make.add(*bounds)) - 1)
-
-
-@dataclass
-class Region:
-    dimensions: list[Dimension]
-    conditions: list[Expr] = field(default_factory=list)  # on the stage's axes
 
 
 def infer_regions(graph: Graph, facts: Facts) -> None:
@@ -50,7 +38,13 @@ def infer_regions(graph: Graph, facts: Facts) -> None:
                 node.parent.loops.facts[node.position + 1],
                 dict(node.parent.loops.steps),
             )
-        node.region = _region(node, inside, steps, facts)
+        if isinstance(node.op, ScanOp):
+            node.region = _scan_region(node, inside, facts)
+        elif node.scan is not None:
+            node.region = scan_steps.written_by(node, steps)
+        else:
+            node.region = _region(node, inside, steps, facts)
+            node.region.conditions += scan_steps.limits_of(node) if node.cell else []
         node.loops = Loops(node, inside, steps)
         node.buffers = _buffers(node, facts)
 
@@ -70,10 +64,7 @@ def _region(node: Node, facts: Facts, steps: Mapping[Var, Expr], outermost: Fact
     close = needed
     if node.parent is not None and not node.stage._rolling:
         close = read_intervals(node, node.consumers, node.parent, node.position, facts, tight=True)
-    anywhere = Relaxer({}, facts)
-    for outer, position in reversed(list(_path(node, None))):
-        outer.loops.relax(anywhere, 0, position + 1)
-    region = Region([])
+    anywhere, region = _anywhere(node, facts), Region([])
     for axis, bounds, interval, tight in zip(node.axes, box, needed, close, strict=True):
         base, size = _extent(interval, bounds, axis.bounds.extent, anywhere, outermost)
         dimension = Dimension.of(Range(base, size))
@@ -90,6 +81,50 @@ def _region(node: Node, facts: Facts, steps: Mapping[Var, Expr], outermost: Fact
     if node.parent is not None and not node.stage._rolling and not node.spans:
         region.conditions.append(needed_condition(node, [d.size for d in region.dimensions], facts))
     return region
+
+
+def _scan_region(node: Node, facts: Facts, outermost: Facts) -> Region:
+    """Covers the columns that are read, up to the last step that is. Also sets the windows."""
+    assert isinstance(node.op, ScanOp)
+    region = Region([Dimension.of(axis.bounds) for axis in node.axes])
+    if any(consumer.formula is None for consumer in node.consumers):
+        node.windows = [None] * len(node.tensors)
+        return region
+
+    def read(consumers: list[Node], **options: Any) -> list[Interval]:
+        return read_intervals(node, consumers, node.parent, node.position, facts, **options)
+
+    times: dict[int, Interval] = {}
+    for slot, tensor in enumerate(node.tensors):
+        if slot in node.passed:
+            times[slot] = Interval.counting(ZERO, tensor.shape[0])
+        elif readers := [x for x in node.consumers if tensor in x.loads]:
+            times[slot] = read(readers, only=tensor)[0]
+    last = functools.reduce(Relaxer({}, facts).union, times.values()).high
+    if last is None or not facts.nonnegative(form_of(node.tensors[0].shape[0]) - 1 - last):
+        last = form_of(node.tensors[0].shape[0]) - 1
+    region.conditions.append(make.le(node.op.scan_axis, last.expr()))
+    node.windows = choose_windows(node, {slot: x.low for slot, x in times.items()}, last, facts)
+    if node.parent is None or node.is_argument:
+        return region
+    needed, close = read(node.consumers), read(node.consumers, tight=True)
+    for n in columns_of(node.op):
+        bounds, tight = node.axes[n].bounds, close[n + 1]
+        place = _extent(needed[n + 1], bounds, bounds.extent, _anywhere(node, facts), outermost)
+        own, whole = Dimension.of(place), region.dimensions[n]
+        low = maximum(tight.low or own.low, whole.low, facts)
+        high = minimum(tight.high or own.high, whole.high, facts)
+        region.dimensions[n] = replace(own, low=low, high=high)
+        region.conditions.append(make.within(node.axes[n], low.expr(), (high + 1).expr()))
+    return region
+
+
+def _anywhere(node: Node, facts: Facts) -> Relaxer:
+    """With all the loops around `node` ranging."""
+    relaxer = Relaxer({}, facts)
+    for outer, position in reversed(list(_path(node, None))):
+        outer.loops.relax(relaxer, 0, position + 1)
+    return relaxer
 
 
 def _extent(needed: Interval, box: Range, declared: Expr, anywhere: Relaxer, facts: Facts) -> Range:
@@ -130,6 +165,7 @@ def read_intervals(
     position: int,
     facts: Facts,
     tight: bool = False,
+    only: ir.Buffer | None = None,
 ) -> list[Interval]:
     """What `consumers` read of `producer` during one iteration of a loop of `scope`.
 
@@ -147,7 +183,7 @@ def read_intervals(
         reads = (
             [producer.axes]
             if consumer is producer
-            else [x.args for x in consumer.loads_of(producer)]
+            else [x.args for x in consumer.loads_of(producer) if only in (None, x.buffer)]
         )
         for read in reads:
             forms = (simple_form(walk.substitute(index, indices), relaxer.facts) for index in read)
@@ -160,20 +196,26 @@ def read_intervals(
 def _buffers(node: Node, facts: Facts) -> list[ir.Buffer]:
     if node.scan is not None:
         return [node.scan.buffers[node.state]]
-    if node.is_argument or not node.is_computed:
+    if (node.is_argument and not node.windows) or not node.is_computed:
         return node.tensors
     shapes = [tensor.shape for tensor in node.tensors]
+    sizes = tuple(dimension.size for dimension in node.region.dimensions)
     if node.formula is not None:
-        shapes = [tuple(dimension.size for dimension in node.region.dimensions)] * len(shapes)
+        shapes = [sizes] * len(shapes)
+    for slot, window in enumerate(node.windows):
+        steps = shapes[slot][0] if window is None else make.index(window)
+        shapes[slot] = steps, *sizes, *shapes[slot][len(sizes) + 1 :]
     alignments = tuple((dimension, *rule) for dimension, rule in node.stage._alignments.items())
     # A lone index is a position, so a padded vector needs a second dimension.
     extra = (ONE,) if alignments and len(shapes[0]) == 1 else ()
     return [
-        replace(
+        tensor
+        if slot in node.passed
+        else replace(
             tensor,
             shape=tuple(simplify(make.maximum(x, 0), facts) for x in shape) + extra,
             alignments=alignments,
             scope=node.scope,
         )
-        for tensor, shape in zip(node.tensors, shapes, strict=True)
+        for slot, (tensor, shape) in enumerate(zip(node.tensors, shapes, strict=True))
     ]

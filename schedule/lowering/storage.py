@@ -15,7 +15,15 @@ class Storage:
 
     def element(self, node: Node, slot: int, indices: Sequence[Expr]) -> Load:
         buffer = node.buffers[slot]
-        if node.formula is None or node.scan is not None:
+        scan, state = (node, slot) if node.scan is None else (node.scan, node.state)
+        if scan.windows:
+            (time, *space), window = indices, scan.windows[state]
+            for n, dimension in enumerate(scan.region.dimensions):
+                space[n] = make.sub(space[n], dimension.base)
+            if window is not None:
+                time = ZERO if window == 1 else make.floormod(time, window)
+            return load(buffer, [time, *space])
+        if node.formula is None:
             return load(buffer, indices)
         position = [
             make.floormod(index, d.size) if self.folded.get(node) == n else make.sub(index, d.base)

@@ -13,7 +13,6 @@ from te.ir.expr import FALSE, ONE, TRUE, ZERO, Expr, IterVar, Load, Read, Var, i
 from te.ir.rebind import Move, free_variables, rebind
 from te.schedule.lowering.graph import Node
 from te.schedule.lowering.loops import Level
-from te.schedule.lowering.placement import leaf_position
 from te.schedule.relations import Split, mixes_kinds
 from te.tensor import Formula, Tensor
 
@@ -60,7 +59,7 @@ def match_intrinsic(node: Node, formula: Formula, outputs: Sequence[Load]) -> Te
     if node.stage.intrinsic is None:
         return None
     axis, intrinsic = node.stage.intrinsic
-    position = leaf_position(node.stage, axis, outermost=True)
+    position = node.stage.position_of(axis, outermost=True)
     call = node.stage.calls["tensorize"]
     if position is None or mixes_kinds(node.stage.relations):
         call.refuse_late(f"{axis.name} is no longer a loop of {node.name} that can be replaced.")

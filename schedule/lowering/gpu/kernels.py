@@ -15,7 +15,7 @@ from te.ir import stmt as ir
 from te.ir.stmt import BLOCKS, THREADS, LoopKind
 from te.schedule.binding import bound_loops, regrouping_objection
 from te.schedule.lowering.graph import Graph, Node
-from te.schedule.lowering.placement import attach_nodes, is_inside, leaf_position
+from te.schedule.lowering.placement import attach_nodes, is_inside
 from te.tensor import ComputeOp, ExternOp, ScanOp
 
 _WHOLE_BLOCK = THREADS | {LoopKind.VIRTUAL}
@@ -42,12 +42,15 @@ def arrange_kernels(graph: Graph) -> None:
     for node in members:
         if node.parent is not None and node is not node.root:
             node.position = places[node.parent][node.position]
+        if isinstance(node.op, ScanOp):
+            node.step_position = places[node][node.step_position]
     attach_nodes(graph)
 
 
 def _is_host(node: Node) -> bool:
-    """A scan that is attached to nothing launches kernels at each step."""
-    return isinstance(node.op, ScanOp) and (node.parent is None or _is_host(node.parent))
+    """A scan that is not bound, nor attached to a kernel, launches kernels at each step."""
+    is_free = isinstance(node.op, ScanOp) and not bound_loops(node.stage)
+    return is_free and (node.parent is None or _is_host(node.parent))
 
 
 def _move_into_kernel(node: Node) -> None:
@@ -75,7 +78,7 @@ def _check_bindings(node: Node) -> None:
                 f"cannot wait for each other. Bind only threads, or leave {node.name} at the root."
             )
         if node.scan is not None and node is not node.root and kind in THREADS:
-            refuse(f"the scan {node.scan.name} is attached, so each thread runs all of it.")
+            refuse(f"the scan {node.scan.name} is inside a kernel, so each thread runs all of it.")
         private = stage.scope == "local" or stage.scope in ir.FRAGMENTS
         if private and node is not node.root and kind in THREADS and not leaf.reduces:
             refuse(
@@ -92,7 +95,7 @@ def _check_bindings(node: Node) -> None:
                     f"{rest[first].name}. Reorder the reduction loops innermost."
                 )
         if stage.intrinsic is not None:
-            position = leaf_position(stage, stage.intrinsic[0], outermost=True)
+            position = stage.position_of(stage.intrinsic[0], outermost=True)
             if position is not None and (leaf.reduces or leaf in set(stage._leaves[position:])):
                 refuse(f"{stage.name} is tensorized, and the intrinsic is the work of {leaf.name}.")
 
