@@ -19,9 +19,9 @@ from te.threads import thread_axis
 
 _OF_SCHEDULE = frozenset(["cache_read", "cache_write", "rfactor", "rolling_update"])
 _OF_STAGE = frozenset(
-    """split tile skew fuse reorder vectorize unroll parallel bind set_store_predicate env_threads pragma
-    prefetch tensorize compute_at compute_inline compute_root rolling_buffer double_buffer set_scope
-    storage_align transform_layout""".split()  # noqa: SIM905
+    """split tile skew fuse reorder vectorize unroll parallel bind set_store_predicate env_threads
+    pragma prefetch tensorize compute_at compute_inline compute_root rolling_buffer double_buffer
+    set_scope storage_align transform_layout""".split()  # noqa: SIM905
 )
 _AXES = frozenset(["op.axis", "op.reduce_axis", "op.scan_axis"])
 _INTRINSICS = frozenset(["load_a", "load_b", "mma", "store"])

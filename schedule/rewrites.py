@@ -18,7 +18,7 @@ from te.schedule import reassociation
 from te.schedule.calls import Call, as_int
 from te.schedule.ranges import hull, loops_follow
 from te.schedule.relations import Unfolding, descendants, mixes_kinds
-from te.schedule.stage import Stage
+from te.schedule.stage import Factoring, Stage
 from te.tensor import ComputeOp, Formula, Operation, Tensor
 
 if TYPE_CHECKING:
@@ -132,11 +132,12 @@ def rfactor(
     if reason := reassociation.objection(stage, True, leaves[0] is not axis):
         call.refuse(f"this changes how the terms are grouped, and {reason}.")
 
-    extent, loops, terms = _factored(stage, reduction, axis, call)
+    extent, loops, terms, located = _factored(stage, reduction, axis, call)
     factor = spatial_axis(axis.name, extent)
     inner = [spatial_axis(old.name, old.bounds.extent) for old in op.axis]
     element: dict[Var, Expr] = dict(zip(op.axis, inner, strict=True))
     terms = terms.map(lambda expr: walk.substitute(expr, {**element, loops: factor}))
+    exists, *point = (walk.substitute(expr, {**element, loops: factor}) for expr in located)
     if terms.axes:
         partial = Formula.reducing(terms)
     else:
@@ -164,13 +165,19 @@ def rfactor(
     stage._restart(
         _revised(schedule, stage, outer, formula.map(lambda x: walk.substitute(x, element)))
     )
+    if op is stage.definition:
+        roots: dict[Var, Expr] = dict(zip(reduction.axes, point, strict=True))
+        schedule[factored].factoring = Factoring(position, roots, exists, stage.op)
     return factored
 
 
 def _factored(
     stage: Stage, reduction: Reduction, axis: IterVar, call: Call
-) -> tuple[Expr, Var, Reduction]:
-    """The extent of `axis`, a variable for it, and the reduction over the other loops."""
+) -> tuple[Expr, Var, Reduction, list[Expr]]:
+    """The extent of `axis`, a variable for it, and the reduction over the other loops.
+
+    Last come the condition for a term to exist, and the old reduction axes at that term.
+    """
     assert isinstance(stage.op, ComputeOp)
     declared = dict(zip(reduction.axes, reduction.ranges, strict=True))
     scope = {item: item.bounds for item in stage.op.axis} | declared
@@ -227,4 +234,5 @@ def _factored(
     terms = Reduction(
         reduction.combiner, tuple(axes), tuple(new_ranges), sources, finish(where), identities
     )
-    return simplify(make.maximum(unfolding.extents[axis], 0), Facts()), loops, terms
+    located = [finish(x) for x in (make.all_of([*guards, *conditions]), *declared)]
+    return simplify(make.maximum(unfolding.extents[axis], 0), Facts()), loops, terms, located

@@ -11,6 +11,7 @@ from te.ir.dialect import Hook
 from te.ir.expr import IterVar
 from te.schedule import rewrites
 from te.schedule.calls import Call, checked_scope, describe_call
+from te.schedule.scans.rolling_update import Fold, rolling_update
 from te.schedule.stage import Stage
 from te.schedule.trace import Trace
 from te.tensor import Operation, ScanOp, Tensor, producers_first
@@ -133,6 +134,28 @@ class Schedule(ShownAsHtml):
         arguments = [stage.origin_op.output(0), axis]
         self.trace.record(None, "rfactor", arguments, result, factor_axis=int(factor_axis))
         return result
+
+    def rolling_update(
+        self, tensors: Tensor | Sequence[Tensor], earlier: Tensor, axis: IterVar
+    ) -> Fold:
+        """Fuses reductions into the loop `axis` of an `earlier` one, on which they depend.
+
+        Their partial results are repaired as that one changes, by a factor that is derived from the
+        definitions. Reductions on the way are fused too. The loop becomes a scan, `fold.scan`, and
+        `fold.step(T)` reduces one block for `T`. If `earlier` came from `rfactor`, each part has
+        states of its own.
+        """
+        call = describe_call("s", "rolling_update", tensors, earlier, axis)
+        later = [self._stage_of(tensor, call) for tensor in _listed(tensors)]
+        stage = self._stage_of(earlier, call)
+        stage._position(axis, call)
+        if not later:
+            call.refuse("list at least one reduction to fuse.")
+        named, before = [x.origin_op.output(0) for x in later], stage.op
+        fold = rolling_update(self, later, stage, axis, call)
+        self.trace.introduce(stage, [axis], before)
+        self.trace.record(None, "rolling_update", [named, stage.origin_op.output(0), axis], fold)
+        return fold
 
     def as_python(self) -> str:
         """Source that rebuilds this schedule as `s`.

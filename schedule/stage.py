@@ -7,14 +7,14 @@ as it was. What involves several stages is checked by lowering, which cites the 
 from __future__ import annotations
 
 import copy
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
 
 from te import operators
 from te.dtypes import INDEX
 from te.external import TensorIntrin
 from te.ir.dialect import Hook
-from te.ir.expr import TRUE, Const, Expr, IterVar, const
+from te.ir.expr import TRUE, Const, Expr, IterVar, Var, const
 from te.ir.stmt import LoopKind
 from te.reduction import Reduction
 from te.schedule import binding, reassociation
@@ -41,6 +41,15 @@ from te.schedule.scans.dependences import Order
 from te.tensor import ComputeOp, ExternOp, Operation, ScanOp, Tensor
 
 
+class Factoring(NamedTuple):
+    """Which term of the user's reduction a stage of partial results takes, by its own axes."""
+
+    position: int  # of the axis of the parts
+    point: Mapping[Var, Expr]  # the user's reduction axes
+    exists: Expr
+    rest: Operation  # what reduces the parts
+
+
 class Stage:
     """The schedule of one operation. Get it with `s[tensor]`."""
 
@@ -48,6 +57,9 @@ class Stage:
 
     def __init__(self, schedule: Any, op: Operation, is_output: bool = False) -> None:
         self.origin_op = op
+        # What its elements are. `rolling_update` gives a stage another.
+        self.definition = op
+        self.factoring: Factoring | None = None  # if `rfactor` added this stage
         self.is_output = is_output
         self.scope = "global"
         self._schedule = schedule  # the `Schedule` that holds it
@@ -565,9 +577,10 @@ class Stage:
     def storage_align(self, axis: IterVar, factor: Any, offset: Any) -> None:
         """Pads the buffer until the stride of `axis`, modulo `factor`, is `offset`."""
         call = self._call("storage_align", axis, factor, offset)
-        self._require_compute(call)
+        if not (is_scan := isinstance(self.op, ScanOp)):
+            self._require_compute(call)
         self._require_inner(call, "Use cache_write, and align the stage that it returns.")
-        dimensions = {item: position for position, item in enumerate(self.storage_axes)}
+        dimensions = {item: position for position, item in enumerate(self.storage_axes, is_scan)}
         if not isinstance(axis, IterVar) or axis not in dimensions:
             call.refuse(f"the dimensions of {self.name} are: {axis_names(self.storage_axes)}.")
         numbers = as_int(factor, "the factor", 1, call), as_int(offset, "the offset", 0, call)

@@ -9,16 +9,22 @@ depends on, which gets one version without it and one, for the edge, with it.
             if o * 8 + i < n: ...     ->   for o in range(n // 8, (n + 7) // 8):
                                                for i in vectorized(8):
                                                    if o * 8 + i < n: ...
+
+The masks and the clamped indices of a stored value go the same way, as at a stencil's border.
 """
 
+from collections.abc import Iterator
 from dataclasses import replace
+from typing import NamedTuple
 
+from te.arith.conditions import linear_parts
 from te.arith.facts import Facts
 from te.arith.form import Form, at_least_zero, form_of, margin
 from te.arith.interval import Interval, Relaxer
 from te.arith.simplify import maximum, minimum, simplify
 from te.arith.simplify_body import solve_for, under
-from te.ir import make
+from te.dtypes import INDEX
+from te.ir import make, walk
 from te.ir import stmt as ir
 from te.ir.expr import FALSE, TRUE, Expr, Var
 from te.ir.stmt import LoopKind
@@ -26,6 +32,12 @@ from te.ir.stmt import LoopKind
 # An edge of an edge is rare, so beyond this depth it is not worth more code.
 _DEEPEST_EDGE = 2
 _TILE_KINDS = (LoopKind.VECTORIZED, LoopKind.UNROLLED)
+_SHORTEST_MASKED = 4  # most iterations of a shorter loop are at its border
+
+
+class _Mask(NamedTuple):
+    full: Expr  # the condition for a whole tile to be away from the border
+    value: Expr
 
 
 def peel_tails(body: ir.Body, facts: Facts, edges: int = 0) -> ir.Body:
@@ -41,14 +53,20 @@ def peel_tails(body: ir.Body, facts: Facts, edges: int = 0) -> ir.Body:
 def _peel_loop(loop: ir.For, outer: Facts, edges: int) -> ir.Body:
     facts = outer.bind(loop.var, loop.begin, loop.end)
     guards: dict[int, Expr] = {}
+    masks: dict[int, _Mask] = {}
     if loop.kind not in _TILE_KINDS and edges < _DEEPEST_EDGE:
-        _collect(loop.body, loop.var, {}, frozenset(), facts, guards)
-    if not guards:
+        _collect(loop.body, loop.var, {}, frozenset(), facts, guards, masks)
+    if (form_of(loop.end) - form_of(loop.begin)).value in range(_SHORTEST_MASKED):
+        masks = {key: x for key, x in masks.items() if x.full.variables - {loop.var}}
+    if not guards and not masks:
         return (replace(loop, body=peel_tails(loop.body, facts, edges)),)
 
-    conditions = list({c.serial: c for c in guards.values() if c is not TRUE}.values())
+    parts = (
+        x for c in [*guards.values(), *(x.full for x in masks.values())] for x in make.conjuncts(c)
+    )
+    conditions = list({part.serial: part for part in parts}.values())
     full = make.all_of(conditions)
-    main = peel_tails(_without(loop.body, guards), under(facts, full), edges)
+    main = peel_tails(_without(loop.body, guards, masks), under(facts, full), edges)
     if not conditions:
         return (replace(loop, body=main),)
     edge = peel_tails(ir.transform(loop.body, _rolled), facts, edges + 1)
@@ -71,6 +89,7 @@ def _collect(
     inner: frozenset[Var],
     facts: Facts,
     found: dict[int, Expr],
+    masks: dict[int, _Mask],
 ) -> None:
     """Finds the guards that belong to `var`, each with the condition for a full tile."""
     for stmt in body:
@@ -99,11 +118,60 @@ def _collect(
                     # One guard may stand in several loops of a variable, of different extents.
                     known = found.get(part.serial, full)
                     found[part.serial] = full if known is full else make.all_of([known, full])
-        _collect(ir.children(stmt), var, nested_tile, nested, facts, found)
+        elif isinstance(stmt, ir.Store) and tile and stmt.target.buffer.scope != ir.REGISTER:
+            for node, value, forms in _usual_cases(stmt.value, frozenset(tile)):
+                used = node.variables
+                if var not in used or used.isdisjoint(tile) or not used.isdisjoint(inner):
+                    continue
+                lows = [x for form in forms if (x := Relaxer(tile, facts).of(form).low) is not None]
+                earlier = [masks[node.serial].full] if node.serial in masks else []
+                full = make.all_of([*earlier, *(simplify(at_least_zero(x), facts) for x in lows)])
+                if len(lows) == len(forms) and (earlier or full is not FALSE):
+                    masks[node.serial] = _Mask(full, value)
+        _collect(ir.children(stmt), var, nested_tile, nested, facts, found, masks)
 
 
-def _without(body: ir.Body, guards: dict[int, Expr]) -> ir.Body:
+def _usual_cases(root: Expr, tile: frozenset[Var]) -> Iterator[tuple[Expr, Expr, list[Form]]]:
+    """Conditions and clamps, each with its value away from the border, and the test for that."""
+    for expr in walk.postorder([root]):
+        if expr.op in ("min", "max") and expr.type == INDEX and not expr.reads_memory:
+            moving, limit = sorted(expr.args, key=lambda x: x.variables.isdisjoint(tile))
+            if limit.variables.isdisjoint(tile):
+                room = form_of(moving) - form_of(limit)
+                yield expr, moving, [room if expr.op == "max" else -room]
+        elif expr.op == "select" and expr.type != INDEX and not expr.args[0].reads_memory:
+            test, then, otherwise = expr.args
+            if then.reads_memory and otherwise.reads_memory and margin(test) is not None:
+                continue  # a concatenation, of which no part is the usual one
+            truth = then.height >= otherwise.height
+            if (forms := _enough_for(test, truth)) is not None:
+                yield test, TRUE if truth else FALSE, forms
+
+
+def _enough_for(test: Expr, truth: bool) -> list[Form] | None:
+    """Forms that give `test` this value if none is below zero."""
+    if test.op == "not":
+        return _enough_for(test.args[0], not truth)
+    if test.op == ("and" if truth else "or"):
+        first, second = (_enough_for(x, truth) for x in test.args)
+        return first and second and first + second
+    if test.op == ("ne" if truth else "eq") and test.args[0].type == INDEX:
+        index, end = sorted(map(form_of, test.args), key=lambda form: -len(form.terms))
+        return [(index - end if end.value == 0 else end - index) - 1]
+    form = margin(test)
+    return None if form is None else linear_parts(form if truth else -form - 1)
+
+
+def _without(body: ir.Body, guards: dict[int, Expr], masks: dict[int, _Mask]) -> ir.Body:
+    def usual(expr: Expr) -> Expr:
+        """A clamp's value may hold another."""
+        while (new := walk.replace(expr, {n: x.value for n, x in masks.items()})) is not expr:
+            expr = new
+        return expr
+
     def change(stmt: ir.Stmt) -> ir.Body:
+        if masks and isinstance(stmt, ir.Store) and stmt.target.buffer.scope != ir.REGISTER:
+            return (ir.Store(stmt.target, usual(stmt.value)),)
         if not isinstance(stmt, ir.If) or stmt.otherwise:
             return (stmt,)
         kept = (part for part in make.conjuncts(stmt.condition) if part.serial not in guards)

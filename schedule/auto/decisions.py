@@ -47,6 +47,7 @@ class Decisions:
         # Schedules of one computation and target may share this. See `recall`.
         self.memory: dict[Hashable, Any] | None = None
         self.sizes: Mapping[Var, int] = {}  # to plan for, in place of the usual guess
+        self.rows: dict[Stage, tuple[int, ...]] = {}  # the block of each fused reduction's task
         self.needs_large: dict[Var, None] = {}  # the schedule is slow if one of these is small
         self._labels: dict[Stage, str] = {}
         self._positions: dict[Operation, int] = {}
@@ -88,7 +89,8 @@ class Decisions:
             if not self._positions:
                 first = stage._schedule.trace.first_stages
                 self._positions = {each.origin_op: n for n, each in enumerate(first)}
-            label = str(self._positions[stage.source_op])
+            # What `rolling_update` adds comes after the user's own.
+            label = str(self._positions.setdefault(stage.source_op, len(self._positions)))
             if stage.origin_op is not stage.source_op:
                 self._added[stage.source_op] += 1
                 label += f"+{self._added[stage.source_op]}"

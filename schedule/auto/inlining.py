@@ -14,7 +14,7 @@ class Recomputation:
         self.reads = [expr for expr in walk.memory_nodes(values) if isinstance(expr, Read)]
         self.cost = arithmetic(values) + read_cost * max(len(self.reads) - 1, 0)
         self.evaluations = sum(site.evaluations for site in sites)
-        self._size = info.size
+        self._size = info.size * info.steps
         # Inlining would move its work from build time to each call.
         self.loses_constant = info.is_constant and not all(x.host.is_constant for x in sites)
 

@@ -8,7 +8,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from te import dtypes
 from te.arith.facts import Facts
@@ -38,6 +38,7 @@ _LIBM_COST = 200
 # Each reshape that does not cancel nests its indices one division deeper. Beyond this depth, a
 # copy is cheaper than the index arithmetic, both to run and to compile.
 _DEEPEST_INDEX = 6
+_Item = TypeVar("_Item")
 
 
 def guess(size: Expr, otherwise: int = _GUESS, known: Mapping[Var, int] | None = None) -> int:
@@ -49,6 +50,12 @@ def guess(size: Expr, otherwise: int = _GUESS, known: Mapping[Var, int] | None =
     values = {var: (known or {}).get(var, otherwise) for var in size.variables}
     (value,) = walk.evaluate([size], values)
     return max(int(value), min(max(values.values()), _LEAST_GUESS)) if value > 0 else otherwise
+
+
+def guessed_shape(tensor: Tensor, known: Mapping[Var, int]) -> list[int]:
+    """A batch is taken to have one entry, since what suits one suits any number."""
+    first = 1 if tensor.ndim and _has_batch(tensor) else _GUESS
+    return [guess(size, _GUESS if n else first, known) for n, size in enumerate(tensor.shape)]
 
 
 def _has_batch(tensor: Tensor) -> bool:
@@ -108,7 +115,8 @@ class Access:
     """A read, in terms of the axes of the stage that it ends up in."""
 
     tensor: Tensor
-    shape: Sequence[int]  # of the tensor, as guessed
+    sizes: Sequence[Expr]  # of the tensor. These and the indices are in the order of its storage.
+    shape: Sequence[int]  # the same, as guessed
     indices: tuple[Form, ...]
     reader: Stage  # the stage whose body has the read, which may be inlined
     in_reduction: bool
@@ -145,7 +153,9 @@ class StageInfo:
     consumers: list[StageInfo] = field(default_factory=list)
     # It must stay whole and at the root: an output, or what a scan or an extern stage takes.
     pinned: bool = False
-    in_scan: bool = False  # it runs at each step of a scan
+    scan: Stage | None = None  # at whose steps it runs. Its extents are then those of one step.
+    steps: int = 1
+    timed: set[Var] = field(default_factory=set)  # its axes that move from step to step
     is_constant: bool = False  # it is computed once, at build
     # The axes of a reduction that rarely runs, which planning ignores.
     fallback_axes: list[IterVar] = field(default_factory=list)
@@ -154,6 +164,10 @@ class StageInfo:
     def op(self) -> ComputeOp:
         assert isinstance(self.stage.op, ComputeOp)
         return self.stage.op
+
+    @property
+    def in_scan(self) -> bool:
+        return self.scan is not None
 
     @property
     def tensor(self) -> Tensor:
@@ -206,7 +220,7 @@ class Site(NamedTuple):
     def evaluations(self) -> int:
         if self.in_fallback:
             return 0
-        return self.host.size * (self.host.iterations if self.in_reduction else 1)
+        return self.host.steps * self.host.size * (self.host.iterations if self.in_reduction else 1)
 
 
 class Pipeline:
@@ -225,20 +239,26 @@ class Pipeline:
         self._shapes: dict[Tensor, list[int]] = {}
         stages = schedule._stages
         others = [stage.op for stage in stages if not isinstance(stage.op, ComputeOp)]
-        pinned = {schedule[tensor] for op in others for tensor in op.input_tensors}
-        cells = {
-            x
-            for op in others
-            if isinstance(op, ScanOp)
-            for x in (*cell_of(op), *(t.op for t in op.update))
+        self.pinned = {schedule[tensor] for op in others for tensor in op.input_tensors}
+        self.scans = [stage for stage in stages if isinstance(stage.op, ScanOp)]
+        self._cells = {
+            x: stage
+            for stage in self.scans
+            if isinstance(op := stage.op, ScanOp)
+            for x in (*cell_of(op), *(t.op for t in (*op.update, *op.state_placeholder)))
         }
+        # In a scan, time comes before the batch.
+        given = (x.op.output(0) for x in stages if self.scans and not x.op.input_tensors)
+        given = (x for x in given if x.op not in self._cells and x.ndim >= 4)
+        self._batches = {x.shape[0]: 1 for x in given if isinstance(x.shape[0], Var)}
+        for scan in self.scans:
+            for var in scan.op.output(0).shape[0].variables:
+                self._batches.pop(var, None)
         self._constants = _constant_stages(schedule)
         for stage in reversed(stages):
-            sites = [
-                x for t in stage.origin_op.output_tensors for x in self._sites.get(t, {}).values()
-            ]
+            sites = self.sites_of(stage)
             if isinstance(stage.op, ComputeOp):
-                info = self._analyse(stage, stage in pinned, stage.source_op in cells)
+                info = self._analyse(stage, stage in self.pinned, sites)
                 is_settled = stage.is_inlined or info.pinned or info.fallback_axes
                 divisions = _nested_divisions(x for site in sites for x in site.indices)
                 if (
@@ -252,7 +272,7 @@ class Pipeline:
                     for site in {_key(site): site for site in sites}.values():
                         self._enter(info, site)
                     continue
-                self._enter(info, Site(info, tuple(info.axes), False, False, stage))
+                self._enter(info, Site(info, _element(stage), False, False, stage))
                 info.consumers = list(dict.fromkeys(site.host for site in sites))
                 self.stages.append(info)
                 self._by_stage[stage] = info
@@ -262,41 +282,70 @@ class Pipeline:
     def producer(self, read: Access) -> StageInfo | None:
         return self._by_stage.get(self.schedule[read.tensor])
 
+    def sites_of(self, stage: Stage) -> list[Site]:
+        return [x for t in stage.origin_op.output_tensors for x in self._sites.get(t, {}).values()]
+
+    def varies_by_step(self, info: StageInfo, read: Access) -> bool:
+        """Whether each step of a scan reads other values."""
+        is_made = self.schedule[read.tensor].source_op in self._cells
+        return info.in_scan and (is_made or any(map(read.uses, info.timed)))
+
     def shape_of(self, tensor: Tensor) -> list[int]:
-        """A batch is taken to have one entry, since what suits one suits any number."""
+        """In the order of its storage."""
         if tensor not in self._shapes:
-            first = 1 if tensor.ndim and _has_batch(tensor) else _GUESS
-            self._shapes[tensor] = [
-                guess(extent, _GUESS if axis else first, self.decisions.sizes)
-                for axis, extent in enumerate(tensor.shape)
-            ]
+            known = self._batches | dict(self.decisions.sizes)
+            self._shapes[tensor] = _stored(self.schedule[tensor], guessed_shape(tensor, known))
         return self._shapes[tensor]
 
     def is_constant(self, tensor: Tensor) -> bool:
         return self.schedule[tensor] in self._constants
 
-    def _analyse(self, stage: Stage, pinned: bool, in_scan: bool) -> StageInfo:
+    def _analyse(self, stage: Stage, pinned: bool, sites: Sequence[Site]) -> StageInfo:
         assert isinstance(stage.op, ComputeOp)
-        axes, reduction = stage.op.axis, stage.reduction
+        axes, reduction = stage.storage_axes, stage.reduction
         extents: dict[Var, int] = dict(zip(axes, self.shape_of(stage.op.output(0)), strict=True))
         if reduction is not None:
             extents |= {
                 a: guess(r.extent, known=self.decisions.sizes)
                 for a, r in zip(reduction.axes, reduction.ranges, strict=True)
             }
-        if in_scan and axes and stage.source_op is stage.origin_op:
-            extents[axes[0]] = 1
         info = StageInfo(stage, self.decisions.about(stage), axes, stage.op.reduce_axis, extents)
         if reduction is not None and _is_fallback(reduction):
             info.reduce_axes, info.fallback_axes = [], info.reduce_axes
         info.pinned = pinned or stage.is_output
-        info.in_scan, info.is_constant = in_scan, stage in self._constants and not info.pinned
+        info.is_constant = stage in self._constants and not info.pinned
+        info.scan = self._cells.get(stage.source_op)
+        if stage.attachment and stage.attachment[0] in self.scans:
+            info.scan = stage.attachment[0]
+        elif stage.origin_op is not stage.source_op and info.scan is None:  # a cache follows it
+            home = self._by_stage.get(self.schedule[stage.source_op])
+            info.scan = home.scan if home else None
+        if info.scan is not None:
+            self._limit_to_step(info, sites)
         return info
+
+    def _limit_to_step(self, info: StageInfo, sites: Sequence[Site]) -> None:
+        assert info.scan is not None
+        scan = info.scan.op
+        assert isinstance(scan, ScanOp)
+        info.steps = guess(scan.scan_axis.bounds.extent, known=self.decisions.sizes)
+        if any(tensor.op is info.stage.origin_op for tensor in scan.update):
+            block = 1, *self.decisions.rows.get(info.scan, ())
+            info.extents.update(zip(info.axes, block, strict=False))
+            info.timed = {info.axes[0]}
+            return
+        for n, axis in enumerate(info.axes):
+            places = [(x.host, _stored(info.stage, x.indices)[n]) for x in sites]
+            if any(index.variables & host.timed for host, index in places):
+                info.timed.add(axis)
+            if places and (axis in info.timed or info.scan in self.decisions.rows):
+                widest = max(spread(form_of(index), host.extents) for host, index in places)
+                info.extents[axis] = int(min(widest, info.extents[axis]))
 
     def _enter(self, info: StageInfo, site: Site) -> None:
         """Adds the formula of the stage, evaluated at `site`, to the host of that."""
         formula, host = info.op.formula, site.host
-        values: dict[Var, Expr] = dict(zip(info.axes, site.indices, strict=True))
+        values: dict[Var, Expr] = dict(zip(info.op.axis, site.indices, strict=True))
         parts = [(formula.values, site.in_reduction)]
         if (reduction := formula.reduction) is not None:
             bounds = (bound for pair in reduction.ranges for bound in pair)
@@ -326,17 +375,33 @@ class Pipeline:
             for site in self._sites.get(tensor, {}).values():
                 if site.in_fallback:
                     continue
-                forms = tuple(map(form_of, site.indices))
+                forms = tuple(map(form_of, _stored(stage, site.indices)))
+                sizes, shape = _stored(stage, tensor.shape), self.shape_of(tensor)
+                if (own := self._by_stage.get(stage)) is not None and own.in_scan:
+                    shape = [own.extents[axis] for axis in own.axes]
                 site.host.reads.append(
                     Access(
                         tensor,
-                        self.shape_of(tensor),
+                        sizes,
+                        shape,
                         forms,
                         site.reader,
                         site.in_reduction,
                         site.guarded,
                     )
                 )
+
+
+def _stored(stage: Stage, items: Sequence[_Item]) -> list[_Item]:
+    """One item for each dimension, in the order of the stage's layout, which only permutes them."""
+    if stage.layout is None:
+        return list(items)
+    places: dict[Expr, _Item] = dict(zip(stage.layout.logical, items, strict=True))
+    return [places[index] for index in stage.layout.forward]
+
+
+def _element(stage: Stage) -> tuple[Expr, ...]:
+    return tuple(stage.storage_axes) if stage.layout is None else stage.layout.inverse
 
 
 def _key(site: Site) -> tuple[object, ...]:

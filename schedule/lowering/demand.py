@@ -18,7 +18,16 @@ from te.recurrence import cell_of
 from te.schedule.lowering.bounds import out_of_range, settle
 from te.schedule.schedule import Schedule
 from te.schedule.stage import Stage
-from te.tensor import ComputeOp, ExternOp, Operation, Requirement, ScanOp, Tensor, producers_first
+from te.tensor import (
+    ComputeOp,
+    ExternOp,
+    Operation,
+    Requirement,
+    ScanOp,
+    Tensor,
+    producers_first,
+    topological,
+)
 
 Box = list[Range]
 # A bound that would be a deeper expression than this is widened to the tensor's edge.
@@ -38,6 +47,10 @@ class Demand:
     requirements: list[Requirement] = field(default_factory=list)
     loose: set[Operation] = field(default_factory=set)  # their boxes may hold unread elements
     inlined: set[Operation] = field(default_factory=set)
+    redefined: dict[Operation, Operation] = field(default_factory=dict)  # by `rolling_update`
+
+    def definition(self, op: Operation) -> Operation:
+        return self.redefined.get(op, op)
 
     def box_of(self, stage: Stage) -> Box:
         """The box of the operation that `stage` computes or copies."""
@@ -54,18 +67,22 @@ def analyse_demand(schedule: Schedule, arguments: Sequence[Tensor], facts: Facts
     demand = Demand()
     rewritten = {stage.source_op for stage in schedule._stages if stage._coordinates is not None}
     demand.inlined = {stage.origin_op for stage in schedule._stages if stage.is_inlined} - rewritten
-    order = producers_first(schedule.outputs)
+    demand.redefined = {stage.origin_op: stage.definition for stage in schedule._stages}
+    order = topological(
+        schedule.outputs, lambda op: [x.op for x in demand.definition(op).input_tensors]
+    )
+    for op in dict.fromkeys([*producers_first(schedule.outputs), *order]):
+        demand.requirements += op.requirements
     passed = [schedule[t].source_op for t in arguments if t.op in schedule.stage_by_op]
     wanted_whole = {*schedule.outputs, *passed}
     for op in order:
-        demand.requirements += op.requirements
         if isinstance(op, ScanOp):
             _enter_cell(op, demand, wanted_whole)
     for op in reversed(order):
         if op in wanted_whole or op not in demand.boxes:
             demand.boxes[op] = whole(op.output(0).shape)
             demand.loose.discard(op)
-        for tensor in op.input_tensors:
+        for tensor in demand.definition(op).input_tensors:
             scan = demand.cells.get(tensor.op)
             if scan is not None and scan is not demand.cells.get(op) and scan is not op:
                 raise DefinitionError(
@@ -102,11 +119,13 @@ def _enter_cell(scan: ScanOp, demand: Demand, wanted_whole: set[Operation]) -> N
 
 
 def _analyse_compute(op: ComputeOp, demand: Demand, facts: Facts) -> None:
-    scan, reduction = demand.cells.get(op), op.formula.reduction
+    defined = demand.definition(op)
+    assert isinstance(defined, ComputeOp)
+    scan, reduction = demand.cells.get(op), defined.formula.reduction
     time = {scan.scan_axis: scan.scan_axis.bounds} if scan else {}
     spatial = time | dict(zip(op.axis, demand.boxes[op], strict=True))
     parts: list[tuple[dict[IterVar, Range], list[tuple[Expr, walk.Path]]]]
-    parts = [(spatial, [(value, ()) for value in op.formula.values])]
+    parts = [(spatial, [(value, ()) for value in defined.formula.values])]
     if reduction is not None:
         parts[0][1].extend((value, ()) for value in reduction.initial)
         scope = spatial

@@ -30,9 +30,9 @@ def _points(scope: dict[IterVar, Range], facts: Facts) -> Expr:
 
 def count_flops(demand: Demand, skipped: set[Operation], facts: Facts) -> Expr:
     counts = []
-    for op, box in demand.boxes.items():
-        if isinstance(op, ComputeOp) and op not in skipped:
-            scan = demand.cells.get(op)
+    for source, box in demand.boxes.items():
+        if isinstance(op := demand.definition(source), ComputeOp) and source not in skipped:
+            scan = demand.cells.get(source)
             scope = {scan.scan_axis: scan.scan_axis.bounds} if scan else {}
             scope |= dict(zip(op.axis, box, strict=True))
             counts.append(make.mul(_points(scope, facts), operation_count(op.formula.values)))

@@ -15,6 +15,7 @@ from te.ir import make, walk
 from te.ir import stmt as ir
 from te.ir.expr import ONE, Expr, IterVar, Load, Range, Read, Var, fail, load, read
 from te.schedule.lowering.demand import Box, Demand, whole
+from te.schedule.masks import with_masks_as_conditions
 from te.schedule.relations import descendants
 from te.schedule.scans.reach import offsets_in
 from te.schedule.schedule import Schedule
@@ -238,6 +239,8 @@ class _Expander:
                 node.conditions.append(walk.substitute(inside, element))
             node.conditions += [walk.substitute(guard, element) for guard in stage._guards]
         node.formula = formula.map(lambda expr: walk.rewrite(expr, self.expand, memo=self.memo))
+        if stage.intrinsic is None:
+            node.formula = with_masks_as_conditions(node.formula)
         producers = dict.fromkeys(self.graph.owners[tensor][0] for tensor in node.loads)
         if scan := self.demand.cells.get(stage.source_op):
             node.cell = self.graph.node_of(scan.output(0))

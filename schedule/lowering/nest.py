@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from te.arith.conditions import linear_parts
 from te.arith.form import at_least_zero, form_of, margin
 from te.arith.simplify import simplify
 from te.ir import make
@@ -66,6 +67,10 @@ class Nest:
         for part in make.conjuncts(simplify(guard.condition, self.node.loops.plain_facts)):
             if part.reads_memory:  # it may read a stage that is attached at the last loop
                 self.guards.setdefault(len(self.levels), []).append(Guard(part, True))
+                continue
+            form = margin(part)
+            if form is not None and len(forms := linear_parts(form)) > 1:
+                self.add_guard(guard._replace(condition=make.all_of(map(at_least_zero, forms))))
                 continue
             part = self.without_division(part)
             form, position = margin(part), self.depth(part)

@@ -1,11 +1,13 @@
 """What a condition on indices says of a whole tile."""
 
-from te.arith.form import at_least_zero, form_of, margin
+from te.arith.form import Form, at_least_zero, form_of, margin
 from te.arith.interval import Relaxer
 from te.arith.simplify import simplify
 from te.dtypes import INDEX
 from te.ir import make
 from te.ir.expr import TRUE, Expr
+
+_DEEPEST = 6
 
 
 def somewhere(condition: Expr, relaxer: Relaxer, truth: bool = True) -> Expr:
@@ -25,11 +27,17 @@ def somewhere(condition: Expr, relaxer: Relaxer, truth: bool = True) -> Expr:
         return somewhere(equal, relaxer, truth == (op == "eq"))
     if (form := margin(condition)) is None:
         return TRUE
-    form = form if truth else -form - 1
-    for atom in form.terms:  # as in `abs(i - j) < width`
-        if atom.op == "abs" and form.terms[atom] < 0:
-            rest, inner = form.without(atom), form_of(atom.args[0]) * form.terms[atom]
-            both = make.all_of([at_least_zero(rest + inner), at_least_zero(rest - inner)])
-            return somewhere(both, relaxer)
-    high = relaxer.of(form).high
-    return TRUE if high is None else simplify(at_least_zero(high), relaxer.facts)
+    highs = (relaxer.of(part).high for part in linear_parts(form if truth else -form - 1))
+    return make.all_of(simplify(at_least_zero(x), relaxer.facts) for x in highs if x is not None)
+
+
+def linear_parts(form: Form) -> list[Form]:
+    """Forms that are all at least zero just when `form` is, as two are for `w - abs(i - j)`."""
+    for atom, weight in form.terms.items():
+        if atom.op in (("abs", "max") if weight < 0 else ("min",)) and atom.height <= _DEEPEST:
+            first = form_of(atom.args[0])
+            second = -first if atom.op == "abs" else form_of(atom.args[1])
+            return [
+                y for x in (first, second) for y in linear_parts(form.without(atom) + x * weight)
+            ]
+    return [form]

@@ -10,19 +10,22 @@ from collections.abc import Sequence
 from te.ir.expr import IterVar
 from te.schedule.auto.cpu.costs import SYMBOLIC_TASK, Group
 from te.schedule.auto.cpu.dots import Dot
-from te.schedule.auto.cpu.groups import make_groups
+from te.schedule.auto.cpu.groups import Search, make_groups
 from te.schedule.auto.cpu.loops import Block, arrange, fuse
 from te.schedule.auto.cpu.machine import CACHE_LINE, Machine
 from te.schedule.auto.cpu.maps import Map
 from te.schedule.auto.cpu.packing import Panels
 from te.schedule.auto.cpu.plans import Plans, make_plans
-from te.schedule.auto.cpu.streams import find_streams
+from te.schedule.auto.cpu.rolling import roll_reductions
+from te.schedule.auto.cpu.scans import ScanTasks, cut_columns, plan_scan, tile_time
+from te.schedule.auto.cpu.streams import Stream, find_streams
 from te.schedule.auto.cpu.strides import flat_count
 from te.schedule.auto.cpu.tiles import Tile
 from te.schedule.auto.decisions import Decisions
 from te.schedule.auto.pipeline import StageInfo
 from te.schedule.schedule import Schedule
 from te.targets.target import Target
+from te.tensor import Tensor
 
 # Constant stages cheaper than this many cycles take longer to optimize than to run.
 _LEAST_AT_BUILD = 2e7
@@ -30,15 +33,24 @@ _LEAST_AT_BUILD = 2e7
 
 def schedule_for_cpu(schedule: Schedule, target: Target, decisions: Decisions) -> None:
     machine = Machine.of(target)
+    roll_reductions(schedule, machine, decisions)
     plans = make_plans(schedule, machine, decisions)
-    groups = make_groups(plans, machine)
-    decisions.estimate = 1 + sum(x.cycles for x in groups if not x.members[0].is_constant)
+    search, in_tasks, taken = Search(plans, machine), list[ScanTasks](), set[StageInfo]()
+    for scan in reversed(plans.pipeline.scans):
+        if (tasks := plan_scan(scan, search, taken)) is not None:
+            in_tasks.append(tasks)
+            taken.update(tasks.regions)
+    groups = make_groups(search, [info for info in plans.pipeline.stages if info not in taken])
+    timed = (x.cycles * x.members[0].steps for x in groups if not x.members[0].is_constant)
+    decisions.estimate = 1 + sum(timed) + sum(x.cycles for x in in_tasks)
     roots = (group.members[0] for group in groups)
     far: set[object] = {
         info.stage.origin_op
         for info in roots
         if isinstance(plans[info], Panels) and info.size * info.itemsize > machine.caches[1]
     }
+    for tasks in in_tasks:
+        _apply_scan(tasks, plans, far)
     for group in groups:
         if group.members[0].is_constant and group.cycles < _LEAST_AT_BUILD:
             for info in group.members:
@@ -79,7 +91,7 @@ def _apply(group: Group, plans: Plans, far: set[object], machine: Machine) -> No
             plan.apply_flat(block, count, SYMBOLIC_TASK if group.parallel else None)
             return
         if info is root:
-            task = _cut_into_tasks(block, info, group)
+            task = _cut_into_tasks(block, info, group.parallel)
         elif (
             _packs_for_one_reduction(info, plans)
             and (loop := reduction_blocks.get(info.consumers[0])) is not None
@@ -87,15 +99,47 @@ def _apply(group: Group, plans: Plans, far: set[object], machine: Machine) -> No
             stage.compute_at(info.consumers[0].stage, loop)
         elif task is not None:
             stage.compute_at(root.stage, task)
-        if isinstance(plan, Tile):
-            reduction_blocks[info] = plan.apply(block, info)
-        elif isinstance(plan, Dot):
-            plan.apply(block, schedule, parts)
-        elif isinstance(plan, Map):
-            plan.apply(block, streams.get(info, ()))
-        elif isinstance(plan, Panels):
-            plan.apply(block)
-        arrange(stage, info.fallback_axes)  # innermost, so one branch skips them for a whole vector
+        reduction_blocks[info] = _inner_loops(info, plans, block, parts, streams.get(info, ()))
+
+
+def _inner_loops(
+    info: StageInfo,
+    plans: Plans,
+    block: Block,
+    parts: Sequence[Tensor],
+    streams: Sequence[Stream] = (),
+) -> IterVar | None:
+    """Returns the loop over the blocks of a reduction."""
+    plan, blocks = plans[info], None
+    if isinstance(plan, Tile):
+        blocks = plan.apply(block, info)
+    elif isinstance(plan, Dot):
+        plan.apply(block, plans.pipeline.schedule, parts)
+    elif isinstance(plan, Map):
+        plan.apply(block, streams)
+    elif isinstance(plan, Panels):
+        plan.apply(block)
+    arrange(info.stage, info.fallback_axes)  # innermost, so one branch skips them for a vector
+    return blocks
+
+
+def _apply_scan(tasks: ScanTasks, plans: Plans, far: set[object]) -> None:
+    owner, task = tasks.scan, None
+    if tasks.steps:
+        tile_time(tasks)
+    elif tasks.host is None:
+        task = cut_columns(tasks)
+    for info, extents in tasks.regions.items():
+        plan = plans[info]
+        parts = plan.factor(plans.pipeline.schedule, info) if isinstance(plan, Dot) else []
+        block = Block(info.stage, [*_lay_out(info, extents, plans)], extents, far)
+        if info is tasks.host:
+            owner, task = info.stage, _cut_into_tasks(block, info, tasks.parallel)
+            if task is not None:
+                tasks.scan.compute_at(owner, task)
+        elif info in tasks.once and task is not None:
+            info.stage.compute_at(owner, task)
+        _inner_loops(info, plans, block, parts)
 
 
 def _flat_axes(group: Group, plans: Plans) -> int:
@@ -124,12 +168,12 @@ def _packs_for_one_reduction(info: StageInfo, plans: Plans) -> bool:
     )
 
 
-def _cut_into_tasks(block: Block, info: StageInfo, group: Group) -> IterVar | None:
+def _cut_into_tasks(block: Block, info: StageInfo, parallel: bool) -> IterVar | None:
     """Leaves `block` with the loops inside a task, and returns the loop over tasks."""
     stage, outer = block.stage, []
-    for n, (axis, size) in enumerate(zip(info.axes, group.block, strict=True)):
+    for n, (axis, size) in enumerate(zip(info.axes, block.extents, strict=True)):
         loop = block.loops[n]
-        is_batch = info.extents[axis] == 1 and not info.is_exact(axis)
+        is_batch = info.extents[axis] == 1 and not info.is_exact(axis) and axis not in info.timed
         if loop is not None and (size != info.extents[axis] or is_batch):
             tasks, block.loops[n] = block.split(loop, size)
             outer += [tasks] if tasks is not None else []
@@ -139,6 +183,6 @@ def _cut_into_tasks(block: Block, info: StageInfo, group: Group) -> IterVar | No
     if len(outer) > 1 and info.decide.whether("tasks_by_column", False):
         stage.reorder(*reversed(outer))
     task = fuse(stage, [leaf for leaf in stage.leaf_iter_vars if leaf in set(outer)])
-    if task is not None and group.parallel:
+    if task is not None and parallel:
         stage.parallel(task)
     return task

@@ -1,7 +1,7 @@
 """Estimates how long a group of stages takes, if each task computes a given block of its root."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -17,6 +17,7 @@ from te.tensor import Tensor
 
 # Cycles to wake the threads, to start a stage in a task, and to start a contiguous run of memory.
 PARALLEL_COST, _STAGE_COST, _RUN_COST = 12_000, 80, 25
+STEP_PARALLEL_COST = 4_000  # from one step of a scan to the next, the threads stay awake
 # Where sizes are symbolic, tasks are about this long, so that a large size has several.
 SYMBOLIC_TASK = 30_000
 _SMALLER = 1, 6, 24, 96  # how many times smaller than its guess a symbolic size may be
@@ -34,6 +35,13 @@ class Group:
     held_bytes: float  # by a task, between its stages
 
 
+class Task(NamedTuple):
+    cycles: float  # without the traffic to and from the tensors outside
+    regions: dict[StageInfo, Extents]
+    needed: dict[Tensor, list[int]]  # the extents of what it reads of those
+    held_bytes: float
+
+
 class Transfer(NamedTuple):
     bytes_with_overhead: float
     cycles_per_byte: float
@@ -41,7 +49,7 @@ class Transfer(NamedTuple):
     box_bytes: int
 
 
-def _imbalance(
+def imbalance(
     whole: Sequence[int], block: Extents, is_exact: Sequence[bool], threads: int
 ) -> float:
     """How much longer than an even share the busiest thread works, on average over real sizes."""
@@ -75,18 +83,17 @@ class Costs:
             self.parts[info, extents] = self.plans[info].cycles(extents) + _STAGE_COST, boxes
         return self.parts[info, extents]
 
-    def cost(self, members: list[StageInfo], block: Extents, parallel: bool | None = None) -> Group:
-        """Unless `parallel` is given, the tasks run whichever way is faster."""
-        machine, root = self.machine, members[0]
-        regions = {root: block}
+    def task(self, members: list[StageInfo], given: Mapping[StageInfo, Extents]) -> Task:
+        """Computes the `given` blocks, and what they need of the other members."""
+        machine, regions = self.machine, dict[StageInfo, Extents]()
         needed: dict[Tensor, list[int]] = {}
         again: dict[Tensor, int] = {}  # the bytes of inputs that several stages read
         stages = {info.stage for info in members}
         cycles = held = 0.0
         for info in members:
-            if info is not root:
-                boxes = [needed.pop(x) for x in info.stage.origin_op.output_tensors if x in needed]
-                regions[info] = tuple(map(max, *boxes, boxes[0]))
+            boxes = [needed.pop(x) for x in info.stage.origin_op.output_tensors if x in needed]
+            regions[info] = given[info] if info in given else tuple(map(max, *boxes, boxes[0]))
+            if info not in given:
                 held += self.held_bytes(info, regions)
                 cycles += math.inf if self.is_misaligned(info, regions[info]) else 0
             own, reads = self.part(info, regions[info])
@@ -100,6 +107,12 @@ class Costs:
         # The outer caches are shared, and a long group goes through them many times.
         if held > machine.caches[1] * (1 if len(members) <= 3 else 0.9):
             cycles *= 1.06 if len(members) <= 3 else 1.5
+        return Task(cycles, regions, needed, held)
+
+    def cost(self, members: list[StageInfo], block: Extents, parallel: bool | None = None) -> Group:
+        """Unless `parallel` is given, the tasks run whichever way is faster."""
+        machine, root = self.machine, members[0]
+        cycles, regions, needed, held = self.task(members, {root: block})
         whole = [root.extents[axis] for axis in root.axes]
         tasks = math.prod(-(-n // size) for n, size in zip(whole, block, strict=True))
         for tensor, box in (*needed.items(), (root.tensor, list(block))):
@@ -113,9 +126,11 @@ class Costs:
         is_exact = list(map(root.is_exact, root.axes))
         if not all(is_exact):  # the real size may be far from the guess
             cycles *= 1 + 0.01 * max(math.log2(cycles / SYMBOLIC_TASK), 0)
-            rounds = max(rounds, share / threads * _imbalance(whole, block, is_exact, threads))
+            rounds = max(rounds, share / threads * imbalance(whole, block, is_exact, threads))
         # Small tasks balance the load better when one thread is delayed.
-        together = cycles * (rounds + 0.02) + PARALLEL_COST
+        together = cycles * (rounds + 0.02) + (
+            STEP_PARALLEL_COST if root.in_scan else PARALLEL_COST
+        )
         if parallel is None:
             parallel = together < cycles * share
         parallel = parallel and threads > 1 and tasks > 1

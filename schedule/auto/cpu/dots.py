@@ -123,7 +123,7 @@ def list_dots(info: StageInfo, pipeline: Pipeline, machine: Machine) -> list[Cho
     free = [x for x in long_axes(info, info.axes) if x not in info.range_axes and not ragged]
     shared = [x for x in free if not all(read.uses(x) for read in info.operands)][-2:]
     operations = max(info.iteration_cost - 1, 1)
-    extra = sum(packing_cycles(read, packing, pipeline) for read, packing in packings.items())
+    extra = sum(packing_cycles(info, read, packing, pipeline) for read, packing in packings.items())
 
     choices = []
     for *counts, vectors in itertools.product(*[(1, 2, 3, 4)] * len(shared), (1, 2, 4)):

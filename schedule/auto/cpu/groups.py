@@ -6,8 +6,9 @@ memory traffic that this saves is worth more than what the tasks then compute tw
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from typing import Protocol, TypeVar
 
 from te.schedule.auto.cpu import costs
 from te.schedule.auto.cpu.costs import Extents, Group
@@ -20,11 +21,10 @@ from te.schedule.auto.pipeline import StageInfo
 _LARGEST_GROUP = 10
 
 
-def make_groups(plans: Plans, machine: Machine) -> list[Group]:
-    """Consumers first."""
-    search, stages = _Search(plans, machine), plans.pipeline.stages
+def make_groups(search: "Search", stages: Sequence[StageInfo]) -> list[Group]:
+    """Of these stages alone, which are listed producers first. The groups are consumers first."""
     groups: list[Group] = []
-    taken: set[StageInfo] = set()
+    taken = set(search.plans.pipeline.stages) - set(stages)
     for root in reversed(stages):
         if root not in taken:
             groups.append(search.for_any_size(search.decided(_grow(root, search, taken))))
@@ -32,7 +32,7 @@ def make_groups(plans: Plans, machine: Machine) -> list[Group]:
     return groups
 
 
-def _grow(root: StageInfo, search: "_Search", taken: set[StageInfo]) -> Group:
+def _grow(root: StageInfo, search: "Search", taken: set[StageInfo]) -> Group:
     group, refused = search.alone(root), set(taken)
     while len(group.members) < _LARGEST_GROUP and search.can_lead(root):
         producer = search.next_producer(group.members, refused)
@@ -51,7 +51,7 @@ def _grow(root: StageInfo, search: "_Search", taken: set[StageInfo]) -> Group:
     return group
 
 
-def _sizes(extent: int, steps: Sequence[int], threads: int) -> list[int]:
+def sizes_to_try(extent: int, steps: Sequence[int], threads: int) -> list[int]:
     """The sizes of block to try along an axis: even cuts, and multiples of each step."""
     counts = [threads << n for n in range(extent.bit_length())]
     sizes = {-(-extent // (count * step)) * step for count in counts for step in steps}
@@ -75,16 +75,17 @@ def _sizes(extent: int, steps: Sequence[int], threads: int) -> list[int]:
     )
 
 
-class _Search:
+class Search:
     def __init__(self, plans: Plans, machine: Machine) -> None:
         self.plans, self.machine = plans, machine
         self.place = {info: n for n, info in enumerate(plans.pipeline.stages)}
-        self.cost = costs.Costs(plans, machine).cost
+        self.costs = costs.Costs(plans, machine)
+        self.cost = self.costs.cost
         self.singles: dict[StageInfo, Group] = {}
         self.planned = tuple(plans.pipeline.decisions.answers)
 
     def can_lead(self, root: StageInfo) -> bool:
-        return not root.in_scan and not isinstance(self.plans[root], Panels)
+        return not isinstance(self.plans[root], Panels)
 
     def next_producer(
         self, members: list[StageInfo], refused: set[StageInfo], of: StageInfo | None = None
@@ -96,7 +97,9 @@ class _Search:
             x
             for x in map(self.plans.pipeline.producer, reads)
             if x and x not in refused and x not in inside and inside.issuperset(x.consumers)
-            if not (x.pinned or x.in_scan) and x.is_constant == members[0].is_constant
+            if not x.pinned
+            and x.scan is members[0].scan
+            and x.is_constant == members[0].is_constant
         ]
         # Packing comes last. It would favour large blocks, which leave no room for the rest.
         return max(
@@ -113,6 +116,7 @@ class _Search:
         """Parallelizes a group of symbolic size, even if the guessed size is too small for it."""
         root = group.members[0]
         unknown = [n for n, axis in enumerate(root.axes) if not root.is_exact(axis)]
+        unknown = [n for n in unknown if root.axes[n] not in root.timed]
         if not unknown or group.parallel or self.machine.threads == 1 or not self.can_lead(root):
             return group
         block = [root.extents[axis] for axis in root.axes]
@@ -137,7 +141,9 @@ class _Search:
         steps = {1, 2 * self.machine.lanes(root.itemsize)}
         for plan in (self.plans[info] for info in members):
             steps |= {plan.height, plan.width} if isinstance(plan, Tile) else set()
-        return [_sizes(root.extents[x], sorted(steps), self.machine.threads) for x in root.axes]
+        return [
+            sizes_to_try(root.extents[x], sorted(steps), self.machine.threads) for x in root.axes
+        ]
 
     def decided(self, group: Group) -> Group:
         members, decide = group.members, group.members[0].decide
@@ -160,24 +166,36 @@ class _Search:
         root = members[0]
         whole = tuple(root.extents[axis] for axis in root.axes)
         best = self.cost(members, whole)
-        if best.cycles < costs.PARALLEL_COST:
+        if best.cycles < (costs.STEP_PARALLEL_COST if root.in_scan else costs.PARALLEL_COST):
             return best
         options = self.block_sizes(members)
         if hint is not None:
             best = min(best, self.cost(members, hint), key=lambda group: group.cycles)
-        # Coordinate descent: take the best change along one axis, until none helps.
-        seen = {whole, hint}
-        for _ in range(len(whole) + 1):
-            start = best.block
-            blocks = (
-                (*start[:n], size, *start[n + 1 :])
-                for n, sizes in enumerate(options)
-                for size in sizes
-            )
-            for block in (block for block in blocks if block not in seen):
-                seen.add(block)
-                tried = self.cost(members, block)
-                best = tried if tried.cycles < best.cycles * 0.997 else best
-            if best.block == start:
-                break
-        return best
+        return descend(best, options, lambda block: self.cost(members, block))
+
+
+class _Blocked(Protocol):
+    block: Extents
+    cycles: float
+
+
+_Found = TypeVar("_Found", bound=_Blocked)
+
+
+def descend(
+    best: _Found, options: Sequence[Sequence[int]], cost: Callable[[Extents], _Found]
+) -> _Found:
+    """Coordinate descent: takes the best change of the block along one axis, until none helps."""
+    seen = {best.block}
+    for _ in range(len(options) + 1):
+        start = best.block
+        blocks = (
+            (*start[:n], size, *start[n + 1 :]) for n, sizes in enumerate(options) for size in sizes
+        )
+        for block in (block for block in blocks if block not in seen):
+            seen.add(block)
+            tried = cost(block)
+            best = tried if tried.cycles < best.cycles * 0.997 else best
+        if best.block == start:
+            break
+    return best

@@ -14,6 +14,7 @@ from te.schedule.schedule import Schedule
 _STORING_COST = 4
 # Each site is a copy of the formula in the code, and of all that is inlined into it.
 _MOST_SITES = 32
+_NARROW_STEP = 8
 _HIDDEN_WORK = 24  # operations and loads that take no longer than one vector from memory
 
 
@@ -24,6 +25,8 @@ def inline_stages(
 
     def inlines(info: StageInfo, sites: Sequence[Site]) -> bool:
         if info.stage in kept or info.reduce_axes or len(sites) > _MOST_SITES:
+            return False
+        if info.stage.layout is not None:
             return False
         inlined = Recomputation(info, sites, read_cost=1)
         usual = (
@@ -39,9 +42,10 @@ def inline_stages(
 def _hinders_readers(info: StageInfo, inlined: Recomputation, sites: Sequence[Site]) -> bool:
     if not inlined.cost:  # a view. Packing it for one reduction would affect its other readers.
         is_shared = len(sites) > 1 and any(site.in_reduction for site in sites)
-        is_reused = inlined.evaluations > len(sites) * info.size
+        is_reused = inlined.evaluations > len(sites) * info.size * info.steps
         return is_shared and is_reused and not inlined.loses_constant
-    if any(site.host.in_scan != info.in_scan for site in sites):
+    # Outside a scan, the work of its narrow steps runs as vectors.
+    if any(x.host.scan is not info.scan and x.host.size < _NARROW_STEP for x in sites):
         return True
     # A condition on a short axis only constant-folds if the reader has that loop to unroll.
     return inlined.cost > _STORING_COST and any(

@@ -33,7 +33,7 @@ class Packing:
         return [*rest[:cut], last // self.width, *rest[cut:], last % self.width]
 
 
-def packing_cycles(read: Access, packing: Packing, pipeline: Pipeline) -> float:
+def packing_cycles(info: StageInfo, read: Access, packing: Packing, pipeline: Pipeline) -> float:
     if pipeline.is_constant(read.tensor):
         return 0
     cost = _COPY_COST if packing.order[-1] == read.tensor.ndim - 1 else _TRANSPOSE_COST
@@ -42,7 +42,7 @@ def packing_cycles(read: Access, packing: Packing, pipeline: Pipeline) -> float:
         assert producer is not None
         is_padding = any(x.guarded for x in producer.reads)
         cost += _GATHER_COST if is_padding and packing.width and cost > _COPY_COST else -_COPY_COST
-    return math.prod(read.shape) * cost
+    return math.prod(read.box(info.extents) if info.in_scan else read.shape) * cost / info.steps
 
 
 def is_absorbed(read: Access, pipeline: Pipeline) -> bool:

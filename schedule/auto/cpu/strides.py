@@ -40,7 +40,7 @@ def are_contiguous(reads: Sequence[Access], outer: IterVar, inner: IterVar, orde
         found = read.dimension_of(inner)
         if found is None or read.guarded or math.isinf(steps[0]):
             return False
-        if integer(read.tensor.shape[found[0]]) != length or steps[0] != steps[1] * length:
+        if integer(read.sizes[found[0]]) != length or steps[0] != steps[1] * length:
             return False
     return True
 

@@ -114,12 +114,7 @@ class _Lanes:
         found = read.dimension_of(self.vector[-1])
         if found is None or len(self.vector) > 1 or read.guarded:
             return None
-        producer = self.pipeline.producer(read)
-        if (
-            self.info.in_scan
-            and not self.pipeline.is_constant(read.tensor)
-            and (producer is None or producer.in_scan)
-        ):
+        if self.pipeline.varies_by_step(self.info, read):
             return None
         if (read.indices[found[0]] - form_of(self.vector[-1])).value != 0:
             return None
@@ -256,14 +251,16 @@ class _Lanes:
         operations = max(info.iteration_cost - (fuses and is_float), 1)
         panels = any(packing.width for packing in packings.values())
         is_packed_here = any(
-            x.width and not self.pipeline.is_constant(read.tensor) for read, x in packings.items()
+            x.width and not (info.in_scan or self.pipeline.is_constant(read.tensor))
+            for read, x in packings.items()
         )
         # In a short reduction the stores dominate, and they are sequential along the rows.
         columns_outer = is_reused and not is_packed_here and not (panels and info.iterations < 24)
         depth = machine.caches[0] // 64
+        is_near = info.in_scan and all(map(self.pipeline.producer, self.along))
         if columns_outer:
             depth = machine.caches[0] // 2 // (width * info.itemsize)
-        elif not panels and not is_reused and self.length > 4 * width:
+        elif not (panels or is_reused or is_near) and self.length > 4 * width:
             depth = 16  # nothing is reused, so a few rows at a time keep the reads sequential
         if info.iterations <= depth * 1.25 or info.range_axes or not reduction.combiner.builtin:
             depth = 0
@@ -291,7 +288,7 @@ class _Lanes:
         )
         if folds_border:
             base = replace(base, most_unrolled=_UNROLLED_OPERATIONS[-1])
-        extra = sum(packing_cycles(read, x, self.pipeline) for read, x in packings.items())
+        extra = sum(packing_cycles(info, read, x, self.pipeline) for read, x in packings.items())
         extra += info.size * _TRANSPOSE_COST * transposed
         vectors = -(-width // self.lanes)
         held = vectors * sum(x.by_lane and not x.by_row for x in operands) * bool(rows)

@@ -41,6 +41,7 @@ def as_access(read: Read, reader: Stage) -> Access:
     indices = tuple(simple_form(index, Facts()) for index in read.args)
     return Access(
         read.tensor,
+        read.tensor.shape,
         list(map(guess, read.tensor.shape)),
         indices,
         reader,

@@ -1,0 +1,83 @@
+"""Puts the stages of a new scan into a schedule, in place of the work that they take over."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING
+
+from te.ir import walk
+from te.ir.expr import ONE, Read, Var
+from te.recurrence import cell_of
+from te.schedule.stage import Stage
+from te.tensor import ComputeOp, Operation, ScanOp, Tensor, topological
+
+if TYPE_CHECKING:
+    from te.schedule.schedule import Schedule
+
+
+def rewire(
+    schedule: Schedule, made: Sequence[Tensor], finished: Mapping[Operation, ComputeOp]
+) -> None:
+    """`finished` has the new definitions of the stages that read the scan."""
+    scan = next(x.op for x in made if isinstance(x.op, ScanOp))
+    for tensor in *scan.state_placeholder, *made:
+        schedule._add(tensor.op, len(schedule._stages), "global")
+    redefined = [schedule[op] for op in finished]
+    for stage, op in zip(redefined, finished.values(), strict=True):
+        stage.definition, schedule.stage_by_op[op] = op, stage
+        stage._restart(op)
+
+    def producers(stage: Stage) -> list[Stage]:
+        states = stage.op.state_placeholder if isinstance(stage.op, ScanOp) else ()
+        return [schedule[tensor] for tensor in (*states, *stage.op.input_tensors)]
+
+    alive = set(topological(map(schedule.__getitem__, schedule.outputs), producers))
+    schedule._stages = topological([x for x in schedule._stages if x in alive], producers)
+    schedule.stage_by_op = {op: x for op, x in schedule.stage_by_op.items() if x in alive}
+    for stage in schedule._stages:
+        if stage.attachment and (
+            stage.attachment[0] in redefined or stage.attachment[0] not in alive
+        ):
+            stage.attachment = None
+    # The scan can then be attached to the last of them alone.
+    read = {x for stage in redefined for x in producers(stage)}
+    for stage in read.intersection(redefined):
+        if stage.reduction is None and not stage.is_output:
+            stage._place(stage._call("compute_inline"), None, True)
+    _attach_blocks(schedule, scan)
+
+
+def _attach_blocks(schedule: Schedule, scan: ScanOp) -> None:
+    """Moves into the steps what only they read, if no two rows or steps read the same of it."""
+    home = schedule[scan]
+    shared = [0, *(n + 1 for n, axis in enumerate(scan.axis) if axis.bounds.extent is not ONE)]
+    # For each stage that is inside, the axes that move with time and with each axis of the scan.
+    moving: dict[Stage, list[set[Var]]] = {
+        schedule[op]: [{op.axis[n]} for n in shared]
+        for op in cell_of(scan)
+        if isinstance(op, ComputeOp)
+    }
+    for stage in reversed(schedule._stages):
+        op, outputs = stage.op, stage.origin_op.output_tensors
+        readers = [x for x in schedule._stages if any(y in outputs for y in x.op.input_tensors)]
+        if stage in moving or stage.is_output or not isinstance(op, ComputeOp):
+            continue
+        if not all(reader in moving for reader in readers):
+            continue
+        found = [set[Var]() for _ in shared]
+        is_private = True
+        for reader in readers:
+            assert isinstance(reader.op, ComputeOp)
+            for element in walk.memory_nodes(reader.op.formula.operands):
+                if isinstance(element, Read) and element.tensor in outputs:
+                    pairs = list(zip(op.axis, element.args, strict=True))
+                    for own, axes in zip(found, moving[reader], strict=True):
+                        taken = {axis for axis, index in pairs if index.variables & axes}
+                        own |= taken
+                        is_private &= bool(taken)
+        if is_private:
+            moving[stage] = found
+        if is_private and not (stage.is_inlined or stage.attachment):
+            stage._place(
+                stage._call("compute_at", home, scan.scan_axis), (home, scan.scan_axis), False
+            )
