@@ -26,7 +26,7 @@ from te.arith.simplify_body import solve_for, under
 from te.dtypes import INDEX
 from te.ir import make, walk
 from te.ir import stmt as ir
-from te.ir.expr import FALSE, TRUE, Expr, Var
+from te.ir.expr import FALSE, TRUE, ZERO, Expr, Var
 from te.ir.stmt import LoopKind
 
 # An edge of an edge is rare, so beyond this depth it is not worth more code.
@@ -70,16 +70,34 @@ def _peel_loop(loop: ir.For, outer: Facts, edges: int) -> ir.Body:
     if not conditions:
         return (replace(loop, body=main),)
     edge = peel_tails(ir.transform(loop.body, _rolled), facts, edges + 1)
-    begin, end = form_of(loop.begin), form_of(loop.end)
-    boundary: Form | None = end if loop.kind is LoopKind.SERIAL else None
-    for condition in conditions:
-        solved = solve_for(loop.var, condition, outer)
-        usable = boundary is not None and solved is not None and not solved[0]
-        boundary = minimum(boundary, solved[1], outer) if usable and boundary and solved else None
-    if boundary is None or loop.begin.reads_memory or loop.end.reads_memory:
+    bounds = [solve_for(loop.var, part, outer) for part in conditions if loop.var in part.variables]
+    is_plain = loop.kind is LoopKind.SERIAL and not (
+        loop.begin.reads_memory or loop.end.reads_memory
+    )
+    if not is_plain or None in bounds:
         return (replace(loop, body=(ir.If(full, main, edge),)),)
-    middle = maximum(begin, boundary, outer).expr()
-    return replace(loop, end=middle, body=main), replace(loop, begin=middle, body=edge)
+    begin, end = form_of(loop.begin), form_of(loop.end)
+    low, high = begin, end
+    for is_begin, bound in filter(None, bounds):
+        low, high = (
+            (maximum(low, bound, outer), high) if is_begin else (low, minimum(high, bound, outer))
+        )
+    first = low.expr() if low is begin else minimum(low, maximum(begin, end, outer), outer).expr()
+    always = make.all_of(part for part in conditions if loop.var not in part.variables)
+    last = make.select(always, maximum(form_of(first), high, outer).expr(), first)
+    inside = replace(loop, begin=first, end=last, body=main)
+    if low is begin:
+        return inside, replace(loop, begin=last, body=edge)
+    # One copy of the code serves both edges.
+    side = Var(f"{loop.var.name}.side")
+    ends = (
+        make.select(make.eq(side, 0), *pair) for pair in ((loop.begin, last), (first, loop.end))
+    )
+    both = (
+        replace(loop, begin=next(ends), end=next(ends), body=edge),
+        ir.If(make.eq(side, 0), (inside,)),
+    )
+    return (ir.For(side, ZERO, make.index(2), LoopKind.SERIAL, both),)
 
 
 def _collect(

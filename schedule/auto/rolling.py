@@ -25,7 +25,7 @@ class Chain(NamedTuple):
     def can_fuse(self, schedule: Schedule) -> bool:
         wanted = [stage.origin_op for stage in self.followers]
         try:
-            Fusion(schedule, self.leader.origin_op, wanted, Call("", ""))
+            Fusion(schedule.stage_by_op, self.leader.origin_op, wanted, Call("", ""))
         except ScheduleError:
             return False
         return all(stage.op is stage.definition for stage in self.followers)

@@ -79,9 +79,12 @@ def analyse_demand(schedule: Schedule, arguments: Sequence[Tensor], facts: Facts
         if isinstance(op, ScanOp):
             _enter_cell(op, demand, wanted_whole)
     for op in reversed(order):
-        if op in wanted_whole or op not in demand.boxes:
+        if op in wanted_whole:
             demand.boxes[op] = whole(op.output(0).shape)
             demand.loose.discard(op)
+        elif op not in demand.boxes:  # in a cell, none of it may exist yet
+            sizes = op.output(0).shape
+            demand.boxes[op] = whole(ZERO if op in demand.cells else size for size in sizes)
         for tensor in demand.definition(op).input_tensors:
             scan = demand.cells.get(tensor.op)
             if scan is not None and scan is not demand.cells.get(op) and scan is not op:
@@ -159,7 +162,10 @@ def _analyse_reads(
     facts, scan = outer, demand.cells.get(op)
     for axis, bounds in scope.items():
         facts = facts.bind(axis, bounds.min, make.add(*bounds))
-    at_one_step, at_all_steps = Relaxer({}, facts), Relaxer({}, facts)
+    # At some steps the box may be empty, and those that follow from it must then be so too.
+    time = None if scan is None else scan.scan_axis
+    always = outer if time is None else outer.bind(time, time.bounds.min, make.add(*time.bounds))
+    at_one_step, at_all_steps = Relaxer({}, always), Relaxer({}, facts)
     for axis, bounds in scope.items():
         at_all_steps.relax(axis, *bounds)
         if scan is not None and axis is not scan.scan_axis:

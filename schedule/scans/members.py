@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -15,11 +15,11 @@ from te.ir.expr import ONE, TRUE, ZERO, Expr, IterVar, Read, Var
 from te.reduction import Reduction
 from te.schedule.calls import Call
 from te.schedule.scans import terms
+from te.schedule.stage import Stage
 from te.tensor import ComputeOp, Formula, Operation, ScanOp, topological
 
 if TYPE_CHECKING:
     from te.schedule.scans.repair import Repair
-    from te.schedule.schedule import Schedule
 
 
 @dataclass(eq=False)
@@ -38,9 +38,13 @@ class Fusion:
     """A reduction, the leader, and those that follow it through its loop."""
 
     def __init__(
-        self, schedule: Schedule, leader: Operation, wanted: Sequence[Operation], call: Call
+        self,
+        stages: Mapping[Operation, Stage],
+        leader: Operation,
+        wanted: Sequence[Operation],
+        call: Call,
     ) -> None:
-        self.schedule, self.call, self.name = schedule, call, leader.name
+        self.stages, self.call, self.name = stages, call, leader.name
         self.dependent = {leader}
         order = topological(wanted, self._producers)
         for op in order:
@@ -61,7 +65,7 @@ class Fusion:
                 self.followers.append(self._follower(op))
 
     def definition(self, op: Operation) -> Operation:
-        return self.schedule[op].definition
+        return self.stages[op].definition
 
     def _producers(self, op: Operation) -> list[Operation]:
         return [tensor.op for tensor in self.definition(op).input_tensors]
@@ -71,7 +75,7 @@ class Fusion:
         return isinstance(found, ComputeOp) and found.formula.reduction is None
 
     def _require_outside_scans(self, needed: Collection[Operation]) -> None:
-        for scan in (x.op for x in self.schedule._stages if isinstance(x.op, ScanOp)):
+        for scan in (x.op for x in self.stages.values() if isinstance(x.op, ScanOp)):
             if scan not in needed and any(x.op in needed for x in scan.state_placeholder):
                 self.call.refuse(f"this is inside the scan {scan.name}, and scans do not nest.")
 

@@ -70,7 +70,9 @@ def rolling_update(
             f"sums. Fuse it with {axis.name}, or give each iteration a fold of its own by rfactor."
         )
     leader = earlier if earlier.factoring is None else schedule[earlier.source_op]
-    fusion = Fusion(schedule, leader.origin_op, [stage.origin_op for stage in later], call)
+    fusion = Fusion(
+        schedule.stage_by_op, leader.origin_op, [stage.origin_op for stage in later], call
+    )
     for member in fusion.leader, *fusion.followers:
         stage = schedule[member.op]
         expected = earlier.factoring.rest if earlier.factoring and stage is leader else None

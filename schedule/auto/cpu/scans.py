@@ -14,7 +14,7 @@ from te.ir.expr import IterVar, integer
 from te.schedule.auto.cpu import costs
 from te.schedule.auto.cpu.costs import Extents
 from te.schedule.auto.cpu.groups import Search, descend, make_groups, sizes_to_try
-from te.schedule.auto.cpu.loops import arrange, even_size, fuse
+from te.schedule.auto.cpu.loops import arrange, fuse
 from te.schedule.auto.cpu.machine import CACHE_LINE
 from te.schedule.auto.cpu.packing import Panels
 from te.schedule.auto.cpu.tiles import Tile
@@ -193,7 +193,8 @@ class _Planner:
         slopes = [max(-x.low, x.high) for x in reaches[1:]]
         size = sum(self.step_bytes(x, self.whole) for x in op.output_tensors) * (1 - reaches[0].low)
         is_known = all(integer(axis.bounds.extent) is not None for axis in op.axis)
-        is_large = size > 2 * threads * self.machine.caches[1] or not is_known
+        apart = math.prod(n for n, slope in zip(self.whole, slopes, strict=True) if not slope)
+        is_large = size / apart > 2 * threads * self.machine.caches[1] or not is_known
         if (
             not 0 < max(slopes, default=0) <= _STEEPEST
             or not is_large
@@ -213,8 +214,14 @@ class _Planner:
             options = [max(usual * x // 4, 1) for x in (1, 2, 4, 8, 16)]
             block[n] = self.decide(f"tile{n}", options, usual)
             room /= block[n]
-        usual = max(min(_STEPS_IN_TILE, *(block[n] // slopes[n] for n in moving)), _FEWEST_STEPS)
-        steps = self.decide("tile_steps", (4, 8, 16, 32, 64), even_size(self.steps, usual))
+        most = min(_STEPS_IN_TILE, *(block[n] // slopes[n] for n in moving))
+        count = -(-self.steps // (max(most, 1) * threads)) * threads  # of tiles in time
+        usual = max(-(-self.steps // count), _FEWEST_STEPS)
+        steps = self.decide("tile_steps", (4, 8, 16, 32, 64), usual)
+        line = CACHE_LINE // self.updates[0].itemsize
+        if block[-1] >= self.whole[-1] and is_known and len(moving) > 1:
+            slopes[-1] = 0  # whole rows
+        slopes[-1] = -(-slopes[-1] // line) * line  # so that the vectors stay aligned
         task = self.search.costs.task(self.members, self.blocks_of(self.updates, tuple(block)))
         cycles = task.cycles * self.steps * math.prod(self.whole) / math.prod(block) / threads
         return ScanTasks(
@@ -247,12 +254,19 @@ def tile_time(tasks: ScanTasks) -> None:
     if len(op.axis) > 1 and (row is None or row * itemsize % 512 == 0):
         line = CACHE_LINE // itemsize  # an odd count of cache lines avoids set conflicts
         stage.storage_align(op.axis[-2], 2 * line, line)
-    pairs = zip(op.axis, tasks.slopes, strict=True)
-    axes = [stage.skew(axis, op.scan_axis, slope) if slope else axis for axis, slope in pairs]
     front, steps = stage.split(op.scan_axis, tasks.steps)
-    outer, inner = zip(*map(stage.split, axes, tasks.block), strict=True)
-    stage.reorder(front, *outer, steps, *inner)
+    pairs = zip(op.axis, tasks.slopes, strict=True)
+    axes = [stage.skew(axis, steps, slope) if slope else axis for axis, slope in pairs]
+    is_cut = [
+        bool(x) or size < n
+        for x, size, n in zip(tasks.slopes, tasks.block, tasks.whole, strict=True)
+    ]
+    outer = {n: stage.split(axes[n], size)[0] for n, size in enumerate(tasks.block) if is_cut[n]}
+    n = next(n for n, slope in enumerate(tasks.slopes) if slope)
+    tiles = [*(outer[x] for x in outer if x < n), front, *(outer[x] for x in outer if x >= n)]
+    stage.reorder(*tiles, *(leaf for leaf in stage.leaf_iter_vars if leaf not in set(tiles)))
     if tasks.parallel:
-        for tiles, slope in zip(outer, tasks.slopes, strict=True):
-            front = stage.skew(front, tiles) if slope else front
-        stage.parallel(stage.fuse(*outer))
+        # Each tile of time follows the one before, far enough behind to find its values ready.
+        lag = -(-tasks.slopes[n] * tasks.steps // tasks.block[n]) + 1
+        stage.reorder(stage.skew(outer[n], front, lag), front)
+        stage.parallel(front)
