@@ -118,7 +118,12 @@ class Stage:
     def _roots(self) -> list[IterVar]:
         if isinstance(self.op, ScanOp):
             return [self.op.scan_axis, *self.op.axis]
-        return self.storage_axes + list(self.reduction.axes if self.reduction else ())
+        if self.reduction is None:
+            return self.storage_axes
+        # Inside the loops over the terms, a loop that they pick from takes just one iteration.
+        picked = set(self.reduction.scattered)
+        axes = [*self.storage_axes, *self.reduction.axes]
+        return sorted(axes, key=picked.__contains__)
 
     @property
     def reduction(self) -> Reduction | None:

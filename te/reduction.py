@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
 from typing import Any
@@ -13,7 +13,7 @@ from te.arith.form import form_of
 from te.errors import DefinitionError
 from te.ir import make
 from te.ir.combiner import Combiner
-from te.ir.expr import TRUE, Const, Expr, IterVar, Range, Var, const, node
+from te.ir.expr import TRUE, Const, Expr, Failure, IterVar, Range, Var, const, escaped, fail, node
 from te.ir.operand import tracing
 
 
@@ -37,6 +37,16 @@ class Reduction:
     def map(self, change: Callable[[Expr], Expr]) -> Reduction:
         return _from_operands(self.combiner, self.axes, [change(x) for x in self.operands])
 
+    @property
+    def scattered(self) -> list[Var]:
+        """The axes of the result along which each term picks its element. See `lands_at`."""
+        tests = (x for x in make.conjuncts(self.where) if x.op == "eq" and x.args[1].op == "select")
+        return [
+            x.args[0]
+            for x in tests
+            if isinstance(x.args[0], Var) and x.args[1].args[2].op == "fail"
+        ]
+
     def restricted(self, condition: Expr) -> Reduction:
         return replace(self, where=make.all_of([condition, self.where]))
 
@@ -46,6 +56,20 @@ class Reduction:
             node(Reduce, "reduce", source.type, self.operands, _Slot(self.combiner, self.axes, n))
             for n, source in enumerate(self.sources)
         )
+
+
+def lands_at(axis: IterVar, index: Expr, who: str) -> Expr:
+    """The condition that a term goes to this element. An index outside the axis is an error."""
+    message = (
+        f"{escaped(who)} is sent to {escaped(axis.name)} = {{0}}, but that axis has size {{1}}."
+    )
+    values = index, axis.bounds.extent
+    # In int64 the test stays, even where it always holds, and so marks the reduction as a scatter.
+    wide, size = (make.cast(x, "int64") for x in values)
+    is_inside = make.all_of([make.le(const(0, "int64"), wide), make.lt(wide, size)])
+    return make.eq(
+        axis, make.select(is_inside, index, fail(dtypes.INDEX, Failure("bounds", message), values))
+    )
 
 
 def _from_operands(combiner: Combiner, axes: tuple[IterVar, ...], x: Sequence[Expr]) -> Reduction:
@@ -109,10 +133,11 @@ def _is_reduce_axis(value: object) -> bool:
 
 
 class Reducer:
-    """A reduction, called as `reducer(expr, axis, where=None, init=None)`.
+    """A reduction, called as `reducer(expr, axis, where=None, init=None, at=None)`.
 
     `axis` is a reduce axis or a list of them. Points where `where` is false are skipped, and
-    `init` is the starting value. With values in place of the axis, the call is elementwise.
+    `init` is the starting value. `at` makes it a scatter: it maps axes of the result to the index
+    that each term goes to. With values in place of the axis, the call is elementwise.
     """
 
     def __init__(
@@ -137,13 +162,15 @@ class Reducer:
             return reduce(self._combine, others, expr)
         if not others and "axis" not in keywords:
             raise DefinitionError(f"{self.__name__} needs an axis made by te.reduce_axis.")
-        if unknown := keywords.keys() - {"axis", "where", "init"}:
+        if unknown := keywords.keys() - {"axis", "where", "init", "at"}:
             raise DefinitionError(
-                f"{self.__name__} takes axis, where and init, not {', '.join(sorted(unknown))}."
+                f"{self.__name__} takes axis, where, init and at, not {', '.join(sorted(unknown))}."
             )
         return self._reduce(expr, *others, **keywords)
 
-    def _reduce(self, expr: Any, axis: Any, where: Any = None, init: Any = None) -> Any:
+    def _reduce(
+        self, expr: Any, axis: Any, where: Any = None, init: Any = None, at: Any = None
+    ) -> Any:
         name, axes, several = self.__name__, _as_tuple(axis), isinstance(expr, tuple | list)
         for item in axes:
             if not _is_reduce_axis(item):
@@ -161,6 +188,7 @@ class Reducer:
             if any(item in value.variables for value in initial):
                 raise DefinitionError(f"init= of {name} uses {item.name}, which it comes before.")
         where = TRUE if where is None else operators.as_condition(where, f"where= of {name}")
+        where = make.all_of([where, *self._landings({} if at is None else at)])
         if axes:
             ranges = tuple(item.dom for item in axes)
             results = Reduction(combiner, axes, ranges, sources, where, initial).components()
@@ -168,6 +196,22 @@ class Reducer:
             pairs = zip(combiner.combine(initial, sources), initial, strict=True)
             results = tuple(make.select(where, new, old) for new, old in pairs)
         return results if several else results[0]
+
+    def _landings(self, at: Any) -> list[Expr]:
+        name = self.__name__
+        if not isinstance(at, Mapping) or not all(
+            isinstance(x, IterVar) and x.dom is not None and not x.reduces for x in at
+        ):
+            raise DefinitionError(
+                f"at= of {name} must map axes of the result to indices, as in {{i: ids[k]}}; "
+                f"got {at!r}."
+            )
+        indices = {
+            axis: operators.as_index(x, f"An index in at= of {name}") for axis, x in at.items()
+        }
+        if used := [axis for axis in indices for x in indices.values() if axis in x.variables]:
+            raise DefinitionError(f"An index in at= of {name} uses {used[0].name}, which it picks.")
+        return [lands_at(axis, x, f"A term of a {name}") for axis, x in indices.items()]
 
     def _typed(self, given: Any, like: Sequence[Expr], what: str) -> tuple[Expr, ...]:
         values = _as_tuple(given)

@@ -193,6 +193,11 @@ class StageInfo:
         return max(dtypes.itemsize(value.type) for value in values)
 
     @property
+    def scattered(self) -> set[Var]:
+        reduction = self.op.formula.reduction
+        return {*reduction.scattered} & {*self.axes} if reduction and self.reduce_axes else set()
+
+    @property
     def range_axes(self) -> frozenset[Var]:
         """The axes that the reduction's ranges depend on."""
         reduction = self.op.formula.reduction
@@ -220,7 +225,11 @@ class Site(NamedTuple):
     def evaluations(self) -> int:
         if self.in_fallback:
             return 0
-        return self.host.steps * self.host.size * (self.host.iterations if self.in_reduction else 1)
+        host = self.host
+        bins = math.prod(host.extents[axis] for axis in host.scattered)
+        return host.steps * (
+            host.size // bins * host.iterations if self.in_reduction else host.size
+        )
 
 
 class Pipeline:

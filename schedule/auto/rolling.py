@@ -52,7 +52,11 @@ def find_chains(schedule: Schedule) -> Iterator[Chain]:
         reduction = stage.reduction
         if not reduction or not reduction.combiner.builtin or reduction.combiner.name == "sum":
             continue
-        is_plain = len(reduction.axes) == 1 and not any(x.reads_memory for x in reduction.ranges[0])
+        is_plain = (
+            len(reduction.axes) == 1
+            and not reduction.scattered
+            and not any(x.reads_memory for x in reduction.ranges[0])
+        )
         is_untouched = stage.op is stage.origin_op and stage.op in schedule.stage_by_op
         if is_plain and is_untouched and (chain := _chain(schedule, stage)).followers:
             yield chain

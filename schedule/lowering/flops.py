@@ -37,6 +37,9 @@ def count_flops(demand: Demand, skipped: set[Operation], facts: Facts) -> Expr:
             scope |= dict(zip(op.axis, box, strict=True))
             counts.append(make.mul(_points(scope, facts), operation_count(op.formula.values)))
             if reduction := op.formula.reduction:
+                scope = {
+                    x: bounds for x, bounds in scope.items() if x not in {*reduction.scattered}
+                }
                 scope |= dict(zip(reduction.axes, reduction.ranges, strict=True))
                 each = operation_count(reduction.sources) + operation_count(
                     reduction.combiner.results

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from te.arith.conditions import linear_parts
 from te.arith.form import at_least_zero, form_of, margin
 from te.arith.simplify import simplify
+from te.dtypes import INDEX
 from te.ir import make
 from te.ir import stmt as ir
 from te.ir.expr import TRUE, ZERO, Expr, Load, Var, const, integer
@@ -49,6 +50,7 @@ class Nest:
             self.add_guard(guard._replace(condition=storage.resolve(guard.condition)))
         self.tensorized: Tensorized | None = None
         self.gate: Expr = TRUE
+        self.solved: dict[int, tuple[Expr, Expr]] = {}  # by position: a test, and then the value
 
     def value(self, expr: Expr) -> Expr:
         """A part of the formula, in terms of loop variables and buffers."""
@@ -107,6 +109,45 @@ class Nest:
         self.gate = gate
         return make.all_of(tests[1:])
 
+    def solve_loops(self, where: Expr) -> Expr:
+        """Gives a spatial loop just the iteration that a term picks. Returns the rest of `where`.
+
+        for k in range(n):                        for k in range(n):
+            for i in range(m):              ->        i = ids[k]
+                if i == ids[k]: ...                   if 0 <= i < m: ...
+        """
+        rest: list[Expr] = []
+        for test in make.conjuncts(where):
+            is_equation = test.op == "eq" and test.args[0].type == INDEX and not self.tensorized
+            position = self.depth(test) if is_equation else -1
+            if position <= max([self.first_reduction, *self.solved]):
+                rest.append(test)
+                continue
+            level, before = self.levels[position], make.all_of(rest)
+            difference = form_of(test.args[0]) - form_of(test.args[1])
+            inner = {
+                b
+                for n, nodes in self.node.attached.items()
+                if n >= position
+                for x in nodes
+                for b in x.buffers
+            }
+            if (
+                (slope := difference.slope(level.var)) in (1, -1)
+                and level.kind is ir.LoopKind.SERIAL
+                and not any(x.leaf.reduces or x.lets for x in self.levels[position:])
+                and self.depth(before) < position
+                and inner.isdisjoint(ir.used_buffers((ir.Evaluate(make.all_of([before, test])),)))
+            ):
+                self.solved[position] = (
+                    before,
+                    (difference.without(level.var) * -(slope or 0)).expr(),
+                )
+                rest = []
+            else:
+                rest.append(test)
+        return make.all_of(rest)
+
     def without_division(self, guard: Expr) -> Expr:
         """`f // 7 < n` as `f < 7 * n`, which can become a loop's bound or a simple mask."""
         form, position = margin(guard), self.depth(guard)
@@ -149,17 +190,13 @@ class Nest:
                 before += [ir.Let(let.var, self.storage.resolve(let.value)) for let in level.lets]
                 before += self.setups.get(position, ())
             pragmas = tuple(level.pragmas.items())
-            body = (
-                *before,
-                ir.For(
-                    level.var,
-                    ZERO,
-                    level.extent,
-                    level.kind,
-                    self.guard(position, body, updating),
-                    pragmas,
-                ),
-            )
+            body = self.guard(position, body, updating)
+            if updating and position in self.solved:
+                test, value = self.solved[position]
+                picked = ir.If(make.within(level.var, 0, level.extent), body)
+                body = (*before, *ir.guarded(test, (ir.Let(level.var, value), picked)))
+            else:
+                body = (*before, ir.For(level.var, ZERO, level.extent, level.kind, body, pragmas))
             if position == self.first_reduction:
                 body = ir.guarded(self.gate, body)
             if intrinsic is not None and self.tensorized is not None:

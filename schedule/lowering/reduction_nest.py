@@ -39,7 +39,7 @@ class ReductionNest:
         self.count = len(nest.levels)
         where = self.reduction.where
         if not mixes_kinds(nest.node.stage.relations):
-            where = nest.add_gate(where)
+            where = nest.solve_loops(nest.add_gate(where))
         nest.add_guard(Guard(where, True))
 
     def accumulators(

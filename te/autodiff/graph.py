@@ -7,7 +7,7 @@ from te.autodiff import equations, stages
 from te.autodiff.chain import Adjoint, widened
 from te.autodiff.gathering import gathered
 from te.autodiff.scans import ScanAdjoint
-from te.autodiff.scattering import scattered
+from te.autodiff.scattering import as_gather, is_shift, scattered
 from te.autodiff.terms import Term, axes_for, by_rule, is_whole_read, stored
 from te.declare import spatial_axis
 from te.errors import DefinitionError
@@ -184,21 +184,21 @@ class Backward:
             return widened(read(part, axes))
         name = f"{name}.{part.stage}" if has_others else name
         op, own = part.place.tensor.op, axes[len(self.prefix) :]
-        solution = equations.solve(part, self.prefix, own)
-        if solution is None and op in self.cell:  # where no scatter can run
+        part = as_gather(part)
+        solution, time = equations.solve(part, self.prefix, own), self.cell.get(op)
+        # A step cannot send its terms to another that is picked by data.
+        if solution is None and op in self.cell and (time is None or not is_shift(part, time)):
             part = equations.by_search(part)
-            solution = equations.solve(part, self.prefix, own)
-            if solution is None:
+            if (solution := equations.solve(part, self.prefix, own)) is None:
                 raise DefinitionError(
-                    f"{part.stage} cannot be differentiated in a scan, since it reads "
-                    f"{part.place.tensor.name} over a range that is loaded from a tensor. Reduce "
-                    "over a fixed range with `where`, or give the scan a rule with te.set_gradient."
+                    f"{part.stage} cannot be differentiated in a scan, since it reads steps of "
+                    f"{part.place.tensor.name} in a range that is loaded from a tensor. Reduce over"
+                    " a fixed range with `where`, or give the scan a rule with te.set_gradient."
                 )
         if solution is None:
-            sums = scattered(name, part, self.prefix, _own_jacobians)
-            return make.cast(read(sums, axes), part.adjoint.value.type)
+            value = scattered(part, own)
+            return stored(name, axes, value) if has_others else value
         # In a sum over steps, the zeros of a padding would meet steps that do not exist yet.
-        time = self.cell.get(op)
         is_over_steps = op in self.cell and time is None
         ordered = own if is_over_steps else [] if time is None else [own[time]]
         value, reduces = gathered(name, part, solution, self.prefix, ordered, not is_over_steps)
@@ -229,10 +229,3 @@ def _reached(op: Operation, stops: Set[Tensor]) -> set[Tensor]:
         return [x for x in _floats(op.input_tensors) if x not in stops]
 
     return set(topological(sources(op), lambda tensor: sources(tensor.op)))
-
-
-def _own_jacobians(output: Tensor, inputs: Sequence[Tensor]) -> list[Tensor | None]:
-    backward = Backward(output.shape)
-    backward.seed(output, None)
-    backward.visit(output.op, None, set(_floats(inputs)))
-    return [backward.adjoint(x) if x in backward.parts else None for x in inputs]

@@ -1,149 +1,84 @@
-"""A term whose indices cannot be solved, as a scatter-add that runs through the stage's points.
+"""Terms with loaded indices. The gradient of a gather is a scatter, and the other way round."""
 
-Points that differ in an axis which is also a dimension of the result never meet. Such axes are
-shared among threads and lanes, so there are no atomics, and the result is the same in every run.
-
-Any number of points may meet in one element, and float32 would drift, so the result is float64.
-"""
-
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Sequence
 
 from te import reduction as reducers
-from te.autodiff.terms import Term, stored
-from te.declare import spatial_axis
-from te.external import extern
+from te.arith.facts import Facts
+from te.arith.form import form_of
+from te.arith.simplify import simplify
+from te.autodiff.chain import Adjoint
+from te.autodiff.terms import Term
+from te.dtypes import INDEX
 from te.ir import make, walk
-from te.ir import stmt as ir
-from te.ir.expr import (
-    ZERO,
-    Expr,
-    Failure,
-    IterVar,
-    Range,
-    Read,
-    Var,
-    const,
-    escaped,
-    fail,
-    read,
-)
-from te.ir.stmt import LoopKind
-from te.tensor import GradientRule, Tensor
-from te.tir.buffer import Buffer
-from te.tir.statement import Stmt
-
-_LANES = 64
-
-# The Jacobians of a tensor by others, through nothing but its own stage.
-Differentiate = Callable[[Tensor, Sequence[Tensor]], Sequence[Tensor | None]]
+from te.ir.expr import Expr, IterVar, Range, Var, read
 
 
-def scattered(
-    name: str, term: Term, prefix: Sequence[IterVar], differentiate: Differentiate
-) -> Tensor:
-    scope = {axis: axis.bounds for axis in prefix} | dict(term.scope)
-    indices, (guard, value) = [*prefix, *term.place.args], term.adjoint
-    shape = [*(axis.bounds.extent for axis in prefix), *term.place.tensor.shape]
-    exprs = [value, *guard, *indices, *(bound for pair in scope.values() for bound in pair)]
-    inputs = list({x.tensor: None for x in walk.memory_nodes(exprs) if isinstance(x, Read)})
-
-    def body(ins: list[Buffer], outs: list[Buffer]) -> Stmt:
-        buffers = dict(zip(inputs, ins, strict=True))
-
-        def loaded(expr: Expr) -> Expr:
-            if not isinstance(expr, Read):
-                return expr
-            element = buffers[expr.tensor][expr.args]
-            test, failure = _check(term.stage, expr)
-            return make.apply("select", test, element, fail(expr.type, failure, expr.args))
-
-        def in_buffers(expr: Expr) -> Expr:
-            return walk.rewrite(expr, loaded)
-
-        place = term.place.with_args(list(map(in_buffers, term.place.args)))
-        assert isinstance(place, Read)
-        target, (test, failure) = (
-            outs[0].element([*prefix, *place.args]),
-            _check(term.stage, place),
-        )
-        check = ir.If(make.negate(test), (ir.Abort(failure, place.args),))
-        update = ir.If(
-            in_buffers(make.all_of(guard)), (check, ir.Store(target, target + in_buffers(value)))
-        )
-        ranges = {axis: Range(*map(in_buffers, pair)) for axis, pair in scope.items()}
-        return Stmt((_cleared(outs[0]), *_loops(ranges, indices, (update,))))
-
-    result: Tensor = extern([shape], inputs, body, name, "float64")
-
-    def rule(head: Tensor) -> Sequence[Tensor | None]:
-        """The result times `head`, summed, is a plain sum over the points. Its gradient is ours."""
-        extents = head.shape[: head.ndim - len(shape)]
-        leading = [spatial_axis(f"h{n}", extent) for n, extent in enumerate(extents)]
-        weights = _copy(head)  # which is then none of the inputs
-        axes: dict[Var, IterVar] = {}
-        for axis, (begin, extent) in scope.items():
-            bounds = Range(*(walk.substitute(x, axes) for x in (begin, extent)))
-            axes[axis] = IterVar(axis.name, bounds, IterVar.CommReduce)
-        product = walk.substitute(value * read(weights, [*leading, *indices]), axes)
-        where = walk.substitute(make.all_of(guard), axes)
-        whole = reducers.sum(product, list(axes.values()), where=where)
-        return differentiate(stored(f"{name}.weighted", leading, whole).tensor, inputs)
-
-    result.op.gradient_rule = GradientRule(tuple(inputs), rule)
-    return result
+def scattered(term: Term, element: Sequence[IterVar]) -> Expr:
+    """What a term whose indices cannot be solved adds to `element`."""
+    tests: list[Expr] = []
+    picked: dict[IterVar, int] = {}
+    for n, own in enumerate(element):
+        if is_shift(term, n):
+            index = form_of(term.place.args[n])
+            axis = next(axis for axis in term.scope if axis in index.variables)
+            value = ((form_of(own) - index.without(axis)) * index.terms[axis]).expr()
+            tests.append(make.within(value, term.scope[axis].min, make.add(*term.scope[axis])))
+            term = _with_value(term, axis, value)
+        else:
+            picked[own] = n
+    summed: dict[Var, IterVar] = {}
+    for axis, bounds in term.scope.items():
+        begin, extent = (walk.substitute(x, summed) for x in bounds)
+        summed[axis] = IterVar(axis.name, Range(begin, extent), IterVar.CommReduce)
+    facts, who = Facts(), f"The gradient of {term.stage}"
+    for axis in element:
+        facts = facts.bind(axis, *axis.bounds)
+    landings = [reducers.lands_at(own, term.place.args[n], who) for own, n in picked.items()]
+    where = walk.substitute(make.all_of([*term.adjoint.guard, *landings]), summed)
+    total: Expr = reducers.sum(
+        walk.substitute(term.adjoint.value, summed), [*summed.values()], where
+    )
+    return Adjoint(tuple(make.conjuncts(simplify(make.all_of(tests), facts))), total).expr()
 
 
-def _copy(tensor: Tensor) -> Tensor:
-    axes = [spatial_axis(f"i{n}", extent) for n, extent in enumerate(tensor.shape)]
-    copy: Tensor = stored(tensor.name, axes, read(tensor, axes)).tensor
-    return copy
+def is_shift(term: Term, dimension: int) -> bool:
+    """Whether an index is one axis of the term, or its negative, plus a size."""
+    index = term.place.args[dimension]
+    axes = [axis for axis in term.scope if axis in index.variables]
+    is_plain = len(axes) == 1 and not index.reads_memory and _is_fixed(term, axes[0])
+    return is_plain and form_of(index).slope(axes[0]) in (1, -1)
 
 
-def _check(stage: str, element: Read) -> tuple[Expr, Failure]:
-    """Nothing else checks the reads of an extern stage."""
-    pairs = zip(element.args, element.tensor.shape, strict=True)
-    slots = ", ".join(f"{{{n}}}" for n in range(len(element.args)))
-    text = f"The gradient of {escaped(stage)} reads {escaped(element.tensor.name)}[{slots}]"
-    test = make.all_of(make.within(index, 0, extent) for index, extent in pairs)
-    return test, Failure("bounds", f"{text}, which is out of range.")
+def as_gather(term: Term) -> Term:
+    """A scatter's term, without the axes that its indices pick."""
+    for n in range(len(term.adjoint.guard)):
+        guard = term.adjoint.guard
+        axis, index = guard[n].args if guard[n].op == "eq" else (None, None)
+        if (
+            isinstance(axis, IterVar)
+            and axis in term.scope
+            and index is not None
+            and index.type == INDEX
+            and index.reads_memory
+            and axis not in index.variables
+            and _is_fixed(term, axis)
+            and not any(axis in x.variables for pair in term.scope.values() for x in pair)
+            and not any(axis in test.variables for test in guard[:n])
+        ):
+            inside = make.within(index, term.scope[axis].min, make.add(*term.scope[axis]))
+            adjoint = term.adjoint._replace(guard=(*guard[:n], inside, *guard[n + 1 :]))
+            term = _with_value(Term(term.scope, term.place, adjoint, term.stage), axis, index)
+    return term
 
 
-def _cleared(buffer: Buffer) -> ir.Stmt:
-    place = IterVar("element", None, IterVar.Opaque)
-    store = ir.Store(buffer.element([place]), const(0, buffer.dtype))
-    size = make.product(buffer.shape)
-    return _loops({place: Range(ZERO, size)}, [place], (store,))[0]
+def _is_fixed(term: Term, axis: IterVar) -> bool:
+    return all(not x.reads_memory and x.variables.isdisjoint(term.scope) for x in term.scope[axis])
 
 
-def _loops(scope: Mapping[IterVar, Range], indices: Sequence[Expr], body: ir.Body) -> ir.Body:
-    def is_apart(axis: IterVar) -> bool:
-        begin, extent = scope[axis]
-        is_fixed = begin is ZERO and not extent.reads_memory and extent.variables.isdisjoint(scope)
-        return is_fixed and any(index is axis for index in indices)
+def _with_value(term: Term, axis: IterVar, value: Expr) -> Term:
+    def at(expr: Expr) -> Expr:
+        return walk.substitute(expr, {axis: value})
 
-    shared = {axis: scope[axis].extent for axis in scope if is_apart(axis)}
-    serial = [axis for axis in scope if axis not in shared]
-    others = [*indices[:-1], *(bound for axis in serial for bound in scope[axis])]
-    last = indices[-1] if indices else None
-    if (
-        isinstance(last, IterVar)
-        and last in shared
-        and not any(last in x.variables for x in others)
-    ):
-        chunk, extent = IterVar(f"{last.name}.outer", None, IterVar.Opaque), shared.pop(last)
-        shared[chunk] = make.ceildiv(extent, _LANES)
-        lane, start = IterVar(f"{last.name}.inner", None, IterVar.Opaque), make.mul(chunk, _LANES)
-        end = make.minimum(make.sub(extent, start), _LANES)
-        inside = (ir.Let(last, make.add(start, lane)), *body)
-        body = (ir.For(lane, ZERO, end, LoopKind.VECTORIZED, inside),)
-    for axis in reversed(serial):
-        body = (ir.For(axis, scope[axis].min, make.add(*scope[axis]), LoopKind.SERIAL, body),)
-    if not shared:
-        return body
-    task = IterVar("task", None, IterVar.Opaque)
-    rest: Expr = task
-    for axis, extent in reversed(shared.items()):
-        body = (ir.Let(axis, make.floormod(rest, extent)), *body)
-        rest = make.floordiv(rest, extent)
-    count = make.product(make.maximum(extent, 0) for extent in shared.values())
-    return (ir.For(task, ZERO, count, LoopKind.PARALLEL, body),)
+    scope = {x: Range(*map(at, bounds)) for x, bounds in term.scope.items() if x is not axis}
+    adjoint = Adjoint(tuple(map(at, term.adjoint.guard)), at(term.adjoint.value))
+    return Term(scope, read(term.place.tensor, list(map(at, term.place.args))), adjoint, term.stage)

@@ -123,7 +123,7 @@ def test_a_sparse_product():
 def test_an_index_out_of_range_is_an_error_in_the_gradient_too():
     X, Index = te.placeholder((4, 3), name="X"), te.placeholder((2,), "int32")
     Y, Head = topi.take(X, Index, 0, mode="fast"), te.placeholder((2, 3))
-    with pytest.raises(te.BoundsError, match=r"X\[4, "):
+    with pytest.raises(te.BoundsError, match="is sent to i0 = 4, but that axis has size 4"):
         evaluate(te.gradient(Y, X, Head), [Index, Head], [np.int32([0, 4]), np.ones((2, 3), "f")])
 
 

@@ -199,8 +199,16 @@ def test_refusals():
     Run = te.scan(Init, Next, S, name="Run")
     with pytest.raises(te.DefinitionError, match="Next exists only during a step of Run"):
         te.gradient(Run, Next)
+    (dX,) = te.gradient(Run, X, te.compute(S.shape, lambda t, j: te.const(1, "float64")))
+    found = te.build(te.create_schedule(dX), [Ends, dX], "interpret")(np.int32([0, 2, 1, 3]))
+    assert found[0].tolist() == [16, 16, 1] and not found[1:].any()
+
+    def ragged_in_time(t, j):
+        k = te.reduce_axis((0, Ends[t]))
+        return te.sum(S[k, j], k)
+
     with pytest.raises(te.DefinitionError, match=r"Next cannot .* range that is loaded"):
-        te.gradient(Run, X)
+        te.gradient(te.scan(Init, te.compute(S.shape, ragged_in_time, "Next"), S), X)
 
 
 def test_a_rule_in_the_cell_for_a_weight_and_paths_past_it():

@@ -18,6 +18,7 @@ from te.schedule.auto.cpu.packing import Panels
 from te.schedule.auto.cpu.plans import Plans, make_plans
 from te.schedule.auto.cpu.rolling import roll_reductions
 from te.schedule.auto.cpu.scans import ScanTasks, cut_columns, plan_scan, tile_time
+from te.schedule.auto.cpu.scatters import Scatter
 from te.schedule.auto.cpu.streams import Stream, find_streams
 from te.schedule.auto.cpu.strides import flat_count
 from te.schedule.auto.cpu.tiles import Tile
@@ -63,7 +64,7 @@ def _lay_out(info: StageInfo, extents: Sequence[int], plans: Plans) -> list[Iter
     """Applies the stage's layout. Returns its spatial loops: by axis, or as panels have them."""
     stage, packing = info.stage, plans.layouts.get(info.stage)
     if packing is None:
-        return [loop for loop in stage.leaf_iter_vars if not loop.reduces]
+        return stage.storage_axes
     axes = stage.transform_layout(packing.layout)
     row = math.prod(extents[n] for n in packing.order[-1:]) * info.itemsize
     if not packing.width and len(axes) > 1 and row % 512 == 0:
@@ -113,6 +114,8 @@ def _inner_loops(
     plan, blocks = plans[info], None
     if isinstance(plan, Tile):
         blocks = plan.apply(block, info)
+    elif isinstance(plan, Scatter):
+        plan.apply(block, info)
     elif isinstance(plan, Dot):
         plan.apply(block, plans.pipeline.schedule, parts)
     elif isinstance(plan, Map):

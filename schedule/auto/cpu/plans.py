@@ -13,6 +13,7 @@ from te.schedule.auto.cpu.inlining import inline_stages
 from te.schedule.auto.cpu.machine import Machine
 from te.schedule.auto.cpu.maps import Map, plan_map
 from te.schedule.auto.cpu.packing import Packing, Panels, is_absorbed, plan_panels
+from te.schedule.auto.cpu.scatters import Scatter, give_threads_their_own, plan_scatter
 from te.schedule.auto.cpu.strides import long_axes
 from te.schedule.auto.cpu.tiles import Tile
 from te.schedule.auto.decisions import Decisions
@@ -34,7 +35,7 @@ class Plain:
         return math.prod(extents) * self.cost
 
 
-Plan: TypeAlias = Map | Panels | Tile | Dot | Plain
+Plan: TypeAlias = Map | Panels | Tile | Dot | Scatter | Plain
 
 
 @dataclass
@@ -53,7 +54,9 @@ def make_plans(schedule: Schedule, machine: Machine, decisions: Decisions) -> Pl
         pipeline = Pipeline(schedule, decisions)
     plans = Plans(pipeline)
     for info in pipeline.stages:
-        if info.reduce_axes:
+        if info.scattered:
+            plans.inner[info.stage] = plan_scatter(info, machine)
+        elif info.reduce_axes:
             _plan_reduction(info, plans, machine)
     if plans.layouts:
         plans.pipeline = inline_stages(schedule, machine, decisions, list(plans.layouts))
@@ -73,6 +76,8 @@ def make_plans(schedule: Schedule, machine: Machine, decisions: Decisions) -> Pl
 
 def _cut_long_reduction(schedule: Schedule, info: StageInfo, machine: Machine) -> bool:
     """Splits the reduction among the threads, if there are too few results to parallelize."""
+    if info.scattered:
+        return give_threads_their_own(schedule, info, machine)
     reduction, reduce_axes = info.op.formula.reduction, long_axes(info, info.reduce_axes)
     few = info.size < machine.threads or (info.size <= 16 and info.iterations > 4096 * info.size)
     if reduction is None or not reduce_axes or machine.threads == 1 or not few or info.in_scan:

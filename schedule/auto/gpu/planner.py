@@ -24,7 +24,11 @@ class Planner:
     def __init__(self, pipeline: Pipeline, gpu: Properties) -> None:
         self.pipeline, self.schedule, self.gpu = pipeline, pipeline.schedule, gpu
         # Constant and empty stages stay unscheduled.
-        self.placed = {info for info in pipeline.stages if info.is_constant or _is_empty(info)}
+        self.placed = {
+            info
+            for info in pipeline.stages
+            if info.is_constant or info.scattered or _is_empty(info)
+        }
         self._order = {info: position for position, info in enumerate(pipeline.stages)}
         self._reads: dict[StageInfo, dict[StageInfo, list[Access]]] = {
             info: {} for info in pipeline.stages
