@@ -22,6 +22,7 @@ def build_nests(graph: Graph, arguments: set[ir.Buffer]) -> dict[Node, ir.Body]:
     storage.folded = {node: window.dimension for node, window in windows.items()}
     nests: dict[Node, ir.Body] = {}
     allocated = arguments | {buffer for node in windows for buffer in node.buffers}
+    allocated.update(x for node in graph.nodes if node.resumes for x in node.buffers)
     for node in graph.nodes:
         if node.is_computed:
             # A scan's memory is first written by its init.

@@ -69,6 +69,7 @@ class Node:
     position: int = -1
     attached: dict[int, list[Node]] = field(default_factory=dict)
     step_position: int = -1  # of a scan: the loop in which its cell runs
+    resumes: bool = False  # a scan that goes on where the last iteration of its loop stopped
     # GPU kernels: see `kernels.py`.
     root: Node | None = None  # the stage that the host runs, with this inside
     on_gpu: bool = False  # whether that or a stage inside it is bound to threads

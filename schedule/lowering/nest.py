@@ -43,6 +43,11 @@ class Nest:
             if child in windows:
                 setup = self.setups.setdefault(windows[child].position, [])
                 setup += [*map(ir.Allocate, child.buffers), *windows[child].setup]
+            elif child.resumes:
+                starts = tuple(s for x in child.inputs if x.cell is None for s in nests[x])
+                runs = make.lt(0, self.levels[child.position].extent)
+                setup = self.setups.setdefault(child.position, [])
+                setup += [*map(ir.Allocate, child.buffers), *ir.guarded(runs, starts)]
         is_new = [windows[node].is_new] if node in windows else []
         self.element_conditions = node.region.conditions + is_new
         self.guards: dict[int, list[Guard]] = {}
@@ -180,9 +185,9 @@ class Nest:
             level = self.levels[position]
             before: list[ir.Stmt] = []
             if updating:
-                attached = [
-                    s for child in self.node.attached.get(position, ()) for s in self.nests[child]
-                ]
+                children = self.node.attached.get(position, ())
+                inner = (x for x in children if not (x.scan and x.scan.resumes and x.cell is None))
+                attached = [stmt for child in inner for stmt in self.nests[child]]
                 body = (*self.prefetches.get(position, ()), *attached, *body)
                 before = [
                     stmt for survey in level.surveys for stmt in self.survey(survey, position)

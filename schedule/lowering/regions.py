@@ -101,8 +101,7 @@ def _scan_region(node: Node, facts: Facts, outermost: Facts) -> Region:
         elif readers := [x for x in node.consumers if tensor in x.loads]:
             times[slot] = read(readers, only=tensor)[0]
     last = functools.reduce(Relaxer({}, facts).union, times.values()).high
-    if last is None or not facts.nonnegative(form_of(node.tensors[0].shape[0]) - 1 - last):
-        last = form_of(node.tensors[0].shape[0]) - 1
+    last = last or form_of(node.tensors[0].shape[0]) - 1
     region.conditions.append(make.le(node.op.scan_axis, last.expr()))
     node.windows = choose_windows(node, {slot: x.low for slot, x in times.items()}, last, facts)
     if node.parent is None or node.is_argument:
@@ -116,6 +115,7 @@ def _scan_region(node: Node, facts: Facts, outermost: Facts) -> Region:
         high = minimum(tight.high or own.high, whole.high, facts)
         region.dimensions[n] = replace(own, low=low, high=high)
         region.conditions.append(make.within(node.axes[n], low.expr(), (high + 1).expr()))
+    scan_steps.resume_if_it_can(node, region, last)
     return region
 
 

@@ -137,9 +137,15 @@ def _apply_scan(tasks: ScanTasks, plans: Plans, far: set[object]) -> None:
         parts = plan.factor(plans.pipeline.schedule, info) if isinstance(plan, Dot) else []
         block = Block(info.stage, [*_lay_out(info, extents, plans)], extents, far)
         if info is tasks.host:
+            steps = None if tasks.time is None else block.loops[tasks.time]
+            if tasks.time is not None:
+                block.loops[tasks.time] = None
             owner, task = info.stage, _cut_into_tasks(block, info, tasks.parallel)
-            if task is not None:
-                tasks.scan.compute_at(owner, task)
+            if (place := task if steps is None else steps) is not None:
+                arrange(
+                    owner, [x for x in owner.leaf_iter_vars if x is not task and x is not steps]
+                )
+                tasks.scan.compute_at(owner, place)
         elif info in tasks.once and task is not None:
             info.stage.compute_at(owner, task)
         _inner_loops(info, plans, block, parts)

@@ -80,7 +80,8 @@ class Costs:
             if info not in self.footprints:
                 self.footprints[info] = footprints(info)
             boxes = {tensor: each.box(ranges) for tensor, each in self.footprints[info].items()}
-            self.parts[info, extents] = self.plans[info].cycles(extents) + _STAGE_COST, boxes
+            start = 0 if info.in_scan else _STAGE_COST  # which a scan pays once
+            self.parts[info, extents] = self.plans[info].cycles(extents) + start, boxes
         return self.parts[info, extents]
 
     def task(self, members: list[StageInfo], given: Mapping[StageInfo, Extents]) -> Task:

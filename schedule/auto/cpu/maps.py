@@ -26,6 +26,7 @@ class Map:
     extents: tuple[int, ...]
     lanes: int
     cost: float  # of one vector
+    scalar_cost: float  # of one element on its own
     masked: bool  # whether a condition differs between the lanes
     vectors: int  # in one step of a long row
     aliases: bool  # whether the rows along `across` compete for cache sets
@@ -44,6 +45,8 @@ class Map:
         # Its conditions would not constant-fold.
         if any(extents[n] < self.extents[n] for n in self.unrolled):
             return math.inf
+        if math.prod(extents) == 1:
+            return self.scalar_cost
         padded = list(extents)
         if self.across is not None:
             padded[self.across] = -(-extents[self.across] // self.lanes) * self.lanes
@@ -125,4 +128,7 @@ def plan_map(info: StageInfo, machine: Machine, orders: Orders) -> Map:
     is_exact = all(info.is_exact(info.axes[n]) for n in inside)
     aliases = is_exact and math.prod(extents[n] for n in inside) * info.itemsize % _PAGE == 0
     copied = tuple(unrolled[::-1])
-    return Map(order, vector, across, copied, extents, lanes, cost, masked, vectors, aliases)
+    scalar = (1 + info.element_cost + len(info.reads)) / 4
+    return Map(
+        order, vector, across, copied, extents, lanes, cost, scalar, masked, vectors, aliases
+    )

@@ -5,11 +5,13 @@ consumer if it has one. A stencil that exceeds the cache is tiled in time too. A
 step by step, and its stages are grouped like those outside.
 """
 
+import functools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from te import dtypes
+from te.arith.form import form_of
 from te.ir.expr import IterVar, integer
 from te.schedule.auto.cpu import costs
 from te.schedule.auto.cpu.costs import Extents
@@ -37,6 +39,7 @@ class ScanTasks:
     regions: dict[StageInfo, Extents]  # of all that runs in a task, consumers first
     parallel: bool
     host: StageInfo | None = None  # the consumer, whose tasks these are
+    time: int | None = None  # its axis along which each element follows one step, if it does
     once: list[StageInfo] = field(default_factory=list)  # what a task computes before its steps
     steps: int = 0  # of a tile, if time is tiled
     slopes: Sequence[int] = ()  # how far each axis is then skewed
@@ -50,7 +53,7 @@ def plan_scan(scan: Stage, search: Search, taken: set[StageInfo]) -> ScanTasks |
     tiled = planner.tiled_in_time()
     if tiled is not None and planner.decide.whether("tiles_time", True):
         return tiled
-    if not planner.columns and planner.rows is None:
+    if not planner.columns and planner.rows is None and planner.time is None:
         return None
     tasks = planner.in_columns()
     if planner.rows is not None:
@@ -79,13 +82,17 @@ class _Planner:
         self.is_private = not scan.is_output and scan not in pipeline.pinned
         self.host: StageInfo | None = None
         self.places: dict[int, int] = {}  # the host's axis for each of the scan's
+        self.time: int | None = None  # the host's axis that goes through the steps in order
         hosts = {site.host for site in self.sites}
         if self.is_private and len(hosts) == 1 and hosts.isdisjoint(taken):
             self._try_host(hosts.pop())
 
     def _try_host(self, host: StageInfo) -> None:
         """It must have axes of its own for enough of the columns."""
-        positions, places = {axis: n for n, axis in enumerate(host.axes)}, {}
+        positions, places = (
+            {axis: n for n, axis in enumerate(host.axes)},
+            dict[int, int](),
+        )
         for n in self.columns:
             index, *others = (site.indices[n + 1] for site in self.sites)
             if (
@@ -97,8 +104,16 @@ class _Planner:
         shared, total = (math.prod(self.whole[n] for n in x) for x in (places, self.columns))
         is_enough = shared >= (total if self.rows else min(total, 4 * self.machine.threads))
         is_plain = not host.in_scan and not isinstance(self.search.plans[host], Panels)
-        if places and is_enough and is_plain and len(set(places.values())) == len(places):
-            self.host, self.places, self.columns = host, places, list(places)
+        times = [form_of(site.indices[0]) for site in self.sites]
+        moving = (
+            n
+            for axis, n in positions.items()
+            if all((x - form_of(axis)).value is not None for x in times)
+        )
+        time = next((n for n in moving if n not in places.values()), None)
+        is_distinct = len({*places.values()}) == len(places)
+        if (places or time is not None) and is_enough and is_plain and is_distinct:
+            self.host, self.places, self.columns, self.time = host, places, list(places), time
 
     def is_folded(self, result: Tensor) -> bool:
         reads = (x for site in self.sites for x in site.host.reads if x.tensor is result)
@@ -110,12 +125,12 @@ class _Planner:
         rest = self.pipeline.shape_of(result)[len(block) + 1 :]
         return math.prod([*block, *rest]) * dtypes.itemsize(result.dtype)
 
-    def stored(self, block: Extents, is_attached: bool) -> float:
+    def stored(self, block: Extents, is_attached: bool, is_streamed: bool) -> float:
         """The cycles to keep a block of the states, through all steps."""
         cycles = 0.0
         for result in self.op.output_tensors:
             kept = size = self.step_bytes(result, block)
-            if not self.is_folded(result):
+            if not (is_streamed or self.is_folded(result)):
                 kept = self.steps * (size if is_attached else self.step_bytes(result, self.whole))
                 box = [1, *block, *self.pipeline.shape_of(result)[len(block) + 1 :]]
                 size = size if is_attached else int(self.search.costs.transfer(result, box)[0])
@@ -129,9 +144,10 @@ class _Planner:
     def step_by_step(self) -> float:
         groups = make_groups(self.search, self.members[::-1])
         after = self.search.alone(self.host).cycles if self.host else 0
-        return sum(group.cycles for group in groups) * self.steps + after
+        stored = self.stored(self.whole, is_attached=False, is_streamed=False)
+        return sum(group.cycles for group in groups) * self.steps + stored + after
 
-    def cost(self, block: Extents) -> ScanTasks:
+    def cost(self, block: Extents, time: int | None = None) -> ScanTasks:
         model, machine = self.search.costs, self.machine
         cycles, regions, needed, held = model.task(
             self.members, self.blocks_of(self.updates, block)
@@ -144,6 +160,8 @@ class _Planner:
             pairs = [(x, read) for x in self.members for read in x.reads if read.tensor is tensor]
             moved, _, boxes, size = model.transfer(tensor, box)
             if any(self.pipeline.varies_by_step(*pair) for pair in pairs):
+                if all(not read.indices[-1].variables.isdisjoint(x.timed) for x, read in pairs):
+                    moved = size  # the next step goes on in the same cache lines
                 cycles += moved * machine.byte_cost(
                     size * boxes * min(boxes / self.steps / share, 1)
                 )
@@ -154,21 +172,26 @@ class _Planner:
             if producer and is_own and {*producer.consumers} <= {*self.members}:
                 once.append(producer)
                 regions[producer] = tuple(box)
-        cycles = cycles * self.steps + self.stored(block, self.host is not None)
+        cycles = cycles * self.steps + self.stored(block, self.host is not None, time is not None)
         if (host := self.host) is not None:
             extents = [host.extents[axis] for axis in host.axes]
             for n, place in self.places.items():
                 extents[place] = block[n]
-            regions = {host: tuple(extents), **regions, **self.blocks_of(self.inits, block)}
-            cycles += model.part(host, regions[host])[0]
             cycles += model.traffic(host.tensor, extents, tasks, held)
+            repeats = 1
+            if time is not None:
+                repeats, extents[time] = extents[time], 1
+            regions = {host: tuple(extents), **regions, **self.blocks_of(self.inits, block)}
+            cycles += self.search.plans[host].cycles(extents) * repeats
         exact = [integer(axis.bounds.extent) is not None for axis in self.op.axis]
         unevenness = costs.imbalance(self.whole, block, exact, machine.threads)
         share += 0.3 * (tasks - share)  # partial tasks pay fixed costs
         together = cycles * (share / machine.threads * unevenness + 0.02) + costs.PARALLEL_COST
         parallel = machine.threads > 1 and (together < cycles * share or not all(exact))
         cycles = together if parallel else cycles * share
-        return ScanTasks(self.scan, block, self.whole, cycles, regions, parallel, self.host, once)
+        return ScanTasks(
+            self.scan, block, self.whole, cycles, regions, parallel, self.host, time, once
+        )
 
     def in_columns(self) -> ScanTasks:
         if self.rows is not None:
@@ -180,9 +203,15 @@ class _Planner:
             sizes_to_try(size, sorted(steps), self.machine.threads) if n in self.columns else [size]
             for n, size in enumerate(self.whole)
         ]
-        best = descend(self.cost(self.whole), options, self.cost)
+        found = {}
+        for time in {None, self.time}:
+            cost = functools.partial(self.cost, time=time)
+            smallest = tuple(sizes[-1] for sizes in options)
+            start = min(cost(self.whole), cost(smallest), key=lambda x: x.cycles)
+            found[time is not None] = descend(start, options, cost)
+        best = found[self.decide("follows", found, min(found, key=lambda x: found[x].cycles))]
         block = tuple(self.decide(f"block{n}", x, best.block[n]) for n, x in enumerate(options))
-        return best if block == best.block else self.cost(block)
+        return best if block == best.block else self.cost(block, best.time)
 
     def tiled_in_time(self) -> ScanTasks | None:
         op, threads = self.op, self.machine.threads

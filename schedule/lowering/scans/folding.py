@@ -38,8 +38,9 @@ def choose_windows(
             return 1
         least = max(kept, depth + 1)
         sizes = range(int(least), int(least) + _MOST_EXTRA_STEPS) if least < total else ()
+        # Saving less than half is not worth a division in each index.
         return next(
-            (n for n in sizes if n < total and scan.stage.order.allows_window(state, n)), None
+            (n for n in sizes if 2 * n <= total and scan.stage.order.allows_window(state, n)), None
         )
 
     return [window(slot) for slot in range(len(scan.tensors))]

@@ -3,11 +3,12 @@
 from collections.abc import Mapping
 
 from te.arith.conditions import somewhere
-from te.arith.form import form_of
+from te.arith.form import Form, form_of
 from te.arith.interval import Interval, Relaxer
 from te.arith.simplify import maximum, minimum
 from te.ir import make, walk
 from te.ir.expr import TRUE, ZERO, Expr, IterVar, Range, Var
+from te.ir.stmt import LoopKind
 from te.schedule.lowering.graph import Dimension, Node, Region
 from te.schedule.relations import Skew, Split, descendants
 from te.schedule.scans.reach import around, offsets_in
@@ -52,7 +53,8 @@ def written_by(writer: Node, steps: Mapping[Var, Expr]) -> Region:
     space = writer.scan.region.dimensions if writer.cell is None else covered(writer.scan)
     dimensions[1 : len(space) + 1] = space
     pairs = zip(writer.axes[1:], space, strict=False)
-    return Region(dimensions, [make.within(x, d.low.expr(), (d.high + 1).expr()) for x, d in pairs])
+    inside = [make.within(x, d.low.expr(), (d.high + 1).expr()) for x, d in pairs]
+    return Region(dimensions, inside)
 
 
 def limits_of(node: Node) -> list[Expr]:
@@ -66,6 +68,42 @@ def limits_of(node: Node) -> list[Expr]:
             ends = (part.low + reach.low).expr(), (part.high + reach.high + 1).expr()
             conditions.append(make.within(node.coordinates[reach.dimension], *ends))
     return conditions
+
+
+def resume_if_it_can(scan: Node, region: Region, last: Form) -> None:
+    """Where only time moves with the attach loop, each iteration goes on from the one before.
+
+    for i in range(n):                        S = allocate([1]); S[0] = ...
+        S = allocate([1]); S[0] = ...   ->    for i in range(n):
+        for t in range(i + 1): ...                t = i; ...
+        O[i] = S[0]                               O[i] = S[0]
+    """
+    parent = scan.parent
+    assert parent is not None and isinstance(scan.op, ScanOp)
+    level, levels = parent.loops.levels[scan.position], parent.loops.levels[: scan.position + 1]
+    slope = last.slope(level.var)
+    ends = (x for d in region.dimensions for x in (d.low, d.high, form_of(d.base)))
+    needed_first = (x for init in scan.inputs if init.cell is None for x in init.inputs)
+    # No guard of the parent may leave out the first iteration.
+    is_whole = parent.formula is not None and not parent.region.conditions and not scan.spans
+    if (
+        slope
+        and slope > 0
+        and is_whole
+        and level.kind in (LoopKind.SERIAL, LoopKind.UNROLLED)
+        and not any(x.leaf.reduces for x in levels)
+        and not any(level.var in x.variables for x in ends)
+        and not scan.tiled_axes
+        and not any(x.parent is parent and x.position == scan.position for x in needed_first)
+    ):
+        is_first, before = make.eq(level.var, 0), last - slope
+        opening = (before.without(level.var) + 1 - form_of(scan.op.scan_axis.bounds.min)).value
+        is_seamless = opening is not None and opening <= 0
+        begin = (
+            (before + 1).expr() if is_seamless else make.select(is_first, 0, (before + 1).expr())
+        )
+        region.conditions.append(make.le(begin, scan.op.scan_axis))
+        scan.resumes = True
 
 
 def may_change(scan: Node) -> Expr:
