@@ -141,6 +141,20 @@ class _Planner:
         whole = {x: [x.extents[axis] for axis in x.axes] for x in stages}
         return {x: (own[0], *block, *own[len(block) + 1 :]) for x, own in whole.items()}
 
+    def blocks_in_cell(self, block: Extents) -> dict[StageInfo, Extents]:
+        """A stage is whole along the dimensions that do not follow the scan's."""
+        found, offsets = self.blocks_of(self.updates, block), offsets_in(self.op)
+        for info in self.members:
+            if info not in found and info.tensor.op in offsets and self.rows is None:
+                extents = [info.extents[axis] for axis in info.axes]
+                reaches = around(offsets[info.tensor.op])[1:]
+                for reach, size, whole in zip(reaches, block, self.whole, strict=True):
+                    if reach is not None and size < whole:
+                        n = reach.dimension
+                        extents[n] = min(extents[n], size + reach.high - reach.low)
+                found[info] = tuple(extents)
+        return found
+
     def step_by_step(self) -> float:
         groups = make_groups(self.search, self.members[::-1])
         after = self.search.alone(self.host).cycles if self.host else 0
@@ -149,9 +163,7 @@ class _Planner:
 
     def cost(self, block: Extents, time: int | None = None) -> ScanTasks:
         model, machine = self.search.costs, self.machine
-        cycles, regions, needed, held = model.task(
-            self.members, self.blocks_of(self.updates, block)
-        )
+        cycles, regions, needed, held = model.task(self.members, self.blocks_in_cell(block))
         tasks = math.prod(-(-n // size) for n, size in zip(self.whole, block, strict=True))
         share, once = math.prod(self.whole) / math.prod(block), []
         for tensor, box in needed.items():
@@ -251,7 +263,7 @@ class _Planner:
         if block[-1] >= self.whole[-1] and is_known and len(moving) > 1:
             slopes[-1] = 0  # whole rows
         slopes[-1] = -(-slopes[-1] // line) * line  # so that the vectors stay aligned
-        task = self.search.costs.task(self.members, self.blocks_of(self.updates, tuple(block)))
+        task = self.search.costs.task(self.members, self.blocks_in_cell(tuple(block)))
         cycles = task.cycles * self.steps * math.prod(self.whole) / math.prod(block) / threads
         return ScanTasks(
             self.scan, tuple(block), self.whole, cycles, task.regions, threads > 1,
