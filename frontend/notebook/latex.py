@@ -122,6 +122,8 @@ def _node(expr: Expr, args: list[_Piece]) -> _Piece:
     if expr.op == "cast":
         is_index = INDEX in (expr.type, expr.args[0].type)
         return args[0] if is_index else _Piece(_call(expr.type, texts))
+    if expr.op == "select" and expr.args[2].op == "fail":  # a check is no part of the formula
+        return args[1]
     if expr.op == "select":
         cases = rf"{texts[1]} & \text{{if }} {texts[0]} \\ {texts[2]} & \text{{otherwise}}"
         return _Piece(rf"\begin{{cases}} {cases} \end{{cases}}", _LOOSEST)

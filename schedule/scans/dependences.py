@@ -19,7 +19,7 @@ from te.tensor import ScanOp, Tensor
 # An infinity stands for any distance of its sign.
 Distances: TypeAlias = Mapping[IterVar, float]
 _ANY = -math.inf, 0, math.inf
-_MOST_LISTED = 9
+_MOST_LISTED, _LONGEST_LISTED = 512, 9  # distances of one read: in all, or else along one axis
 _IN_ORDER = None, LoopKind.SERIAL, LoopKind.UNROLLED
 
 
@@ -98,20 +98,23 @@ class Order(NamedTuple):
         return not any(map(spoils, self.relations))
 
 
-def _dependences(scan: ScanOp, state: Tensor) -> Iterator[tuple[float, ...]]:
-    """From an element of `state` to one that needs it."""
+def _dependences(scan: ScanOp, state: Tensor) -> list[tuple[float, ...]]:
+    """From an element of `state` to one that needs it. The steepest come first."""
 
-    def distances(reach: Reach | None) -> Sequence[float]:
+    def distances(reach: Reach | None, is_small: bool) -> Sequence[float]:
         if reach is None:
             return _ANY
-        if reach.high - reach.low < _MOST_LISTED:
+        if is_small or reach.high - reach.low < _LONGEST_LISTED:
             return range(-reach.high, -reach.low + 1)
         return [x for x in _ANY if x == 0 or (reach.high > 0 if x < 0 else reach.low < 0)]
 
-    for time, *space in offsets_in(scan).get(state.op, ()):
+    found: dict[tuple[float, ...], None] = {}
+    for offset in offsets_in(scan).get(state.op, ()):
+        is_small = math.prod(x.high - x.low + 1 for x in offset if x) <= _MOST_LISTED
+        time, *space = (distances(reach, is_small) for reach in offset)
         # Reading the present step or a later one is an error.
-        earlier = [x for x in distances(time) if x > 0]
-        yield from itertools.product(earlier, *map(distances, space))
+        found |= dict.fromkeys(itertools.product([x for x in time if x > 0], *space))
+    return sorted(found, key=lambda x: min(x[1:], default=0) / (x[0] if x[0] < math.inf else 1))
 
 
 def _through(relation: Relation, case: Distances) -> Iterator[Distances]:

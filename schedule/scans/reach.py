@@ -4,7 +4,6 @@ This looks at the definition alone. For `New[t, x] = State[t - 1, x - 1] + State
 `State` is needed at the offsets (-1, -1) and (-1, 1).
 """
 
-import itertools
 import weakref
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple, TypeAlias
@@ -14,12 +13,12 @@ from te.arith.form import Form, form_of
 from te.arith.interval import Relaxer
 from te.arith.simplify import simple_form
 from te.ir import make, walk
-from te.ir.expr import IterVar, Read
+from te.ir.expr import IterVar, Read, integer
 from te.recurrence import cell_of
 from te.tensor import ComputeOp, Operation, ScanOp
 
 _MOST_OFFSETS = 64  # beyond these, the box around them stands for all
-_WIDEST_CLAMP = 8  # how far a bound that only the prover can find is looked for
+_WIDEST_CLAMP = 8  # a bound that only the prover can find lies within this, or is in the index
 
 
 class Reach(NamedTuple):
@@ -112,5 +111,7 @@ class _Reader:
         low = self.relaxer.of(difference).low
         if low is not None and low.value is not None:
             return low.value
-        tried = itertools.chain([1], range(0, -_WIDEST_CLAMP - 1, -1))
+        clamps = (x for x in index.terms if x.op in ("min", "max"))
+        shifts = {-abs(n) for x in walk.postorder(clamps) if (n := integer(x)) is not None}
+        tried = sorted({*range(-_WIDEST_CLAMP, 2), *shifts}, reverse=True)
         return next((n for n in tried if self.facts.nonnegative(difference - n)), None)

@@ -40,7 +40,7 @@ def rewire(
         ):
             stage.attachment = None
     # The scan can then be attached to the last of them alone.
-    read = {x for stage in redefined for x in producers(stage)}
+    read = {x for stage in alive.intersection(redefined) for x in producers(stage)}
     for stage in read.intersection(redefined):
         if stage.reduction is None and not stage.is_output:
             stage._place(stage._call("compute_inline"), None, True)

@@ -23,7 +23,7 @@ from te.declare import placeholder, spatial_axis
 from te.errors import ScheduleError
 from te.hoisting import make_formula
 from te.ir import make, walk
-from te.ir.expr import TRUE, ZERO, Expr, IterVar, Range, Read, Var, const, integer, read
+from te.ir.expr import FALSE, TRUE, ZERO, Expr, IterVar, Range, Read, Var, const, integer, read
 from te.recurrence import scan
 from te.schedule.calls import Call, axis_names
 from te.schedule.ranges import hull
@@ -185,6 +185,7 @@ class _Builder:
         )
         finished = self.finished(last)
         rewire(schedule, self.made, finished)
+        self.made[:] = [x for x in self.made if x.op in schedule.stage_by_op]
         schedule[op].active = active
         return self.made
 
@@ -298,6 +299,8 @@ class _Builder:
                     nothing = make.cast(make.apply("sub", value, value), total.type)
                     total = make.select(has_terms, make.apply("add", total, nothing), total)
             elif member.condition is not TRUE or reduction.where is not TRUE:
+                has_terms = make.apply("ne", total, identity)
+            if has_terms is FALSE:  # the result must still read the scan, or that would be gone
                 has_terms = make.apply("ne", total, identity)
             total = member.term.applied(total, has_terms)
             if initial is not identity:

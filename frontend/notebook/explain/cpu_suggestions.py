@@ -77,7 +77,15 @@ class StageLoops:
             return
         terms = [leaf for leaf in self.loops if leaf.reduces]
         lane = next((x for x in reversed(self.spatial) if self.is_contiguous(x)), None)
-        if lane is not None and not terms and lane is self.spatial[-1]:
+        if self.stage.reduction and self.stage.reduction.scattered:
+            # A term picks its element, so there is no tile, and that loop must stay inside.
+            if lane is not None and terms:
+                draft = self.words.draft(self.stage)
+                others = (x for x in self.stage.leaf_iter_vars if x is not lane)
+                draft.call("reorder", *(draft.loops[x] for x in (*others, lane)))
+                draft.call("vectorize", draft.loops[lane])
+                yield draft.step(f"Add a vector along {lane.name} to the row that a term picks.")
+        elif lane is not None and not terms and lane is self.spatial[-1]:
             draft = self.words.draft(self.stage)
             draft.call("vectorize", draft.loops[lane])
             yield draft.step(

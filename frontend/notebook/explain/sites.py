@@ -135,6 +135,17 @@ def extent_of(loop: ir.For, site: Site, sizes: Mapping[Var, int]) -> int:
     return max(int(evaluate(make.sub(loop.end, loop.begin), firsts) or 1), 1)
 
 
+def most_iterations(loop: ir.For, site: Site, sizes: Mapping[Var, int]) -> int:
+    """Of a loop that grows and shrinks with the one around it, as a wavefront does."""
+    most, extent = extent_of(loop, site, sizes), make.sub(loop.end, loop.begin)
+    values: dict[Var, Any] = {**{x.var: 0 for x in site.loops}, **sizes}
+    for outer in [x for x in site.loops if x.var in extent.variables][-1:]:
+        values[outer.var] = np.arange(min(extent_of(outer, site, sizes), _MOST_POINTS))
+        if (extents := evaluate(extent, values)) is not None:
+            most = max(most, int(np.max(extents)))
+    return most
+
+
 def weight(site: Site, sizes: Mapping[Var, int]) -> int:
     """Roughly how often a statement runs, whatever its guards."""
     return math.prod(extent_of(loop, site, sizes) for loop in site.loops)

@@ -10,7 +10,7 @@ from te.codegen.llvm.memory import WIDEST_STRIDE
 from te.codegen.passes import run_cpu_passes
 from te.codegen.passes.vectorize import find_obstacle
 from te.frontend.notebook.explain.report import Section
-from te.frontend.notebook.explain.sites import Site, extent_of, sites
+from te.frontend.notebook.explain.sites import Site, most_iterations, sites
 from te.frontend.notebook.explain.subject import Subject
 from te.frontend.notebook.units import listing
 from te.ir import stmt as ir
@@ -93,7 +93,8 @@ def loops(subject: Subject, vectors: dict[te.Stage, VectorLoop]) -> Section:
     for stage, site in subject.busiest.items():
         threads = "one"
         if parallel := loop_of_kind(site, LoopKind.PARALLEL):
-            threads = f"{parallel.var.name}, {extent_of(parallel, site, subject.sizes):,} tasks"
+            most = most_iterations(parallel, site, subject.sizes)
+            threads = f"{parallel.var.name}, {most:,} tasks"
         if vector := vectors.get(stage):
             remarks = listing(list(vector.remarks), 4) or "contiguous"
             rows.append((stage.name, threads, f"{vector.name}, {vector.lanes} lanes: {remarks}"))

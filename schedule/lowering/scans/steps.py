@@ -34,6 +34,8 @@ def covered(scan: Node) -> list[Dimension]:
         if not descendants(stage.relations, [axis]).isdisjoint(inside):
             for r in stage.relations:
                 if isinstance(r, Split) and r.parent is axis:
+                    if not descendants(stage.relations, [r.outer]).isdisjoint(inside):
+                        return moved(_scaled(of(r.outer), extents[r.inner]), ZERO, everything)
                     start = make.mul(loops.offsets[r.outer], extents[r.inner])
                     return moved(of(r.inner), start, everything)
                 if isinstance(r, Skew) and r.axis is axis:
@@ -43,6 +45,12 @@ def covered(scan: Node) -> list[Dimension]:
 
     pairs = zip(scan.axes, scan.region.dimensions, strict=True)
     return [moved(of(axis), dimension.base, dimension) for axis, dimension in pairs]
+
+
+def _scaled(tiles: Dimension, width: Expr) -> Dimension:
+    """The elements of these whole tiles."""
+    low, end = (form_of(make.mul(x.expr(), width)) for x in (tiles.low, tiles.high + 1))
+    return Dimension(make.mul(tiles.base, width), make.mul(tiles.size, width), low, end - 1)
 
 
 def written_by(writer: Node, steps: Mapping[Var, Expr]) -> Region:
