@@ -20,10 +20,14 @@ from tqdm import tqdm
 
 from tests.fuzz.automatic import run_automatic
 from tests.fuzz.floats import FloatProgram
+from tests.fuzz.folds import Folded
 from tests.fuzz.programs import Program
+from tests.fuzz.recurrences import Recurrence
+from tests.fuzz.sparse import Sparse
 from tests.fuzz.trial import run_trial
 
-# In each hundred seeds: the values, and how they are scheduled. A GPU case is the slowest.
+_OTHER_WAYS = "automatically", "as the tuner may", "for a GPU"
+# In each run of seeds: the values, and how they are scheduled. A GPU case is the slowest.
 CASES = [
     *[(FloatProgram, "by hand")] * 60,
     *[(FloatProgram, "automatically")] * 20,
@@ -33,6 +37,8 @@ CASES = [
     *[(Program, "automatically")] * 2,
     *[(Program, "as the tuner may")] * 1,
     *[(Program, "for a GPU")] * 1,
+    *[(kind, "by hand") for kind in (Recurrence, Folded, Sparse)] * 7,
+    *[(kind, how) for kind in (Recurrence, Folded, Sparse) for how in _OTHER_WAYS],
 ]
 
 

@@ -27,12 +27,6 @@ class GpuScheduler(Scheduler):
     def computes(self):
         return [stage for stage in self.s.stages if isinstance(stage.op, te.ComputeOp)]
 
-    def attempt(self, step, stage):
-        try:
-            step(self, stage)
-        except te.ScheduleError as error:
-            self.refusals.append(str(error))
-
     def place(self, stage):
         rng = self.rng
         choice = rng.random()

@@ -12,6 +12,7 @@ import numpy as np
 
 import te
 from tests.fuzz import reducers
+from tests.fuzz.schedules import Scheduler
 
 SIZES = [1, 2, 3, 4, 5, 5, 6, 7, 7, 8, 11, 13, 16, 17]
 MOST_ELEMENTS = 400
@@ -176,13 +177,15 @@ class Program:
 
     dtype, concrete, symbolic_share = "int32", Concrete(), 0.35
     reductions = "sum", "sum", "sum", "max", "min", "argmax"
+    scheduler, most_stages = Scheduler, 5
+    caches = 256, 1024, 4096  # of the machine that an automatic schedule is for
 
     def __init__(self, rng, automatic=False):
         self.rng, self.automatic = rng, automatic
         self.symbolic = rng.random() < self.symbolic_share
         self.items, self.inputs, self.sources = [], [], []
         self.source([self.size() for _ in range(rng.choice([1, 2, 2, 2, 3]))])
-        wanted = rng.randint(1, 5)
+        wanted = rng.randint(1, self.most_stages)
         # Nothing exact can follow from a sum that was rounded.
         while len(self.items) - len(self.sources) < wanted and self.items[-1].slack is None:
             latest = [item for item in self.items if item not in self.sources] or self.items

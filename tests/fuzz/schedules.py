@@ -27,6 +27,18 @@ class Scheduler:
         self.refusals = []
         self.parents = {}
         self.inlined = set()
+        for step in self.steps():
+            stages = [s for s in self.s.stages if isinstance(s.op, te.ComputeOp | te.ScanOp)]
+            stages = [s for s in stages if step not in UNSEEN or not self.feeds_extern(s)]
+            if not stages:
+                continue
+            stage = rng.choice(stages + stages[-1:])
+            if isinstance(stage.op, te.ComputeOp) or step in (Scheduler.split, Scheduler.attach):
+                self.attempt(step, stage)
+
+    def steps(self):
+        """The primitives to try, each on some stage."""
+        rng = self.rng
         # Mostly in the order that people use, and sometimes in any order.
         phases = [REWRITES, [Scheduler.tensorize], LOOPS, PLACES, LOOPS, MARKS]
         counts = [
@@ -42,17 +54,13 @@ class Scheduler:
         ]
         if rng.random() < 0.15:
             rng.shuffle(steps)
-        for step in steps:
-            stages = [s for s in self.s.stages if isinstance(s.op, te.ComputeOp | te.ScanOp)]
-            stages = [s for s in stages if step not in UNSEEN or not self.feeds_extern(s)]
-            if not stages:
-                continue
-            stage = rng.choice(stages + stages[-1:])
-            if isinstance(stage.op, te.ComputeOp) or step in (Scheduler.split, Scheduler.attach):
-                try:
-                    step(self, stage)
-                except te.ScheduleError as error:
-                    self.refusals.append(str(error))
+        return steps
+
+    def attempt(self, step, stage):
+        try:
+            step(self, stage)
+        except te.ScheduleError as error:
+            self.refusals.append(str(error))
 
     def leaf(self, stage, kinds=(0, 2, 3)):
         leaves = [leaf for leaf in stage.leaf_iter_vars if leaf.iter_type in kinds]

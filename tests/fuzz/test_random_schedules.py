@@ -19,9 +19,14 @@ from te.ir import make
 from te.ir.stmt import Store
 from te.schedule import reassociation, relations
 from te.schedule.lowering import reduction_nest
+from te.schedule.lowering.scans import folding
+from te.schedule.scans.dependences import Order
 from tests.fuzz.automatic import run_automatic
 from tests.fuzz.floats import FloatProgram
+from tests.fuzz.folds import Folded
 from tests.fuzz.programs import Program
+from tests.fuzz.recurrences import Recurrence
+from tests.fuzz.sparse import Sparse
 from tests.fuzz.trial import run_trial
 
 ROOT = Path(__file__).parents[2]
@@ -55,6 +60,16 @@ def test_floats_keep_their_bits_under_any_schedule(sweep_size):
     assert refusals.count(None) > 0.85 * len(refusals)
     for seed in range(sweep_size(10, 50)):
         run_automatic(random.Random(seed), at_random=seed % 2, kind=FloatProgram)
+
+
+@pytest.mark.parametrize("kind", [Recurrence, Folded, Sparse])
+def test_scans_folds_scatters_and_masks(kind, cuda_target, sweep_size):
+    seeds = range(10, 10 + sweep_size(6, 80))
+    refusals = [run_trial(random.Random(seed), kind=kind)[0] for seed in seeds]
+    assert refusals.count(None) >= 0.5 * len(refusals)
+    for seed in seeds[: sweep_size(1, 20)]:
+        run_automatic(random.Random(seed), at_random=seed % 2, kind=kind)
+        run_trial(random.Random(seed), [cuda_target], kind=kind)
 
 
 def drop_split_guards(patch):
@@ -103,6 +118,22 @@ def test_a_planted_bug_is_caught(plant, target, monkeypatch):
     with pytest.raises((AssertionError, te.Error), match=r"not equal|reads|writes"):
         for seed in range(300):
             run_trial(random.Random(seed), [target])
+
+
+@pytest.mark.long
+@pytest.mark.parametrize(
+    "owner, name, answer",
+    [
+        (Order, "objection", None),
+        (Order, "allows_window", True),
+        (folding, "_updates_in_place", True),
+    ],
+)
+def test_a_planted_fault_of_scans_is_caught(owner, name, answer, monkeypatch):
+    monkeypatch.setattr(owner, name, lambda *_: answer)
+    with pytest.raises((AssertionError, te.Error), match=r"not equal|reads|writes"):
+        for seed in range(10, 1000):
+            run_trial(random.Random(seed), ["interpret"], kind=Recurrence)
 
 
 def let_llvm_fuse_multiplies(patch):

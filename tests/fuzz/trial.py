@@ -8,9 +8,9 @@ import numpy as np
 
 import te
 from te.codegen.passes import compensate_sums
+from te.schedule import masks
 from tests.fuzz.gpu_schedules import GpuScheduler
 from tests.fuzz.programs import Program
-from tests.fuzz.schedules import Scheduler
 from tests.support import guarded
 
 # Why a random schedule may be refused. Any other refusal fails the trial. Classic TE refuses
@@ -39,6 +39,9 @@ REASONS = {
     "has no thread binding": "every binding of a stage was refused",
     "when they are folded": "a reducer whose result depends on the grouping or the order",
     "is not known to allow": "a reducer that is not known to allow regrouping",
+    "in the time of": "a scan's loops would break a dependence",
+    "Skew it first": "a skew of a marked loop",
+    "is not a compute, but of kind scan": "an empty fuse of a scan",
     "shared bytes, limit": "the limit on shared memory",
 }
 
@@ -57,10 +60,15 @@ def short_blocks(rng):
     return mock.patch.multiple(compensate_sums, BLOCK=rng.choice([1, 2, 4]), LONG_PRODUCT=4)
 
 
+def short_masks():
+    """Makes conditions of the masks of short axes too."""
+    return mock.patch.object(masks, "_SHORTEST", 2)
+
+
 def run_trial(rng, targets=("interpret", "llvm"), show=False, kind=Program):
     """Returns why the schedule was refused (or None), and why single calls were."""
     program = kind(rng)
-    with warnings.catch_warnings(), short_blocks(rng):
+    with warnings.catch_warnings(), short_blocks(rng), short_masks():
         warnings.simplefilter("ignore", te.ScheduleWarning)
         return _run_trial(rng, program, targets, show)
 
@@ -68,7 +76,7 @@ def run_trial(rng, targets=("interpret", "llvm"), show=False, kind=Program):
 def _run_trial(rng, program, targets, show):
     outputs = [item.tensor for item in program.outputs]
     on_gpu = any(target.startswith("cuda") for target in targets)
-    scheduler = (GpuScheduler if on_gpu else Scheduler)(rng, outputs)
+    scheduler = (GpuScheduler if on_gpu else program.scheduler)(rng, outputs)
     calls = [reason(message) for message in scheduler.refusals]
     # Sometimes an intermediate is passed too, and must then be written in full.
     extra = rng.choice(program.items)

@@ -5,6 +5,9 @@ import te
 from te.frontend.notebook.explain.occupancy import resident_warps
 from te.runtime.gpu import nvcc
 from tests.notebook import examples
+from tests.schedule import test_skew
+from tests.schedule.test_rolling_update import flash
+from tests.te.test_scatter import segments
 
 CPU = "llvm -mcpu=core-avx2 -num-cores=4"
 
@@ -192,3 +195,19 @@ def test_occupancy_uses_the_registers_that_nvcc_reports():
 )
 def test_each_limit_on_occupancy(launch, expected):
     assert resident_warps(*launch) == expected
+
+
+def test_a_scatter_keeps_its_picked_loop_inside_the_terms():
+    Y = segments(1000, 50, 16)
+    suggestion, _ = follow(te.create_schedule(Y), Y=Y)
+    assert ".reorder(k, i, j)" in suggestion
+    assert r"\text{ where } i = \mathrm{Ids}_{k}" in Y._repr_latex_()
+
+
+def test_scans_show_their_folded_states_and_their_widest_wavefront():
+    assert "M.fold.v1 float32[1, 4, 4] in Out, i.outer" in said(flash(64, 64)[0])
+    s, stage, t, x = test_skew.stencil(13, 400)
+    front, tile = test_skew.tile_time(stage, t, x)
+    stage.reorder(stage.skew(tile, front, 3), front)
+    stage.parallel(front)
+    assert "Heat.idx.outer, 4 tasks" in said(s)

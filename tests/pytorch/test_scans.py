@@ -1,4 +1,4 @@
-"""Operators with a scan in them."""
+"""Operators with a scan or a scatter in them."""
 
 import pytest
 import torch
@@ -55,3 +55,22 @@ def test_states_among_the_outputs_spare_the_backward_pass_the_forward_scan():
     backward = Computation(inputs, recurrences.lstm(*inputs)).whole_derivative()
     needed = set(reached(backward.outputs, backward.operands)) - set(backward.operands)
     assert {x.op.name for x in needed if isinstance(x.op, te.ScanOp)} == {"Lstm.grad"}
+
+
+def test_a_scatter_of_any_length():
+    n = te.var("n")
+    X, Ids = te.placeholder((n, 3), "float64", "X"), te.placeholder((n,), "int64", "Ids")
+    k = te.reduce_axis((0, n), "k")
+    Y = te.compute((4, 3), lambda i, j: te.sum(X[k, j] * X[k, j], k, at={i: Ids[k]}), "Y")
+    op, ids = operator(Y, [X, Ids]), torch.tensor([3, 0, 3, 1, 3])
+
+    def theirs(x):
+        return x.new_zeros(4, 3).index_add(0, ids, x * x)
+
+    x = variable(5, 3)
+    assert_same_with_gradients(lambda x: op(x, ids), theirs, x)
+    assert torch.autograd.gradgradcheck(
+        lambda x: op(x, ids), [x], fast_mode=True, check_undefined_grad=False
+    )
+    with pytest.raises(te.Error, match="i = 4, but that axis has size 4"):
+        op(x, ids + 1)

@@ -252,3 +252,50 @@ def test_the_init_and_the_update_may_have_layouts_of_their_own(target):
     for stage in s[Init], s[Update]:
         stage.transform_layout(lambda t, j: (j // 4, t, j % 4))
     check(run(s, target, signed(4, 6)), signed(4, 6).cumsum(0))
+
+
+def kept_steps(s, name):
+    return str(te.lower(s)).partition(f"{name} = allocate(float32[")[2].partition(",")[0]
+
+
+@pytest.mark.parametrize(("last", "kept"), [(1, "1"), (3, "3")])
+def test_only_the_steps_that_are_read_are_kept(target, last, kept):
+    steps = te.var("steps")
+    Total, _, _ = running_sum(steps, 5)
+    End = te.compute((last, 5), lambda t, i: Total[steps - last + t, i], "End")
+    assert kept_steps(schedule_of(End), "Total") == kept
+    kernel = te.build(schedule_of(End), target=target)
+    for count in 3, 4, 11:
+        check(kernel(guarded(signed(count, 5))), signed(count, 5).cumsum(0)[-last:])
+
+
+def test_states_that_read_each_other_are_not_overwritten_early(target):
+    X = te.placeholder((1, 4), name="X")
+    A, B = (te.placeholder((9, 4), name=name) for name in "AB")
+    NewA = te.compute(A.shape, lambda t, i: B[t - 1, i], "NewA")
+    NewB = te.compute(A.shape, lambda t, i: A[t - 1, i] + B[t - 1, i], "NewB")
+    first, _ = te.scan([X, X], [NewA, NewB], [A, B], name="Pair")
+    x = signed(1, 4)
+    check(run(te.compute((4,), lambda i: first[8, i], "End"), target, x), 34 * x[0])
+
+
+@pytest.mark.parametrize("kind", ["parallel", "vectorize", "unroll"])
+def test_an_attached_scan_covers_its_columns(cpu_target, kind):
+    Total, _, _ = running_sum(6, 11)
+    End = te.compute((11,), lambda i: Total[5, i], "End")
+    s = schedule_of(End)
+    outer, _ = s[End].split(End.op.axis[0], 4)
+    getattr(s[End], kind)(outer)
+    s[Total].compute_at(s[End], outer)
+    assert "Total = allocate(float32[1, 4])" in str(te.lower(s))
+    check(run(s, cpu_target, signed(6, 11)), signed(6, 11).sum(0))
+
+
+@pytest.mark.parametrize("stride", [1, 3])
+def test_a_scan_goes_on_with_its_consumer(cpu_target, stride):
+    Total, _, _ = running_sum(20, 3)
+    Some = te.compute((6, 3), lambda t, i: Total[t * stride + 2, i] - Total[t * stride, i], "Some")
+    s, sums = schedule_of(Some), signed(20, 3).cumsum(0)
+    s[Total].compute_at(s[Some], Some.op.axis[0])
+    assert kept_steps(s, "Total") == "3"
+    check(run(s, cpu_target, signed(20, 3)), sums[2::stride][:6] - sums[::stride][:6])
