@@ -6,6 +6,7 @@ The functions give `te.ir.semantics` where C++ leaves a result undefined or defi
 import re
 
 from te import dtypes
+from te.codegen.cuda import instructions
 
 C_TYPES = {
     "bool": "bool", "int8": "signed char", "int16": "short", "int32": "int", "int64": "long long",
@@ -134,6 +135,7 @@ def preamble(code: str) -> str:
     for name, definition in reversed(_FUNCTIONS.items()):
         if any(f"{name}(" in text for text in (code, *parts)):
             parts.insert(0, definition)
+    parts.append(instructions.definitions(code))
     text = "\n".join([*parts, code])
     headers = {
         "cuda_fp16.h": r"\bhalf\b|2half|half2",

@@ -10,6 +10,7 @@ struct Cell {
     Accesses reads;
     Accesses writes;    // those of the value that it holds
     Accesses replaced;  // the writes of the value before, with which no write can agree
+    uint16_t landing;   // the asynchronous writes that have not been waited for
 };
 
 // Writes of one value do not race. But a write is reported before it is made, so the value is
@@ -28,7 +29,7 @@ List<PendingWrite> pending_writes;
 Party accessor(bool is_write, Manner manner) {
     const char* action = manner == Manner::atomic ? "atomic" : is_write ? "write" : "read";
     Party result = party(*current, action);
-    result.whole_warp = manner == Manner::matrix;
+    result.by = instruction_of(manner);
     return result;
 }
 
@@ -98,7 +99,23 @@ ALWAYS_INLINE void require_set(Region& region, const Cell& cell, size_t offset, 
         fail_access("unset", &region, uintptr_t(region.data + offset), 1, false, manner);
 }
 
+[[noreturn]] __attribute__((cold, noinline)) void fail_in_flight(
+    const Region& region, const Accesses& past, size_t offset, bool is_write, Manner manner) {
+    fault.second = accessor(true, past.manner);
+    fault.second.thread = 32 * past.warp + __builtin_ctz(past.lanes);
+    fail_access("in_flight", &region, uintptr_t(region.data + offset), 1, is_write, manner);
+}
+
+ALWAYS_INLINE void require_landed(Region& region, Cell& cell, size_t offset, bool is_write,
+                                  Manner manner) {
+    if (!cell.landing) return;
+    if (cell.writes.time >= block_start)
+        fail_in_flight(region, cell.writes, offset, is_write, manner);
+    cell.landing = 0;  // an earlier block left it
+}
+
 ALWAYS_INLINE void track_read(Region& region, Cell& cell, size_t offset, Manner manner) {
+    require_landed(region, cell, offset, false, manner);
     require_set(region, cell, offset, manner);
     if (int other = rival(cell.writes, manner, region.is_shared); other != nobody)
         fail_race(region, offset, false, manner, cell.writes, true, other);
@@ -107,6 +124,8 @@ ALWAYS_INLINE void track_read(Region& region, Cell& cell, size_t offset, Manner 
 
 void track_write(Region& region, Cell& cell, size_t offset, Manner manner) {
     bool is_shared = region.is_shared;
+    if (manner != Manner::copy || cell.writes.time < block_start)
+        require_landed(region, cell, offset, true, manner);
     if (int other = rival(cell.reads, manner, is_shared); other != nobody)
         fail_race(region, offset, true, manner, cell.reads, false, other);
     if (int other = rival(cell.replaced, manner, is_shared); other != nobody)
@@ -135,23 +154,35 @@ __attribute__((noinline)) bool in_a_dynamic_buffer(int64_t offset, int64_t bytes
     return false;
 }
 
-template <bool is_write>
-ALWAYS_INLINE void check_in(Region& region, uintptr_t address, size_t bytes, Manner manner) {
+ALWAYS_INLINE void require_range(Region& region, uintptr_t address, size_t bytes, bool is_write,
+                                 Manner manner) {
     size_t offset = address - uintptr_t(region.data);
     if (offset >= region.bytes || bytes > region.bytes - offset ||
         (region.has_gaps && !in_a_dynamic_buffer(offset, bytes)))
         fail_access("out_of_range", &region, address, bytes, is_write, manner);
+}
+
+template <typename Visit>
+ALWAYS_INLINE void for_cells(Region& region, size_t offset, size_t bytes, Visit visit) {
+    if (!region.cells || (offset | bytes) & ((1 << region.cell_shift) - 1))
+        make_cells(region, offset, bytes);
+    Cell* cell = &region.cells[offset >> region.cell_shift];
+    for (size_t end = offset + bytes; offset < end; offset += 1 << region.cell_shift, ++cell)
+        visit(*cell, offset);
+}
+
+template <bool is_write>
+ALWAYS_INLINE void check_in(Region& region, uintptr_t address, size_t bytes, Manner manner) {
+    size_t offset = address - uintptr_t(region.data);
+    require_range(region, address, bytes, is_write, manner);
     if (is_write && !region.written)
         fail_access("read_only", &region, address, bytes, is_write, manner);
     if (!region.is_shared) touch(region, offset, bytes, is_write ? changed : fetched);
     if (!region.tracked) return;
-    if (!region.cells || (offset | bytes) & ((1 << region.cell_shift) - 1))
-        make_cells(region, offset, bytes);
-    Cell* cell = &region.cells[offset >> region.cell_shift];
-    for (size_t end = offset + bytes; offset < end; offset += 1 << region.cell_shift, ++cell) {
-        if (is_write) track_write(region, *cell, offset, manner);
-        else track_read(region, *cell, offset, manner);
-    }
+    for_cells(region, offset, bytes, [&](Cell& cell, size_t at) __attribute__((always_inline)) {
+        if (is_write) track_write(region, cell, at, manner);
+        else track_read(region, cell, at, manner);
+    });
 }
 
 // Whether a read outside the arena is of one of the kernel's constants.

@@ -16,6 +16,7 @@ _VERBS = {
     b"atomic": "atomically updates",
     b"access": "accesses",
 }
+_WARP_WIDE = (b"WMMA", b"ldmatrix")
 # An access that misses an array by more than this may have been meant for any other.
 _NEAR_BYTES = 16 << 20
 
@@ -75,12 +76,22 @@ def _describe(kind: str, fault: Fault, scene: Scene) -> str:
                 f"{does} {_element(fault, scene)} in shared memory, which no thread of the block "
                 "has written. A write, or the barrier after it, is missing."
             )
+        case "in_flight":
+            return (
+                f"{does} {_element(fault, scene)} in shared memory while {_who(second, scene)} "
+                f"still {_VERBS[second.action]} it. A commit, a wait or the barrier after it is "
+                "missing, or the wait leaves too much pending."
+            )
+        case "rule":
+            return f"{does} wrongly. {fault.text.decode()}"
+        case "wrong_memory":
+            return f"{does} on {_element(fault, scene)}, but needs {fault.text.decode()} memory."
         case "misaligned":
             return (
                 f"{does} {_element(fault, scene)} by a misaligned access: the address must be a "
                 f"multiple of {fault.value} bytes."
             )
-        case "misaligned_matrix":
+        case "misaligned_operand":
             return (
                 f"{does} at {_element(fault, scene)}, which is misaligned: the address must be a "
                 f"multiple of {fault.value} bytes."
@@ -140,7 +151,7 @@ def _divergence(waiting: Party, missing: Party, scene: Scene) -> str:
     elif _has_mask(waiting):
         what, rule = "warp", "All lanes in the mask must make the call, with the same mask."
     else:
-        what, rule = "warp", "All 32 lanes of a warp must make the same WMMA call."
+        what, rule = "warp", "All 32 lanes of a warp must make the same tensor-core call."
     instead = "has exited" if missing.action == b"exit" else waits(missing)
     return (
         f"there is a divergent {what}: {_who(waiting, scene)} {waits(waiting)}, but "
@@ -165,9 +176,10 @@ def _coordinates(number: int, extents: Sequence[int]) -> str:
 
 def _who(party: Party, scene: Scene) -> str:
     block = f"of block {_coordinates(party.block, scene.grid)}"
-    if party.whole_warp:
-        return f"warp {party.thread // WARP_SIZE} {block} (by WMMA)"
-    return f"thread {_coordinates(party.thread, scene.block)} {block}"
+    by = f" (by {party.by.decode()})" if party.by else ""
+    if party.by in _WARP_WIDE:
+        return f"warp {party.thread // WARP_SIZE} {block}{by}"
+    return f"thread {_coordinates(party.thread, scene.block)} {block}{by}"
 
 
 def _buffers(fault: Fault, scene: Scene) -> Sequence[Buffer]:

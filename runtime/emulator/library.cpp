@@ -2,6 +2,7 @@
 // calls. The rest is in headers, so that the checks inline and the compiler starts only once.
 #include <time.h>
 
+#include "fragments.h"
 #include "hooks.h"
 #include "matrices.h"
 
@@ -24,6 +25,7 @@ EXPORT bool te_emulator_begin(const Launch* given) {
     te_emulator_grid_extents = launch.grid;
     te_emulator_block_extents = launch.block;
     arrange_threads();
+    forget_copies();
     return open_arena() && place_arrays() && fibers[0].allocate(launch.frame_bytes, 0);
 }
 

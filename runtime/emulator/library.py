@@ -49,7 +49,12 @@ class Launch(ctypes.Structure):
 
 
 class Party(ctypes.Structure):
-    _fields_ = (("action", c_char_p), *_integers("block thread whole_warp line mask"))
+    _fields_ = (
+        ("action", c_char_p),
+        *_integers("block thread"),
+        ("by", c_char_p),
+        *_integers("line mask"),
+    )
 
 
 class Fault(ctypes.Structure):

@@ -72,7 +72,7 @@ void check_matrix(const Request& request, int lines, size_t line_bytes, size_t s
         if (!region && current->fiber->holds(address)) fail_request("local_matrix", request, 0);
         if (!region) fail_access("out_of_range", region, address, line_bytes,
                                  request.operation == Operation::store_matrix, Manner::matrix);
-        if (address % alignment) fail_request("misaligned_matrix", request, alignment);
+        if (address % alignment) fail_request("misaligned_operand", request, alignment);
         fault.element_bytes = bytes_of(request.fragments->type);
         fail_request("bad_leading_dimension", request, request.operand);
     }

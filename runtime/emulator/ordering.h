@@ -5,8 +5,16 @@
 
 namespace te_emulator {
 
-// `matrix` is a WMMA load or store: any lane of the warp may be the one that makes it.
-enum class Manner : uint8_t { plain, atomic, matrix };
+// `copy` is cp.async, and `matrix` a WMMA load or store.
+enum class Manner : uint8_t { plain, atomic, copy, matrix, ldmatrix };
+
+const char* instruction_of(Manner manner) {
+    static const char* const names[] = {nullptr, nullptr, "cp.async", "WMMA", "ldmatrix"};
+    return names[int(manner)];
+}
+
+// Whether any lane of the warp may be the one that makes the access.
+ALWAYS_INLINE bool is_warp_wide(Manner manner) { return manner >= Manner::matrix; }
 
 // A set forgets an access once it has a later one that is ordered after it, since whatever races
 // with the first then races with the second. And as nothing short of the block's barrier orders
@@ -25,7 +33,7 @@ struct Accesses {
 constexpr int nobody = -1;
 
 ALWAYS_INLINE unsigned acting_lanes(Manner manner) {
-    return manner == Manner::matrix ? all_lanes : current->lane_bit;
+    return is_warp_wide(manner) ? all_lanes : current->lane_bit;
 }
 
 __attribute__((noinline)) unsigned unseen_lanes(const Accesses& past, unsigned acting) {
@@ -41,9 +49,9 @@ __attribute__((noinline)) unsigned unseen_lanes(const Accesses& past, unsigned a
 // Of accesses by the present warp since the block's last barrier, those that are not ordered.
 ALWAYS_INLINE unsigned unordered_lanes(const Accesses& past, Manner manner) {
     const Warp& warp = warps[past.warp];
-    if (manner == Manner::matrix && past.manner == Manner::matrix) return 0;
+    if (is_warp_wide(manner) && is_warp_wide(past.manner)) return 0;
     if (past.time >= warp.last_sync)
-        return manner == Manner::matrix ? past.lanes : past.lanes & ~current->lane_bit;
+        return is_warp_wide(manner) ? past.lanes : past.lanes & ~current->lane_bit;
     return past.time < warp.last_full_sync ? 0 : unseen_lanes(past, acting_lanes(manner));
 }
 

@@ -47,7 +47,9 @@ struct Launch {
 // A thread's part in a fault.
 struct Party {
     const char* action;
-    int64_t block, thread, whole_warp, line, mask;
+    int64_t block, thread;
+    const char* by;  // the instruction of an access, if it is not a plain one
+    int64_t line, mask;
 };
 
 // faults.py makes the message, and shows which fields each kind uses.
@@ -69,6 +71,7 @@ struct Request {
     int width;
     Word value, result;
     const Fragment* fragments;
+    void* registers;
 };
 
 const char* name_of(Operation operation) {
@@ -76,6 +79,7 @@ const char* name_of(Operation operation) {
         "__syncthreads", "__syncwarp", "__activemask", "__ballot_sync",
         "__shfl_sync", "__shfl_up_sync", "__shfl_down_sync", "__shfl_xor_sync",
         "fill_fragment", "load_matrix_sync", "store_matrix_sync", "mma_sync",
+        "te_load_matrices", "te_mma",
     };
     return names[int(operation)];
 }
@@ -102,6 +106,9 @@ template <typename T> struct List {
     T* items;
     size_t size, capacity;
     void append(const T& item);
+    void drop_first(size_t count) {
+        if (count) memmove(items, items + count, (size -= count) * sizeof(T));
+    }
 };
 
 extern "C" {
@@ -130,13 +137,20 @@ List<Time> block_starts;
     abort();
 }
 
-Party party(const Thread& thread, const char* action) {
-    return {action, block_number, thread.number, false, 0, 0};
+Party party(const Thread& thread, const char* action, int line = 0) {
+    return {action, block_number, thread.number, nullptr, line, 0};
 }
 
 Party party(const Thread& thread, const Request& request) {
-    return {name_of(request.operation), block_number, thread.number, false, request.site.line,
+    return {name_of(request.operation), block_number, thread.number, nullptr, request.site.line,
             request.mask};
+}
+
+// For a call that breaks a rule of its instruction, which `rule` states.
+[[noreturn]] void fail_rule(const char* call, int line, const char* rule) {
+    fault.first = party(*current, call, line);
+    fault.text = rule;
+    fail("rule");
 }
 
 Time tick() {

@@ -54,12 +54,18 @@ int source_lane(const Request& request, int lane) {
 }
 
 void run_matrix_operation(Thread* lanes);  // in matrices.h
+void load_matrices(Thread* lanes);         // in fragments.h, like the next
+void multiply_registers(Thread* lanes);
 
 // Gives each of the `taking_part` its result, and wakes it.
 void complete(const Thread& member, unsigned taking_part) {
     Thread* lanes = lanes_of(member);
     Operation operation = member.request->operation;
-    if (is_matrix(operation)) {
+    if (operation == Operation::mma_registers) {
+        multiply_registers(lanes);
+    } else if (operation == Operation::ldmatrix) {
+        load_matrices(lanes);
+    } else if (is_matrix(operation)) {
         run_matrix_operation(lanes);
     } else if (operation == Operation::syncwarp) {
         synchronize(warps[member.warp], taking_part);

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 import pytest
 
+from te.codegen.cuda.support import preamble
 from te.runtime.emulator.module import Module, Pointer
 from te.runtime.gpu import functions as program
 
@@ -91,6 +92,12 @@ class Kernels:
             self.module.launch(listed, triple(grid), triple(block), dynamic, arguments, places)
 
         return launch
+
+
+def with_preamble(name):
+    """The source of a file that calls the functions of generated code."""
+    code = (FOLDER / f"{name}.cu").read_text()
+    return preamble(code) + code
 
 
 @functools.cache

@@ -20,14 +20,6 @@ template <typename A, typename B> constexpr bool same = false;
 template <typename A> constexpr bool same<A, A> = true;
 template <typename T, typename... Choices> constexpr bool among = (same<T, Choices> || ...);
 
-template <typename T>
-constexpr Element element = same<T, __half>          ? Element::float16
-                            : same<T, __nv_bfloat16> ? Element::bfloat16
-                            : same<T, float>         ? Element::float32
-                            : same<T, signed char>   ? Element::int8
-                            : same<T, unsigned char> ? Element::uint8
-                                                     : Element::int32;
-
 template <typename T, int rows, int columns> struct Elements {
     using element_type = T;
     enum { num_elements = rows * columns / 32 };

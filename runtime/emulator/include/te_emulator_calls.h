@@ -16,15 +16,26 @@ enum class Operation {
     syncthreads, syncwarp, activemask, ballot,
     shuffle, shuffle_up, shuffle_down, shuffle_xor,
     fill_fragment, load_matrix, store_matrix, mma,
+    ldmatrix, mma_registers,
 };
 
-enum class Element { float16, bfloat16, float32, int8, uint8, int32 };
+enum class Element : unsigned char { float16, bfloat16, float32, int8, uint8, int32 };
 
 // One lane's part of a matrix: its `i`th element is number `32 * i + lane` in row-major order.
 struct Fragment {
     void* elements;
     Element type;
     int rows, columns;
+};
+
+// Four registers of a lane.
+struct Registers {
+    Word low, high;
+};
+
+struct MmaCall {
+    int line;
+    Element a, b;
 };
 
 #pragma GCC visibility push(default)
@@ -44,6 +55,12 @@ void te_emulator_fill_fragment(int line, const Fragment*, Word bits);
 void te_emulator_move_matrix(Operation, int line, const Fragment*, const void* memory,
                              unsigned leading_dimension, bool column_major);
 void te_emulator_mma(int line, const Fragment* d_a_b_c, bool saturate);
+
+void te_emulator_copy_async(int line, void* shared, const void* global, int bytes, int valid_bytes);
+void te_emulator_copy_commit();
+void te_emulator_copy_wait(int most_pending);
+Registers te_emulator_load_matrices(int line, const void* row, bool transposed);
+Registers te_emulator_mma_registers(MmaCall, Word c0, Word c1, Word a01, Word a23, Word b);
 
 // For the 16-bit floats. `digits` is 11 for float16 and 8 for bfloat16.
 __attribute__((const)) float te_emulator_widen(unsigned short bits, int digits);

@@ -84,3 +84,4 @@ __te_unobserved void call(void (*kernel)(Parameters...), const Word* words,
 #include "te_emulator_locals.h"
 #include "te_emulator_math.h"
 #include "te_emulator_threads.h"
+#include "te_emulator_instructions.h"
