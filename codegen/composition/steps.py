@@ -13,7 +13,7 @@ from te.codegen.signatures import check_size
 from te.dtypes import INDEX
 from te.errors import ArgumentError
 from te.ir import make, walk
-from te.ir.expr import FALSE, Const, Expr, Failure, IterVar, Var, const, escaped
+from te.ir.expr import FALSE, TRUE, Const, Expr, Failure, IterVar, Var, const, escaped
 from te.runtime import signature as abi
 from te.runtime.calls import values
 from te.runtime.kernel import Kernel
@@ -22,6 +22,7 @@ from te.steps import Part
 from te.tensor import ConstantOp, Requirement, Tensor
 
 Shape = tuple[Expr, ...]
+_MOST_ELEMENTS = const(1 << 62, "float64")  # so that a count does not overflow
 
 
 class Operand(NamedTuple):
@@ -78,6 +79,10 @@ class Step:
         for parameter, operand in zip(
             self.program.signature.parameters, self.operands, strict=False
         ):
+            if (fits := _is_countable(operand, facts)) is not TRUE:
+                subject = escaped(f"{self.label}: argument {parameter.name}")
+                message = f"{subject} would have too many elements for any memory."
+                found.append(Requirement(fits, Failure("argument", message, self.number), ()))
             expected = tuple(map(self.bound, parameter.shape))
             for condition, complaint, sizes in _conditions(parameter, operand, expected):
                 condition = simplify(condition, facts)
@@ -124,6 +129,25 @@ def _conditions(
         yield _is_view(value, shape), _wrong_view(value, shape), counts
     for pair in zip(shape, expected, strict=True):
         yield make.eq(*pair), f"has shape {shape}, expected {expected}", pair
+
+
+def _is_countable(operand: Operand, facts: Facts) -> Expr:
+    """Sizes from data or from scalars may have a product that wraps around to one that fits."""
+    value, shape, start = operand
+    if not isinstance(value, Tensor):
+        return TRUE
+    if start is None and (
+        make.same(shape, value.shape) or simplify(_is_view(value, shape), facts) is TRUE
+    ):
+        return TRUE
+    end = make.add(0 if start is None else start, make.product(shape))
+    return make.lt(_in_floats(end), _MOST_ELEMENTS)
+
+
+def _in_floats(size: Expr) -> Expr:
+    if size.op in ("add", "mul"):
+        return make.apply(size.op, *map(_in_floats, size.args))
+    return make.cast(size, "float64")
 
 
 def _is_view(tensor: Tensor, shape: Shape) -> Expr:

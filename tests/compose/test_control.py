@@ -36,6 +36,26 @@ def test_a_count_from_data_bounds_a_loop_with_a_branch(target, cuda_target):
             kernel(x, np.int32([value]))
 
 
+@pytest.mark.parametrize("target", ["llvm", "cuda"])
+def test_sizes_whose_product_wraps_around_are_refused(target, cuda_target):
+    p, q, start = (te.size_var(name, "int64") for name in ("p", "q", "start"))
+    A, sizes = te.placeholder((p, q), name="A"), te.placeholder((3,), "int64")
+    B = A + 1
+    step = te.build(te.create_schedule(B.op), [A, B], target)
+    reads = [Read(size, sizes, position) for position, size in enumerate((p, q, start))]
+    parts_of = te.compose(
+        [*reads, (step, [Part(X, (p, q), start), Part(Y, (p, q))])], [sizes, X, Y]
+    )
+    views_of = te.compose([(step, [(X, (p, q)), (Y, (p, q))])], [p, q, X, Y])
+    x = np.zeros(4, "float32")
+    assert parts_of(np.int64([2, 2, 0]), x).tolist() == views_of(2, 2, x).tolist() == [1] * 4
+    for given in (2**32, 2**32, 0), (2**62 + 1, 4, 0), (2, 2, 2**63 - 2):
+        with pytest.raises(te.ArgumentError, match="argument A would have too many elements"):
+            parts_of(np.int64(given), x)
+    with pytest.raises(te.ArgumentError, match="argument A would have too many elements"):
+        views_of(2**62 + 1, 4, x)
+
+
 def test_ctrl_c_ends_an_endless_loop():
     kernel = te.compose([Loop(i, 2**62, [(shifted(), [X, 1, Y])], COUNT)], [X, COUNT, Y])
     assert not kernel(np.ones(0, "float32"), np.int32([0])).size
