@@ -28,33 +28,40 @@ class CompositionVariants:
             step if passed else replace(step, program=replace(step.program, variants=None))
             for step, passed in zip(steps, self._passed, strict=True)
         ]
-
-    def _uses(self, position: int) -> list[tuple[Step, int]]:
-        pairs = zip(self._steps, self._passed, strict=True)
-        return [(step, own) for step, passed in pairs for own in passed if passed[own] == position]
+        self._uses: list[list[tuple[Step, int]]] = [[] for _ in positions]
+        for step, passed in zip(self._steps, self._passed, strict=True):
+            for own, position in passed.items():
+                self._uses[position].append((step, own))
+        # Each call with views asks again.
+        self._takes_strides: dict[int, bool] = {}
+        self._runs_in_place: dict[tuple[int, int], bool] = {}
 
     def takes_strides(self, position: int) -> bool:
-        return position not in self._read and all(
-            _is_whole(step, own)
-            and step.program.variants
-            and step.program.variants.takes_strides(own)
-            for step, own in self._uses(position)
-        )
+        if position not in self._takes_strides:
+            self._takes_strides[position] = position not in self._read and all(
+                _is_whole(step, own)
+                and step.program.variants
+                and step.program.variants.takes_strides(own)
+                for step, own in self._uses[position]
+            )
+        return self._takes_strides[position]
 
     def runs_in_place(self, source: int, result: int) -> bool:
-        writer, output = self._uses(result)[0]
-        variants = writer.program.variants
-        return self._is_straight and all(
-            step.number < writer.number
-            or (
-                step is writer
-                and _is_whole(step, own)
-                and _is_whole(step, output)
-                and variants
-                and variants.runs_in_place(own, output)
+        if (source, result) not in self._runs_in_place:
+            writer, output = self._uses[result][0]
+            variants = writer.program.variants
+            self._runs_in_place[source, result] = self._is_straight and all(
+                step.number < writer.number
+                or (
+                    step is writer
+                    and _is_whole(step, own)
+                    and _is_whole(step, output)
+                    and variants
+                    and variants.runs_in_place(own, output)
+                )
+                for step, own in self._uses[source]
             )
-            for step, own in self._uses(source)
-        )
+        return self._runs_in_place[source, result]
 
     def compile(self, layout: Layout) -> Program:
         steps = []

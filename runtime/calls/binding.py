@@ -6,8 +6,10 @@ from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from te.errors import ArgumentError, InternalError
-from te.ir.expr import integer
+from te.ir.expr import Expr, integer
 from te.runtime import signature as abi
 from te.runtime.arrays.memory import Array
 from te.runtime.calls import layouts, values
@@ -50,6 +52,8 @@ class Binder:
         costs = (each for cost in signature.steps for each in cost)
         used = abi.sizes_in([*shapes, *costs, signature.flops, *signature.workspace])
         self._sizing = {size.position for size in used}
+        results = abi.sizes_in(size for i in self.outputs for size in self.parameters[i].shape)
+        self._shaping_scalars = {size.position for size in results if size.axis is None}
         # The sizes of the last call and the shapes that follow from them. Calls tend to repeat.
         self._last_shapes: tuple[list[Any] | None, dict[int, tuple[int, ...]]] = (None, {})
 
@@ -97,7 +101,7 @@ class Binder:
         call.allocated.append(array)
 
     def omitted_as_before(self, positional: Sequence[object]) -> dict[int, tuple[int, ...]] | None:
-        """The shapes of the trailing outputs, if the last call had such arrays and left them out.
+        """The shapes of the trailing outputs, if the last call had such sizes and left them out.
 
         This is a guess that skips the checks, for a kernel that checks its arguments itself.
         """
@@ -108,6 +112,10 @@ class Binder:
             return None
         for position in self.arrays[: -len(omitted)]:
             if getattr(positional[position], "shape", None) != sizes[position]:
+                return None
+        for position in self._shaping_scalars:
+            value = positional[position]
+            if not isinstance(value, int | np.integer) or value != sizes[position]:
                 return None
         return omitted
 
@@ -208,16 +216,11 @@ class Binder:
                     f"expected rank {rank} and shape {self._declared(position)}",
                 )
         omitted = {}
+        evaluated: dict[tuple[Expr, ...], tuple[int, ...]] = {}  # many arrays share a shape
         for position in sorted(self.arrays, key=lambda position: sizes[position] is None):
             declared = self.parameters[position].shape
-            for source in sorted(size.position for size in abi.sizes_in(declared)):
-                if sizes[source] is None:
-                    raise self.error(
-                        source,
-                        "cannot be left out: the other arguments do not determine "
-                        f"its shape {self._declared(source)}",
-                    )
-            expected = tuple([abi.evaluate(size, sizes) for size in declared])
+            if (expected := evaluated.get(declared)) is None:
+                expected = evaluated[declared] = self._evaluate(declared, sizes)
             if sizes[position] is None:
                 if any(size < 0 for size in expected):
                     origin = self._origin(position, sizes)
@@ -229,6 +232,16 @@ class Binder:
                     position, f"has shape {sizes[position]}, expected {expected}{origin}"
                 )
         return omitted
+
+    def _evaluate(self, shape: tuple[Expr, ...], sizes: list[Any]) -> tuple[int, ...]:
+        for source in sorted(size.position for size in abi.sizes_in(shape)):
+            if sizes[source] is None:
+                raise self.error(
+                    source,
+                    "cannot be left out: the other arguments do not determine "
+                    f"its shape {self._declared(source)}",
+                )
+        return tuple([abi.evaluate(size, sizes) for size in shape])
 
     def _declared(self, position: int) -> str:
         parameter = self.parameters[position]

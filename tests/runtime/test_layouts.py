@@ -180,6 +180,20 @@ def test_a_composition_takes_views_and_runs_in_place(device):
         assert_array_equal(grid, expected)
 
 
+def test_the_steps_of_a_composition_are_asked_about_a_layout_once(monkeypatch):
+    past, new = te.placeholder((2, n, 8)), te.placeholder((2, 1, 8))
+    present = topi.concatenate([past, new], 1)
+    append = te.build(te.create_schedule(present.op), [past, new, present])
+    kernel = te.compose([(append, [past, new, present])], [past, new, present])
+    cache, expected = numbers(2, 9, 8), numbers(2, 9, 8)
+    for done in range(2, 8):
+        expected[:, done : done + 1] = row = numbers(2, 1, 8, seed=done)
+        kernel(cache[:, :done], row, cache[:, : done + 1])
+        for question in "takes_strides", "runs_in_place":
+            monkeypatch.setattr(append.program.variants, question, None)
+    assert_array_equal(cache, expected)
+
+
 def test_a_repeated_call_on_views_copies_nothing_and_skips_the_checks_in_python(monkeypatch):
     X = te.placeholder((n, m), name="X")
     kernel, grid = te.auto_build(X + 1), np.zeros((300, 1000), "float32")
