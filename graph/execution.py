@@ -26,13 +26,17 @@ class CompiledGraph:
 
     def apply(self, work: Callable[..., Any], arrays: Sequence[Any]) -> Any:
         """Calls the kernel or a method of it, again and again if the capacity is too small."""
-        while self.has_capacity:
-            capacity = self.capacity
+        if not self.has_capacity:
+            return work(*arrays)
+        capacity = self.capacity
+        while True:
             try:
-                return work(*arrays, capacity)
+                result = work(*arrays, capacity)
             except te.CapacityError as error:
-                self.capacity = max(self.capacity, 2 * capacity, error.needed)
-        return work(*arrays)
+                capacity = max(2 * capacity, error.needed)
+            else:  # only now, or a call that needs too much memory would fail all later ones
+                self.capacity = max(self.capacity, capacity)
+                return result
 
     def run(self, arrays: Sequence[Any]) -> dict[str, Any]:
         found = self.apply(self.kernel, arrays)

@@ -12,7 +12,7 @@ from te.frontend.onnx import feeds
 from te.frontend.onnx.containers import from_outputs
 from te.frontend.onnx.importer import declared_inputs
 from te.frontend.onnx.loading import load_apart
-from te.frontend.onnx.programs import Case, Outcome, Programs
+from te.frontend.onnx.programs import Case, Fixed, Outcome, Programs
 from te.frontend.onnx.support import check_supported
 from te.graph.compiler import PASSES, Options
 from te.graph.control import is_control
@@ -158,7 +158,7 @@ class Model:
     def _case(self) -> Case:
         if (case := self._latest[0]) is None:
             feeds.require_shapes([each for each in self.declared if not each.has_default])
-            names = sorted(self._programs.needed_values)
+            names = sorted(self._programs.needs(Fixed()).values)
             raise te.Error(
                 f"The model is not compiled yet, since the values of {names} "
                 "decide its shapes. Run it once, or store those values in the model."

@@ -1,7 +1,7 @@
 """The compiles of a model: one for all sizes, and others only where that cannot serve."""
 
 import sys
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -42,6 +42,17 @@ class Case(NamedTuple):
         return self._replace(shapes=tuple(shapes))
 
 
+class Fixed(NamedTuple):
+    """What a compile takes from the call, by name."""
+
+    sizes: frozenset[str] = frozenset()
+    values: frozenset[str] = frozenset()  # of inputs
+    unrolls: bool = False
+
+    def adding(self, sizes: Iterable[str] = (), values: Iterable[str] = ()) -> "Fixed":
+        return Fixed(self.sizes.union(sizes), self.values.union(values), self.unrolls)
+
+
 class Outcome(NamedTuple):
     result: Any
     program: CompiledGraph
@@ -59,20 +70,24 @@ class Programs:
     options: Options
     name: str
     progress: bool
-    # What an import could not do without: the values of inputs, and the sizes of dimensions.
-    needed_values: frozenset[str] = frozenset()
-    needed_sizes: frozenset[str] = frozenset()
+    # For each choice, what its import could not do without. That must not burden the other
+    # choices: unrolling a loop for one call needs values that the real loop does not.
+    _needs: dict[Fixed, Fixed] = field(default_factory=dict)
     _kept: dict[Case, CompiledGraph] = field(default_factory=dict, init=False)
     _lock: Any = field(default_factory=te.runtime.fork_safe_lock, init=False)
 
     def __getstate__(self) -> dict[str, Any]:
         """A copy compiles again when it is used, which the cache makes quick."""
-        return vars(self) | {"_kept": {}, "_lock": None}
+        return vars(self) | {"_needs": self._needs.copy(), "_kept": {}, "_lock": None}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         given = state["weights"]
         weights = dict(zip(given, storage.stored(given.values()), strict=True))
         vars(self).update(state, weights=weights, _lock=te.runtime.fork_safe_lock())
+
+    def needs(self, chosen: Fixed) -> Fixed:
+        """That choice, and what has turned out to be needed with it."""
+        return self._needs.get(chosen, chosen)
 
     def prepare(self) -> Case | None:
         """Compiles for the declared inputs, unless that needs something from a call."""
@@ -80,7 +95,7 @@ class Programs:
         if any(x.shape is None or (x.is_open and self.options.log is not None) for x in required):
             return None
         case = Case(tuple((x.name, tuple(feeds.dimension_names(x, 0))) for x in required))
-        return case if self._tried(case) else None
+        return case if self._tried(case, Fixed()) else None
 
     def apply(self, arrays: _Arrays, work: _Work) -> Outcome:
         """Does `work` with the most general program that takes these inputs."""
@@ -104,22 +119,21 @@ class Programs:
     ) -> Iterator[tuple[Case, CompiledGraph]]:
         """Ever more specialized programs. Each is compiled once the one before has refused."""
         blamed: list[str] = []
-        constants = frozenset[str]()
+        # Tuning records are for fixed sizes.
+        chosen = Fixed().adding(sizes if self.options.log is not None else ())
         try:
-            # Tuning records are for fixed sizes.
-            fixed = dict(sizes) if self.options.log is not None else {}
             while True:
-                case, program = self._compiled(arrays, sizes, fixed, constants)
+                case, program = self._compiled(arrays, sizes, chosen)
                 yield case, program
                 broken = _broken_dimensions(program, sizes)
                 blamed = blamed or broken
                 # A 0 or a 1 is the usual reason. With that fixed, one compile serves other sizes.
-                if unusual := {x: sizes[x] for x in broken if sizes[x] <= 1 and x not in fixed}:
-                    fixed |= unusual
-                elif fixed != sizes or not program.graph.decisive <= constants:
-                    fixed, constants = dict(sizes), constants | program.graph.decisive
-                else:
+                more = chosen.adding(x for x in broken if sizes[x] <= 1)
+                if more == chosen:
+                    more = chosen.adding(sizes, program.graph.decisive)
+                if more == chosen:
                     break
+                chosen = more
         except te.DefinitionError as error:
             if not sizes:
                 raise
@@ -128,43 +142,38 @@ class Programs:
             raise te.ArgumentError(f"The model does not take {listed}. {error}") from None
         if any(map(is_control, program.graph.nodes)):
             try:
-                yield self._compiled(arrays, sizes, fixed, constants, unrolls=True)
+                yield self._compiled(arrays, sizes, chosen._replace(unrolls=True))
             except (te.DefinitionError, Unsupported):
                 return
 
     def _compiled(
-        self,
-        arrays: _Arrays,
-        sizes: Mapping[str, int],
-        fixed: Collection[str],
-        constants: frozenset[str],
-        unrolls: bool = False,
+        self, arrays: _Arrays, sizes: Mapping[str, int], chosen: Fixed
     ) -> tuple[Case, CompiledGraph]:
         """With these dimensions and inputs fixed, and those that turn out to be needed."""
         while True:
-            shapes, values = [], []
+            fixed, shapes, values = self.needs(chosen), [], []
             for each in (each for each in self.inputs if each.name in arrays):
                 shape = tuple((array := arrays[each.name]).shape)
-                if each.name in constants or each.name in self.needed_values:
+                if each.name in fixed.values:
                     values.append((each.name, each.dtype, shape, feeds.on_host(array).tobytes()))
                 else:
                     shapes.append((each.name, tuple(feeds.dimension_names(each, len(shape)))))
-            case = Case(tuple(shapes), tuple(values), unrolls)
-            if known := {x: sizes[x] for x in (*fixed, *self.needed_sizes) if x in sizes}:
+            case = Case(tuple(shapes), tuple(values), fixed.unrolls)
+            if known := {x: sizes[x] for x in fixed.sizes if x in sizes}:
                 case = case.fixed(known)
-            if program := self._tried(case):
+            if program := self._tried(case, chosen):
                 return case, program
 
-    def _tried(self, case: Case) -> CompiledGraph | None:
+    def _tried(self, case: Case, chosen: Fixed) -> CompiledGraph | None:
         """None if more must be fixed, which is noted."""
         try:
             return self.get(case)
         except NeedsSizes as needed:
             with self._lock:
-                self.needed_sizes |= set(needed.names)
+                self._needs[chosen] = self.needs(chosen).adding(sizes=needed.names)
         except NeedsValues as needed:
             with self._lock:
-                self.needed_values |= set(needed.names)
+                self._needs[chosen] = self.needs(chosen).adding(values=needed.names)
         return None
 
     def _places(self, arrays: _Arrays) -> Iterator[tuple[str, int, str]]:

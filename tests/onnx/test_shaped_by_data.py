@@ -122,6 +122,36 @@ def test_one_compile_serves_every_call(name, target, compiles, cuda_target):  # 
     assert len(compiles) == 1
 
 
+def test_a_call_that_needs_too_much_memory_does_not_fail_later_ones():
+    text = """(int64[2] s) => (float[?, ?] y) {
+        sizes = Abs(s)
+        y = ConstantOfShape<value = float[1] {1}>(sizes)
+    }"""
+    model = te.frontend.onnx.compile(parse(text))
+    with pytest.raises(MemoryError):
+        model.run([ints(2**28, 2**28)])
+    assert model.run([ints(1, 2)])[0].tolist() == [[1, 1]]
+
+
+def test_a_refused_call_does_not_make_later_ones_compile(compiles):  # noqa: F811
+    text = """(float a, float[n] b) => (float x, float[?] y) <float ten = {10}, int64 most = {9}> {
+        first = Less(a, ten)
+        x, y = Loop(most, first, a, b) <body = g (int64 i, bool c, float u, float[?] z)
+            => (bool d, float v, float[?] twice) {
+            v = Add(u, u)
+            d = Less(v, ten)
+            sum = Add(z, b)
+            twice = Concat<axis = 0>(sum, sum)
+        }>
+    }"""
+    model = te.frontend.onnx.compile(parse(text))
+    with pytest.raises(te.ArgumentError, match="broadcast"):  # in the second iteration
+        model.run([np.float32(3), floats(2)])
+    compiles.clear()
+    compare(parse(text), model, [(np.float32(a), floats(2)) for a in (6, 7)])
+    assert not compiles
+
+
 def test_unique_is_numpys_with_nan_and_with_nothing():
     text = "(float[n, m] x) => (float[?] y, int64[?] i, int64[?] j, int64[?] c)"
     model = te.frontend.onnx.compile(parse(text + "{ y, i, j, c = Unique(x) }"))
