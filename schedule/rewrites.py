@@ -1,4 +1,4 @@
-"""The primitives that add a stage: cache_read, cache_write and rfactor.
+"""The primitives that add a stage: cache_read, recompute, cache_write and rfactor.
 
 Formulas keep referring to a stage's first tensors, so a rewrite touches only the stages named.
 """
@@ -13,13 +13,14 @@ from te.arith.simplify import simplify
 from te.declare import spatial_axis
 from te.ir import make, walk
 from te.ir.expr import TRUE, ZERO, Expr, IterVar, Range, Read, Var, read
+from te.recurrence import cell_of
 from te.reduction import Reduction
 from te.schedule import reassociation
 from te.schedule.calls import Call, as_int
 from te.schedule.ranges import hull, loops_follow
 from te.schedule.relations import Unfolding, descendants, mixes_kinds
 from te.schedule.stage import Factoring, Stage
-from te.tensor import ComputeOp, Formula, Operation, Tensor
+from te.tensor import ComputeOp, Formula, Operation, ScanOp, Tensor
 
 if TYPE_CHECKING:
     from te.schedule.schedule import Schedule
@@ -44,16 +45,30 @@ def _inherit(new: Stage, old: Stage, element: Mapping[Var, Expr]) -> None:
     new._coordinates = tuple(walk.substitute(expr, element) for expr in coordinates)
 
 
+def _redirect(schedule: Schedule, reader: Stage, copies: Mapping[Tensor, Tensor]) -> None:
+    def rule(expr: Expr) -> Expr:
+        if isinstance(expr, Read) and expr.tensor in copies:
+            return read(copies[expr.tensor], expr.args)
+        return expr
+
+    assert isinstance(reader.op, ComputeOp)
+    formula = reader.op.formula.map(lambda expr: walk.rewrite(expr, rule))
+    reader.op = _revised(schedule, reader, reader.op.axis, formula)
+
+
+def _require_readers(tensors: Sequence[Tensor], readers: Sequence[Stage], call: Call) -> None:
+    if not readers:
+        call.refuse("list at least one reader.")
+    for op in [reader._require_compute(call) for reader in readers]:
+        if op.read_tensors.keys().isdisjoint(tensors):
+            reads = ", ".join(item.name for item in op.input_tensors) or "nothing"
+            call.refuse(f"{op.name} does not read {tensors[0].name}. It reads {reads}.")
+
+
 def cache_read(
     schedule: Schedule, tensor: Tensor, scope: str, readers: Sequence[Stage], call: Call
 ) -> Tensor:
-    if not readers:
-        call.refuse("list at least one reader.")
-    ops = [reader._require_compute(call) for reader in readers]
-    for op in ops:
-        if tensor not in op.read_tensors:
-            reads = ", ".join(item.name for item in op.input_tensors) or "nothing"
-            call.refuse(f"{op.name} does not read {tensor.name}. It reads {reads}.")
+    _require_readers([tensor], readers, call)
     axes = [spatial_axis(f"ax{n}", extent) for n, extent in enumerate(tensor.shape)]
     copy = ComputeOp(f"{tensor.name}.{scope}", axes, Formula((read(tensor, axes),)))
     source = schedule[tensor]
@@ -62,15 +77,36 @@ def cache_read(
     stage._source_slot = tensor.value_index if source._source_slot is None else source._source_slot
     if isinstance(source.op, ComputeOp) and source._coordinates is not None:
         _inherit(stage, source, dict(zip(source.op.axis, axes, strict=True)))
-
-    def redirect(expr: Expr) -> Expr:
-        hit = isinstance(expr, Read) and expr.tensor is tensor
-        return read(copy.output(0), expr.args) if hit else expr
-
-    for reader, op in zip(readers, ops, strict=True):
-        formula = op.formula.map(lambda expr: walk.rewrite(expr, redirect))
-        reader.op = _revised(schedule, reader, op.axis, formula)
+    for reader in readers:
+        _redirect(schedule, reader, {tensor: copy.output(0)})
     return copy.output(0)
+
+
+def recompute(schedule: Schedule, stage: Stage, readers: Sequence[Stage], call: Call) -> Operation:
+    """This changes the readers' definitions, so all that follows sees two ordinary stages."""
+    tensors, op = stage.origin_op.output_tensors, stage.definition
+    if not isinstance(op, ComputeOp):
+        call.refuse(f"{stage.name} is not a compute, so it has no formula. Use cache_read.")
+    _require_readers(tensors, readers, call)
+    for each in stage, *readers:
+        if each.op is not each.definition or each.source_op is not each.origin_op:
+            call.refuse(f"{each.name} comes from another rewrite. Apply recompute first.")
+    for scan in (x.op for x in schedule._stages if isinstance(x.op, ScanOp)):
+        if stage.origin_op in cell_of(scan):
+            call.refuse(f"{stage.name} depends on the state of {scan.name}. Use cache_read.")
+    others = (x for x in schedule._stages if x not in readers)
+    if not stage.is_output and all({*x.op.input_tensors}.isdisjoint(tensors) for x in others):
+        call.refuse(f"nothing else reads {stage.name}, so these readers have it to themselves.")
+
+    axes = [spatial_axis(old.name, old.bounds.extent) for old in op.axis]
+    element: dict[Var, Expr] = dict(zip(op.axis, axes, strict=True))
+    formula = op.formula.map(lambda expr: walk.substitute(expr, element))
+    copy = ComputeOp(f"{op.name}.again", axes, formula, op.tag, op.attrs)
+    schedule._add(copy, schedule._stages.index(stage) + 1, "global").is_repeat = True
+    for reader in readers:
+        _redirect(schedule, reader, dict(zip(tensors, copy.output_tensors, strict=True)))
+        reader.definition = reader.op
+    return copy
 
 
 def _require_separable(stage: Stage, call: Call) -> ComputeOp:

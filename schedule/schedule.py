@@ -99,6 +99,21 @@ class Schedule(ShownAsHtml):
         self.trace.record(None, "cache_read", [original, scope, named], copy)
         return copy
 
+    def recompute(self, tensor: Tensor, readers: Any) -> Any:
+        """Adds a second stage with the formula of `tensor`, and makes `readers` read that.
+
+        Each of the two can then be attached to its own readers, so that neither is stored whole.
+        If the operation has several tensors, the result is a list.
+        """
+        call = describe_call("s", "recompute", tensor, readers)
+        stage = self._stage_of(tensor, call)
+        stages = list(dict.fromkeys(self._stage_of(reader, call) for reader in _listed(readers)))
+        op = rewrites.recompute(self, stage, stages, call)
+        result = list(op.output_tensors) if op.num_outputs > 1 else op.output(0)
+        named = [reader.origin_op.output(0) for reader in stages]
+        self.trace.record(None, "recompute", [stage.origin_op.output(0), named], result)
+        return result
+
     def cache_write(self, tensor: Tensor | Sequence[Tensor], scope: str) -> Any:
         """Moves the computation of `tensor` to a new stage, which the old one copies out.
 
@@ -143,14 +158,12 @@ class Schedule(ShownAsHtml):
         Their partial results are repaired as that one changes, by a factor that is derived from the
         definitions. Reductions on the way are fused too. The loop becomes a scan, `fold.scan`, and
         `fold.step(T)` reduces one block for `T`. If `earlier` came from `rfactor`, each part has
-        states of its own.
+        states of its own. With no `tensors`, the scan has `earlier` alone.
         """
         call = describe_call("s", "rolling_update", tensors, earlier, axis)
         later = [self._stage_of(tensor, call) for tensor in _listed(tensors)]
         stage = self._stage_of(earlier, call)
         stage._position(axis, call)
-        if not later:
-            call.refuse("list at least one reduction to fuse.")
         named, before = [x.origin_op.output(0) for x in later], stage.op
         fold = rolling_update(self, later, stage, axis, call)
         self.trace.introduce(stage, [axis], before)

@@ -57,8 +57,9 @@ class Stage:
 
     def __init__(self, schedule: Any, op: Operation, is_output: bool = False) -> None:
         self.origin_op = op
-        # What its elements are. `rolling_update` gives a stage another.
+        # What its elements are. `recompute` and `rolling_update` give a stage another.
         self.definition = op
+        self.is_repeat = False  # if `recompute` added this stage
         self.factoring: Factoring | None = None  # if `rfactor` added this stage
         self.is_output = is_output
         self.scope = "global"

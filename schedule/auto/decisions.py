@@ -48,6 +48,8 @@ class Decisions:
         self.memory: dict[Hashable, Any] | None = None
         self.sizes: Mapping[Var, int] = {}  # to plan for, in place of the usual guess
         self.rows: dict[Stage, tuple[int, ...]] = {}  # the block of each fused reduction's task
+        # Sums that are computed twice. They take their terms in order, so both round alike.
+        self.in_order: set[Stage] = set()
         self.needs_large: dict[Var, None] = {}  # the schedule is slow if one of these is small
         self._labels: dict[Stage, str] = {}
         self._positions: dict[Operation, int] = {}

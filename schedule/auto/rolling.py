@@ -1,6 +1,6 @@
 """Finds the reductions that `rolling_update` can fuse, for both back ends."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from te.errors import ScheduleError
@@ -23,22 +23,33 @@ class Chain(NamedTuple):
     is_closed: bool  # whether nothing else needs the terms, or anything as wide that they make
 
     def can_fuse(self, schedule: Schedule) -> bool:
-        wanted = [stage.origin_op for stage in self.followers]
-        try:
-            Fusion(schedule.stage_by_op, self.leader.origin_op, wanted, Call("", ""))
-        except ScheduleError:
-            return False
-        return all(stage.op is stage.definition for stage in self.followers)
+        return fused_with(schedule, self.leader, self.followers) is not None
 
     def axes_along(self, row: IterVar) -> dict[Stage, IterVar]:
         """The axis of each source that an axis of the leader picks."""
-        found = {self.leader: row}
-        for reader in self.leader, *reversed(self.sources):
-            for element in reads_of(reader) if reader in found else ():
-                for source in (x for x in self.sources if x.origin_op is element.tensor.op):
-                    pairs = zip(source.storage_axes, element.args, strict=True)
-                    found.update((source, axis) for axis, index in pairs if index is found[reader])
-        return found
+        return axes_along(self.leader, self.sources, row)
+
+
+def fused_with(schedule: Schedule, leader: Stage, wanted: Sequence[Stage]) -> list[Stage] | None:
+    """All that follows `leader` if `rolling_update` fuses `wanted` with it. None if it refuses."""
+    ops = [stage.origin_op for stage in wanted]
+    try:
+        fusion = Fusion(schedule.stage_by_op, leader.origin_op, ops, Call("", ""))
+    except ScheduleError:
+        return None
+    followers = [schedule[member.op] for member in fusion.followers]
+    return followers if all(stage.op is stage.definition for stage in followers) else None
+
+
+def axes_along(consumer: Stage, sources: Sequence[Stage], row: IterVar) -> dict[Stage, IterVar]:
+    """The axis of each source that an axis of their consumer picks. Producers are listed first."""
+    found = {consumer: row}
+    for reader in consumer, *reversed(sources):
+        for element in reads_of(reader) if reader in found else ():
+            for source in (x for x in sources if x.origin_op is element.tensor.op):
+                pairs = zip(source.storage_axes, element.args, strict=True)
+                found.update((source, axis) for axis, index in pairs if index is found[reader])
+    return found
 
 
 def reads_of(stage: Stage) -> list[Read]:
@@ -48,18 +59,25 @@ def reads_of(stage: Stage) -> list[Read]:
 
 def find_chains(schedule: Schedule) -> Iterator[Chain]:
     """The schedule may change between two of them."""
-    for stage in schedule.stages:
-        reduction = stage.reduction
-        if not reduction or not reduction.combiner.builtin or reduction.combiner.name == "sum":
-            continue
-        is_plain = (
-            len(reduction.axes) == 1
-            and not reduction.scattered
-            and not any(x.reads_memory for x in reduction.ranges[0])
-        )
-        is_untouched = stage.op is stage.origin_op and stage.op in schedule.stage_by_op
-        if is_plain and is_untouched and (chain := _chain(schedule, stage)).followers:
+    for stage, op in [(x, x.definition) for x in schedule.stages]:
+        is_untouched = stage.op is op and op in schedule.stage_by_op
+        if can_lead(stage) and is_untouched and (chain := _chain(schedule, stage)).followers:
             yield chain
+
+
+def can_roll(stage: Stage) -> bool:
+    """Whether it is a reduction whose loops can become the steps of a scan."""
+    reduction = stage.reduction
+    if not reduction or not reduction.combiner.builtin or reduction.scattered:
+        return False
+    return not any(x.reads_memory for bounds in reduction.ranges for x in bounds)
+
+
+def can_lead(stage: Stage) -> bool:
+    reduction = stage.reduction
+    if reduction is None or reduction.combiner.name == "sum":
+        return False
+    return can_roll(stage) and len(reduction.axes) == 1
 
 
 def _chain(schedule: Schedule, leader: Stage) -> Chain:
@@ -79,7 +97,8 @@ def _chain(schedule: Schedule, leader: Stage) -> Chain:
 
     terms = topological(wide_inputs(leader), wide_inputs)
     sources = [stage for stage in terms if isinstance(stage.op, ComputeOp)]
-    wide, made, dependent, followers = set(terms), set(sources), {leader}, []
+    made = {stage for stage in sources if not stage.is_inlined}
+    wide, dependent, followers = set(terms), {leader}, []
     for stage in schedule._stages:
         if dependent.isdisjoint(producers(stage)):
             continue

@@ -103,7 +103,9 @@ def _lower(schedule: Schedule, interface: Interface, name: str) -> ir.Function:
     hidden = [*constants, *(buffer for node in early for buffer in node.buffers)]
     parameters = interface.parameters(graph.buffer_of)
     parameters += _hidden([buffer for buffer in hidden if buffer in used], "constant")
-    flops = simplify(count_flops(demand, {node.source for node in early}, facts), facts)
+    uncounted = {node.source for node in early}
+    uncounted |= {stage.origin_op for stage in schedule._stages if stage.is_repeat}
+    flops = simplify(count_flops(demand, uncounted, facts), facts)
     return ir.Function(
         name, parameters, interface.sizes, body, flops, constants, prelude, interface.args
     )

@@ -46,7 +46,7 @@ class Fusion:
     ) -> None:
         self.stages, self.call, self.name = stages, call, leader.name
         self.dependent = {leader}
-        order = topological(wanted, self._producers)
+        order = topological([leader, *wanted], self._producers)
         for op in order:
             if not self.dependent.isdisjoint(self._producers(op)):
                 self.dependent.add(op)

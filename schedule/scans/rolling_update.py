@@ -173,6 +173,7 @@ class _Builder:
         ]
         name = f"{lead.op.name}.fold"
         results = scan([x.tensor for x in inits], updates, list(states.values()), name=name)
+        results = [results] if isinstance(results, Tensor) else results
         self.made.scan = results[0]
         self.made.append(results[0])
         last = {

@@ -291,7 +291,7 @@ def test_other_refusals():
         ((P, M, outer), "P must be one te.sum"),
         ((L, M, inner), "only the outermost"),
         ((L, M, M.op.axis[0]), "not a loop over the terms"),
-        (([], M, outer), "at least one"),
+        (([], M, inner), "only the outermost"),
     ]:
         with pytest.raises(te.ScheduleError, match=reason):
             s.rolling_update(*arguments)

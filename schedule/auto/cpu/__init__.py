@@ -16,7 +16,7 @@ from te.schedule.auto.cpu.machine import CACHE_LINE, Machine
 from te.schedule.auto.cpu.maps import Map
 from te.schedule.auto.cpu.packing import Panels
 from te.schedule.auto.cpu.plans import Plans, make_plans
-from te.schedule.auto.cpu.rolling import roll_reductions
+from te.schedule.auto.cpu.rolling import roll_alone, roll_reductions
 from te.schedule.auto.cpu.scans import ScanTasks, cut_columns, plan_scan, tile_time
 from te.schedule.auto.cpu.scatters import Scatter
 from te.schedule.auto.cpu.streams import Stream, find_streams
@@ -24,6 +24,7 @@ from te.schedule.auto.cpu.strides import flat_count
 from te.schedule.auto.cpu.tiles import Tile
 from te.schedule.auto.decisions import Decisions
 from te.schedule.auto.pipeline import StageInfo
+from te.schedule.auto.recomputation import recompute_wide_stages
 from te.schedule.schedule import Schedule
 from te.targets.target import Target
 from te.tensor import Tensor
@@ -34,6 +35,8 @@ _LEAST_AT_BUILD = 2e7
 
 def schedule_for_cpu(schedule: Schedule, target: Target, decisions: Decisions) -> None:
     machine = Machine.of(target)
+    for consumer in recompute_wide_stages(schedule, machine.caches[2], decisions):
+        roll_alone(schedule, consumer, machine, decisions)
     roll_reductions(schedule, machine, decisions)
     plans = make_plans(schedule, machine, decisions)
     search, in_tasks, taken = Search(plans, machine), list[ScanTasks](), set[StageInfo]()

@@ -100,7 +100,8 @@ def _plan_reduction(info: StageInfo, plans: Plans, machine: Machine) -> None:
     pipeline, stage = plans.pipeline, info.stage
     plain = Plain(info.iterations * max(info.iteration_cost / 2, 3) + info.element_cost + 2)
     tiles = tile_search.list_tiles(info, pipeline, machine)
-    dot_choices = dots.list_dots(info, pipeline, machine)
+    may_regroup = stage not in pipeline.decisions.in_order
+    dot_choices = dots.list_dots(info, pipeline, machine) if may_regroup else []
     costs = {"plain": plain.cost * info.size}
     costs |= {"tile": min(x.cycles for x in tiles)} if tiles else {}
     costs |= {"dot": min(x.cycles for x in dot_choices)} if dot_choices else {}
