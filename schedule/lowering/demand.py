@@ -258,11 +258,15 @@ def _include(demand: Demand, tensor: Tensor, intervals: Sequence[Interval], fact
             scan.scan_axis, scan.scan_axis.bounds.min, make.add(*scan.scan_axis.bounds)
         )
     known, box = demand.boxes.get(tensor.op), []
+    if known is not None and any(bounds.extent is ZERO for bounds in known):
+        known = None  # an empty box may lie anywhere, also outside the tensor
     for dimension, interval in enumerate(intervals):
         first, last = Form(), form_of(_limit(demand, tensor, dimension)) - 1
         low = maximum(interval.low or first, first, facts)
         high = minimum(interval.high or last, last, facts)
         if known is not None:
+            if ((high - low).value or 0) < 0:
+                return
             begin, extent = map(form_of, known[dimension])
             low, high = minimum(low, begin, facts), maximum(high, begin + extent - 1, facts)
         low = low if low.expr().height <= _DEEPEST_BOUND else first

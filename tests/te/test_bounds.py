@@ -202,3 +202,12 @@ def test_an_inlined_stage_is_checked_only_where_it_is_read(target):
     s[Skewed].compute_inline()
     with pytest.raises(te.BoundsError, match=r"Skewed reads X\[-1, :\]"):
         run(s, target, x)
+
+
+def test_a_read_that_never_happens_widens_no_box(target):
+    A = te.placeholder((2,), name="A")
+    B = te.compute((2,), lambda i: A[i] * 2, "B")
+    C = te.compute((2,), lambda i: te.if_then_else(i + 3 < 2, B[i + 3], 1) + B[i], "C")
+    D = te.compute((2,), lambda i: B[i] + te.if_then_else(i + 3 < 2, B[i + 3], 1), "D")
+    for result in C, D:
+        check(run(result, target, signed(2)), signed(2) * 2 + 1)
