@@ -76,8 +76,8 @@ def derive(
     x = sympy.Abs(algebra.own) if algebra.of_magnitudes else algebra.own
     moving = sympy.Mul(*(f for f in sympy.Mul.make_args(g) if f.has(*pairs)))
     at_own = [each.subs(raw).subs(algebra.raw, x) for each in (moving, g)]
-    is_bounded = any(not sympy.Abs(sympy.powsimp(sympy.expand(y))).has(algebra.own) for y in at_own)
-    if own is None or not is_bounded or any(slope.has(algebra.raw) for slope in slopes.values()):
+    grows = [sympy.powsimp(sympy.expand(y**2)).has(algebra.own) for y in at_own]
+    if own is None or all(grows) or any(slope.has(algebra.raw) for slope in slopes.values()):
         raise NoRepair("might overflow or divide by zero while it is not yet the final one")
 
     change = sympy.Symbol("change", positive=True)
@@ -100,7 +100,10 @@ def derive(
     is_void = make.eq(old, const(-sign * math.inf, old.type))
     if algebra.of_magnitudes:
         is_void = make.le(old, const(0, old.type))
-    factor = make.select(is_void, const(-1, dtype), _as_expr(ratio, values, dtype))
+    factor = _as_expr(ratio, values, dtype)
+    if grows[1]:  # as `x * exp(x - r)` does, whose sum overflows while `r` is the lowest float
+        is_void = make.any_of([is_void, make.eq(factor, const(0, dtype))])
+    factor = make.select(is_void, const(-1, dtype), factor)
     factor = make.select(make.eq(old, extreme), const(1, dtype), factor)
     return Repair(old, extreme, factor, tuple(pairs.values()))
 

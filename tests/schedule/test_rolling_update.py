@@ -211,6 +211,19 @@ def test_awkward_rows_give_what_the_definition_gives(declare, parts, dtype):
     agrees(s, cases, error=2e-5 if dtype == "float32" else 1e-2)
 
 
+@pytest.mark.parametrize("parts", [None, 2])
+def test_terms_of_the_lowest_float_do_not_overflow(parts):
+    X, j = te.placeholder((2, 14), name="X"), te.reduce_axis((0, 14), "j")
+    M, _, P = softmax_parts(X)
+    Mean = te.compute((2,), lambda i: te.sum(P[i, j] * X[i, j], j), "Mean")
+    x = normal(2, 14)
+    x[0, :9] = x[1, 5:] = LOWEST
+    agrees(rolled(Mean, Mean, M, parts=parts)[0], [[x]], ["interpret"])
+    M = te.compute((2,), lambda i: te.max(te.abs(X[i, j]), j), "M")
+    L = te.compute((2,), lambda i: te.sum(te.abs(X[i, j]) / M[i], j), "L")
+    agrees(rolled(L, L, M, parts=parts)[0], [[x]], ["interpret"])
+
+
 def test_softmax_on_a_gpu(cuda_target):
     P, L, M = softmax(te.placeholder((24, 14), name="X"))
     s, fold = rolled(P, L, M)
