@@ -84,8 +84,8 @@ class Recurrence(Program):
         """A function that reads an item of a step near an element, in one of several manners."""
         rng = self.rng
         shifts = [rng.choice([-2, -1, -1, 0, 1, 1, 2]) * move for move in moves]
-        shifts = [d if abs(d) < size.value else 0 for d, size in zip(shifts, shape, strict=True)]
-        manner = rng.choice(["guard"] * 8 + ["clamp"] * 8 + ["wrap", "mirror", "first", "window"])
+        far = [] if self.is_stencil else ["wrap", "mirror", "first"]
+        manner = rng.choice([*["guard", "clamp"] * 5, "window", *far])
 
         def read(o, item, t, i):
             sizes = [o.size(size) for size in shape]
@@ -112,66 +112,106 @@ class Recurrence(Program):
         return read
 
     def in_time(self, a, axis):
-        rng, name = self.rng, f"T{len(self.items)}"
-        if a.array.size > 60 or not a.array.size:
+        """Each state and each stage of the cell has some of the axes of `a`, in some order."""
+        rng, name, rank = self.rng, f"T{len(self.items)}", len(a.shape)
+        if not 0 < a.array.size <= 60:
             return self.reduction(a, axis)
+        self.is_stencil = rng.random() < 0.4  # of the kind that can be tiled in time
         given, count = rng.choice([1, 1, 1, 2, 3]), rng.choice([1, 1, 1, 2, 3])
         length = given + rng.choice([0, 1, 2, 3, 5, 6, 7, 9, 11])
         steps = Size(length, te.var("steps") if self.symbolic else length)
-        force = self.source([steps])
-        shape, moves = [steps, *a.shape], [rng.random() < 0.6 for _ in a.shape]
-        declared, extents = [x.declared for x in shape], [x.value for x in shape]
+        force, moves = (
+            self.source([steps]),
+            [rng.random() < 0.5 + self.is_stencil / 3 for _ in a.shape],
+        )
+        axes_of, bodies, cell = {}, {}, []
 
-        def blank(tensor):
-            return Item(tensor, shape, np.zeros(extents, "int32"))
+        def some_axes(share):
+            is_odd = rng.random() < share and not self.is_stencil
+            return rng.sample(range(rank), rng.randint(0, rank)) if is_odd else [*range(rank)]
 
-        states = [blank(te.placeholder(declared, "int32", f"{name}_s{n}")) for n in range(count)]
-        cell, bodies = [], []
+        def blank(axes, declare):
+            shape = [steps, *(a.shape[n] for n in axes)]
+            array = np.zeros([x.value for x in shape], "int32")
+            axes_of[item := Item(declare([x.declared for x in shape]), shape, array)] = axes
+            return item
 
-        def stage(label, must_read):
-            terms = []
-            for item in [*must_read, *rng.choices(states + cell, k=rng.randint(0, 2))]:
-                ago = rng.randint(1, given) if item in states else 0
-                near = moves if rng.random() < 0.7 else [False] * len(moves)
-                terms.append((item, ago, self.tap(a.shape, near), rng.choice([1, 2, 3, -5])))
+        def source(o, axes, i):
+            return o.read(a, *(i[axes.index(n)] if n in axes else 0 for n in range(rank)))
+
+        def term(item, axes):
+            """Sums over the axes that the reader lacks, and sometimes over one that it has."""
+            own, ago = axes_of[item], rng.randint(1, given) if item in states else 0
+            is_near = rng.random() < 0.7
+            share = 0 if self.is_stencil else 0.15
+            summed = [n for n in own if n not in axes or (moves[n] and rng.random() < share)]
+            read = self.tap(item.shape[1:], [is_near and moves[n] and not summed for n in own])
+            weight = rng.choice([1, 2, 3, -5])
+
+            def value(o, t, i):
+                def element(*ks):
+                    place = dict(zip([*axes, *summed], [*i, *ks], strict=True))
+                    return read(o, item, t - ago, [place[n] for n in own]) * weight
+
+                ranges = [lambda *_, n=n: (0, o.size(a.shape[n])) for n in summed]
+                return o.reduce("sum", ranges, element) if summed else element()
+
+            return value
+
+        def stage(label, must_read, axes):
+            others = rng.choices(states + cell, k=rng.randint(0, 2))
+            first, *rest = (term(item, axes) for item in [must_read, *others])
+            is_bare = not rest and rng.random() < 0.3
 
             def body(o, t, i):
-                total = sum(read(o, item, t - ago, i) * weight for item, ago, read, weight in terms)
-                return o.number(total + o.read(force, t) + o.read(a, *i))
+                if is_bare:
+                    return o.number(first(o, t, i))
+                total = sum(each(o, t, i) for each in (first, *rest))
+                return o.number(total + o.read(force, t) + source(o, axes, i))
 
-            tensor = te.compute(declared, lambda t, *i: body(Symbolic(), t, i), f"{name}_{label}")
-            cell.append(blank(tensor))
-            bodies.append(body)
+            def declare(shape):
+                return te.compute(shape, lambda t, *i: body(Symbolic(), t, i), f"{name}_{label}")
+
+            cell.append(blank(axes, declare))
+            bodies[cell[-1]] = body
             return cell[-1]
 
-        updates = []
-        for n, state in enumerate(states):
-            for m in range(rng.choice([0, 0, 1, 2])):
-                state = stage(f"c{n}{m}", [state])
-            updates.append(stage(f"u{n}", [state]))
+        def start(o, n, t, i):
+            return o.number(source(o, axes_of[states[n]], i) * (t + 1) - n)
 
         def init(n):
-            def start(t, *i):
-                return Symbolic().number(a.tensor(*i) * (t + 1) - n)
+            shape = [given, *states[n].tensor.shape[1:]]
+            return te.compute(shape, lambda t, *i: start(Symbolic(), n, t, i), f"{name}_init{n}")
 
-            return te.compute([given, *declared[1:]], start, f"{name}_init{n}")
-
-        inits = list(map(init, range(count)))
-        results = te.scan(
-            inits, *([x.tensor for x in each] for each in (updates, states)), name=name
-        )
-        for t in range(steps.value):
-            for item, body in zip(cell, bodies, strict=True) if t >= given else ():
-                for i in np.ndindex(a.array.shape):
-                    item.array[t, *i] = body(self.concrete, t, i)
+        states = [
+            blank(some_axes(0.2 * n), lambda x, n=n: te.placeholder(x, "int32", f"{name}_s{n}"))
+            for n in range(count)
+        ]
+        updates = []
+        for n, state in enumerate(states):
+            last = state
+            for m in range(rng.choice([0, 0, 1, 2])):
+                last = stage(f"c{n}{m}", last, some_axes(0.3))
+            updates.append(stage(f"u{n}", last, axes_of[state]))
+        parts = ([x.tensor for x in each] for each in (updates, states))
+        results = te.scan([*map(init, range(count))], *parts, name=name)
+        for t in range(length):
+            for item in cell if t >= given else ():
+                for i in np.ndindex(item.array.shape[1:]):
+                    item.array[t, *i] = bodies[item](self.concrete, t, i)
             for n, (state, update) in enumerate(zip(states, updates, strict=True)):
-                state.array[t] = update.array[t] if t >= given else a.array * (t + 1) - n
-        tensors = results if count > 1 else [results]
-        made = [Item(x, shape, state.array) for x, state in zip(tensors, states, strict=True)]
+                for i in np.ndindex(state.array.shape[1:]):
+                    is_given = t < given
+                    value = start(self.concrete, n, t, i) if is_given else update.array[t, *i]
+                    state.array[t, *i] = value
+        pairs = zip(results if count > 1 else [results], states, strict=True)
+        made = [Item(x, state.shape, state.array) for x, state in pairs]
         self.items += made
         for _ in range(rng.choice([0, 1, 1, 1, 1, 1, 2])):
-            consumer = rng.choice([self.some_steps, self.some_steps, self.each_step])
-            consumer(rng.sample(made, rng.randint(1, count)))
+            read = rng.sample(made, rng.randint(1, count))
+            alike = [x for x in read if [*map(id, x.shape)] == [*map(id, read[0].shape)]]
+            is_end = self.is_stencil or rng.random() < 0.5
+            (self.some_steps if is_end else self.each_step)(alike)
         return None
 
     def each_step(self, results):
