@@ -8,9 +8,26 @@ array. With a constant offset, nvcc keeps that array in registers.
 
 import itertools
 import re
+import textwrap
 from collections.abc import Iterator
 
 _DEVICE = "__device__ __forceinline__"
+
+
+def _registers(first: int, count: int) -> str:
+    return "{" + ", ".join(f"%{number}" for number in range(first, first + count)) + "}"
+
+
+def _tile_load(rank: int) -> str:
+    corner = ", ".join(f'"r"(c{dimension})' for dimension in range(rank))
+    return f"""\
+  if constexpr (Rank == {rank})
+    asm volatile("cp.async.bulk.tensor.{rank}d.shared::cluster.global.mbarrier::complete_tx::bytes "
+                 "[%0], [%1, {_registers(3, rank)}], [%2];"
+                 :: "r"(te_shared_address(shared)), "l"(map), "r"(te_shared_address(barrier)),
+                    {corner} : "memory");
+"""
+
 
 # Each comes after those that it calls.
 _FUNCTIONS = {
@@ -71,7 +88,133 @@ DEVICE unsigned te_tf32(const float* value) {
   asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(rounded) : "f"(*value));
   return rounded;
 }""",
+    "te_fence_proxy": """
+DEVICE void te_fence_proxy() {
+  asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
+}""",
+    "te_wgmma_fence": """
+DEVICE void te_wgmma_fence() {
+  asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
+}""",
+    "te_wgmma_commit": """
+DEVICE void te_wgmma_commit() {
+  asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
+}""",
+    "te_wgmma_wait": """
+template <int Pending>
+DEVICE void te_wgmma_wait() {
+  asm volatile("wgmma.wait_group.sync.aligned %0;" :: "n"(Pending) : "memory");
+}""",
+    "te_hold": """
+// Keeps the compiler from moving the uses of these registers across a wgmma's fence or wait.
+template <int Words>
+DEVICE void te_hold(float* registers) {
+#pragma unroll
+  for (int i = 0; i < Words; ++i) asm volatile("" : "+f"(registers[i]) :: "memory");
 }
+
+template <int Words>
+DEVICE void te_hold(void* registers) {
+#pragma unroll
+  for (int i = 0; i < Words; ++i) asm volatile("" : "+r"(((unsigned*)registers)[i]) :: "memory");
+}""",
+    "te_wgmma": """
+template <typename T, int N, int TransA, int TransB>
+DEVICE void te_wgmma(float* d0, float* d1, unsigned long long a,
+                                         unsigned long long b);""",
+    "te_wgmma_registers": """
+template <typename T, int N, int TransB>
+DEVICE void te_wgmma_registers(float* d0, float* d1,
+    const T* a0, const T* a1, const T* a2, const T* a3, unsigned long long b);""",
+    "te_barrier_init": """
+DEVICE void te_barrier_init(unsigned long long* barrier, int count) {
+  asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;"
+               :: "r"(te_shared_address(barrier)), "r"(count) : "memory");
+}""",
+    "te_barrier_expect": """
+DEVICE void te_barrier_expect(unsigned long long* barrier, int bytes) {
+  asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;"
+               :: "r"(te_shared_address(barrier)), "r"(bytes) : "memory");
+}""",
+    "te_barrier_arrive": """
+DEVICE void te_barrier_arrive(unsigned long long* barrier) {
+  asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];"
+               :: "r"(te_shared_address(barrier)) : "memory");
+}""",
+    "te_barrier_wait": """
+// Waits for the end of the phase with this parity. On a new barrier, 1 passes at once.
+DEVICE void te_barrier_wait(unsigned long long* barrier, int parity) {
+  asm volatile("{ .reg .pred done; again: "
+               "mbarrier.try_wait.parity.shared::cta.b64 done, [%0], %1; @!done bra again; }"
+               :: "r"(te_shared_address(barrier)), "r"(parity) : "memory");
+}""",
+    "te_map_start": """
+// Zeros mean no interleaving, and zeros outside the tensor. Elements are unsigned integers.
+template <int ElementBytes, int Rank, int SwizzleBytes>
+DEVICE void te_map_start(void* staging, const void* base) {
+  const unsigned long long map = te_shared_address(staging);
+#pragma unroll
+  for (int i = 0; i < 8; ++i) ((uint4*)staging)[i] = make_uint4(0, 0, 0, 0);
+  asm volatile("tensormap.replace.tile.global_address.shared::cta.b1024.b64 [%0], %1;"
+               :: "l"(map), "l"(__cvta_generic_to_global(base)) : "memory");
+  asm volatile("tensormap.replace.tile.rank.shared::cta.b1024.b32 [%0], %1;"
+               :: "l"(map), "n"(Rank - 1) : "memory");
+  asm volatile("tensormap.replace.tile.elemtype.shared::cta.b1024.b32 [%0], %1;"
+               :: "l"(map), "n"(ElementBytes / 2) : "memory");
+  asm volatile("tensormap.replace.tile.swizzle_mode.shared::cta.b1024.b32 [%0], %1;"
+               :: "l"(map), "n"(SwizzleBytes == 128 ? 3 : SwizzleBytes / 32) : "memory");
+}""",
+    "te_map_dimension": """
+template <int Dimension>
+DEVICE void te_map_dimension(void* staging, int extent, int box,
+                                                 long long stride_bytes) {
+  const unsigned long long map = te_shared_address(staging);
+  asm volatile("tensormap.replace.tile.box_dim.shared::cta.b1024.b32 [%0], %1, %2;"
+               :: "l"(map), "n"(Dimension), "r"(box) : "memory");
+  asm volatile("tensormap.replace.tile.global_dim.shared::cta.b1024.b32 [%0], %1, %2;"
+               :: "l"(map), "n"(Dimension), "r"(extent) : "memory");
+  asm volatile("tensormap.replace.tile.element_stride.shared::cta.b1024.b32 [%0], %1, %2;"
+               :: "l"(map), "n"(Dimension), "r"(1) : "memory");
+#if __CUDACC_VER_MAJOR__ == 12 && __CUDACC_VER_MINOR__ < 5
+  stride_bytes >>= 4;  // as these versions take it
+#endif
+  if constexpr (Dimension > 0)
+    asm volatile("tensormap.replace.tile.global_stride.shared::cta.b1024.b64 [%0], %1, %2;"
+                 :: "l"(map), "n"(Dimension - 1), "l"(stride_bytes) : "memory");
+}""",
+    "te_map_publish": """
+// The empty bulk group waits until the staging memory has been read, as in Triton.
+DEVICE void te_map_publish(void* global, const void* staging) {
+  __syncwarp();
+  asm volatile("tensormap.cp_fenceproxy.global.shared::cta.tensormap::generic.release.gpu"
+               ".sync.aligned [%0], [%1], 128;"
+               :: "l"(__cvta_generic_to_global(global)),
+                  "l"((unsigned long long)te_shared_address(staging)) : "memory");
+  asm volatile("fence.proxy.tensormap::generic.acquire.gpu [%0], 128;" :: "l"(global) : "memory");
+  asm volatile("cp.async.bulk.commit_group;" ::: "memory");
+  asm volatile("cp.async.bulk.wait_group.read 0;" ::: "memory");
+  __syncwarp();
+}""",
+    "te_load_tile": """
+template <int Rank>
+DEVICE void te_load_tile(void* shared, const void* map,
+    unsigned long long* barrier, int c0, int c1 = 0, int c2 = 0, int c3 = 0, int c4 = 0) {
+"""
+    + "".join(map(_tile_load, range(1, 6)))
+    + "}",
+}
+
+# The emulator compiles this too, and decodes the bits. Its fields count 16 bytes.
+_DESCRIPTOR = f"""
+{_DEVICE} unsigned long long te_descriptor(const void* shared, int leading_bytes,
+                                                            int stride_bytes, int swizzle_bytes) {{
+  const unsigned mode = swizzle_bytes == 128 ? 1 : swizzle_bytes == 64 ? 2 : 3;
+  const unsigned low = (te_shared_address(shared) >> 4 & 0x3fff) | leading_bytes >> 4 << 16;
+  return (unsigned long long)(stride_bytes >> 4 | mode << 30) << 32 | low;
+}}
+"""
+
+_WGMMA = re.compile(r"\bte_wgmma(_registers)?<(\w+), (\d+), ([01](?:, [01])?)>\(")
 
 _PTX_TYPES = {
     "half": "f16", "__nv_bfloat16": "bf16", "float": "tf32", "signed char": "s8",
@@ -80,16 +223,13 @@ _PTX_TYPES = {
 
 
 def definitions(code: str) -> str:
-    """What nvcc needs for the instructions that `code` calls."""
-    parts = list(_mma_overloads(code))
+    """The functions for the instructions that `code` calls."""
+    portable = _DESCRIPTOR if "te_descriptor(" in code else ""
+    parts = [*_mma_overloads(code), *itertools.starmap(_wgmma, sorted(set(_WGMMA.findall(code))))]
     for name, definition in reversed(_FUNCTIONS.items()):
-        if any(re.search(rf"\b{name}[(<]", text) for text in (code, *parts)):
+        if any(f"{name}{sign}" in text for text in (code, portable, *parts) for sign in "(<"):
             parts.insert(0, definition.lstrip().replace("DEVICE", _DEVICE))
-    return "#ifdef __CUDACC__\n{}\n#endif\n".format("\n\n".join(parts)) if parts else ""
-
-
-def _registers(first: int, count: int) -> str:
-    return "{" + ", ".join(f"%{number}" for number in range(first, first + count)) + "}"
+    return "#ifdef __CUDACC__\n{}\n#endif\n{}".format("\n\n".join(parts), portable) if parts else ""
 
 
 def _mma_overloads(code: str) -> Iterator[str]:
@@ -135,3 +275,30 @@ def _mma(a_type: str, b_type: str) -> str:
         for type_, names in ((sum_type, c), (f"const {a_type}", a), (f"const {b_type}", b))
     )
     return "{} void te_mma({}) {{\n{}}}".format(_DEVICE, ",\n    ".join(parameters), body)
+
+
+def _wgmma(suffix: str, type_: str, columns: str, transposes: str) -> str:
+    """A product of 64 rows and depth 16. With `suffix`, A is in registers."""
+    count = int(columns) // 2
+    sums = [f'"+f"(d{i // 2 % 2}[{i // 4 * 2 + i % 2}])' for i in range(count)]
+    if suffix:
+        parameters = ", ".join(f"const {type_}* a{i}" for i in range(4))
+        inputs = [f'"r"(te_word(a{i}))' for i in range(4)]
+    else:
+        parameters, inputs = "unsigned long long a", ['"l"(a)']
+    a = _registers(count, 4) if suffix else f"%{count}"
+    form = f"m64n{columns}k16.f32.{_PTX_TYPES[type_]}.{_PTX_TYPES[type_]}"
+    # The three 1s keep the old sums, and the signs of A and B.
+    operands = f"{_registers(0, count)}, {a}, %{count + len(inputs)}, 1, 1, 1, {transposes};"
+    lines = [
+        *(f'"{line} "' for line in textwrap.wrap(operands, 90)),
+        *textwrap.wrap(f": {', '.join(sums)}", 94),
+        f': {", ".join(inputs)}, "l"(b) : "memory");',
+    ]
+    return (
+        f"template <>\n{_DEVICE} void te_wgmma{suffix}<{type_}, {columns}, {transposes}>(\n"
+        f"    float* d0, float* d1, {parameters}, unsigned long long b) {{\n"
+        f'  asm volatile("wgmma.mma_async.sync.aligned.{form} "\n'
+        + textwrap.indent("\n".join(lines), " " * 6)
+        + "\n}"
+    )

@@ -3,6 +3,7 @@
 
 #include "ordering.h"
 #include "regions.h"
+#include "registers.h"
 
 namespace te_emulator {
 
@@ -11,6 +12,7 @@ struct Cell {
     Accesses writes;    // those of the value that it holds
     Accesses replaced;  // the writes of the value before, with which no write can agree
     uint16_t landing;   // the asynchronous writes that have not been waited for
+    uint16_t reading;   // and the asynchronous reads
 };
 
 // Writes of one value do not race. But a write is reported before it is made, so the value is
@@ -50,6 +52,42 @@ Party accessor(bool is_write, Manner manner) {
     fail_access("race", &region, uintptr_t(region.data + offset), 1, is_write, manner);
 }
 
+// Checks an address that an instruction takes, and gives its memory.
+Region& operand_region(const char* instruction, int line, const void* pointer, bool is_shared,
+                       size_t alignment) {
+    auto address = uintptr_t(pointer);
+    Region* region = region_at(address);
+    if (region && region->is_shared == is_shared && address % alignment == 0) return *region;
+    blame(region, address, alignment);
+    fault.first = party(*current, instruction, line);
+    fault.value = alignment;
+    fault.text = is_shared ? "shared" : "global";
+    if (!region && !current->fiber->holds(address)) fail("out_of_range");
+    fail(region && region->is_shared == is_shared ? "misaligned_operand" : "wrong_memory");
+}
+
+size_t cell_count(const Region& region) { return region.cells_bytes / sizeof(Cell); }
+
+// Gives a region its reads by warp, or splits each set into `1 << splits` as its cells are.
+__attribute__((noinline)) void make_warp_reads(Region& region, int splits) {
+    size_t count = cell_count(region), bytes = warp_count * count * sizeof(Accesses);
+    auto* reads = reinterpret_cast<Accesses*>(map_pages(bytes));
+    if (!reads) fail("out_of_memory");
+    if (region.warp_reads) {
+        size_t old_count = region.warp_reads_bytes / sizeof(Accesses) / warp_count;
+        for (int warp = 0; warp < warp_count; ++warp)
+            for (size_t i = 0; i < count; ++i)
+                reads[warp * count + i] = region.warp_reads[warp * old_count + (i >> splits)];
+        munmap(region.warp_reads, region.warp_reads_bytes);
+    }
+    region.warp_reads = reads;
+    region.warp_reads_bytes = bytes;
+}
+
+ALWAYS_INLINE Accesses& reads_by(int warp, const Region& region, const Cell& cell) {
+    return region.warp_reads[warp * cell_count(region) + (&cell - region.cells)];
+}
+
 // Gives a region its cells, or smaller ones for an access to a part of an element.
 __attribute__((noinline)) void make_cells(Region& region, size_t offset, size_t bytes) {
     int shift = __builtin_ctzll(offset | bytes | 1 << region.cell_shift);
@@ -65,6 +103,7 @@ __attribute__((noinline)) void make_cells(Region& region, size_t offset, size_t 
     }
     region.cells = cells;
     region.cells_bytes = count * sizeof(Cell);
+    if (region.warp_reads) make_warp_reads(region, region.cell_shift - shift);
     region.cell_shift = shift;
 }
 
@@ -100,18 +139,43 @@ ALWAYS_INLINE void require_set(Region& region, const Cell& cell, size_t offset, 
 }
 
 [[noreturn]] __attribute__((cold, noinline)) void fail_in_flight(
-    const Region& region, const Accesses& past, size_t offset, bool is_write, Manner manner) {
-    fault.second = accessor(true, past.manner);
-    fault.second.thread = 32 * past.warp + __builtin_ctz(past.lanes);
-    fail_access("in_flight", &region, uintptr_t(region.data + offset), 1, is_write, manner);
+    const Region& region, const Cell& cell, size_t offset, bool is_write, Manner manner) {
+    fault.second = accessor(cell.landing, cell.landing ? cell.writes.manner : Manner::wgmma);
+    fault.second.thread = 32 * cell.writes.warp + __builtin_ctz(cell.writes.lanes);
+    fail_access(cell.landing ? "in_flight" : "being_read", &region,
+                uintptr_t(region.data + offset), 1, is_write, manner);
 }
 
 ALWAYS_INLINE void require_landed(Region& region, Cell& cell, size_t offset, bool is_write,
                                   Manner manner) {
-    if (!cell.landing) return;
-    if (cell.writes.time >= block_start)
-        fail_in_flight(region, cell.writes, offset, is_write, manner);
-    cell.landing = 0;  // an earlier block left it
+    if (cell.landing) fail_in_flight(region, cell, offset, is_write, manner);
+}
+
+__attribute__((noinline)) void record_read_by_warp(Region& region, Cell& cell, Manner manner) {
+    if (!region.warp_reads) make_warp_reads(region, 0);
+    record(reads_by(current->warp, region, cell), manner, true);
+}
+
+ALWAYS_INLINE void record_read(Region& region, Cell& cell, Manner manner) {
+    if (mbarrier_count && region.is_shared) record_read_by_warp(region, cell, manner);
+    else record(cell.reads, manner, region.is_shared);
+}
+
+void forget_readers(Region& region, Cell& cell) {
+    cell.reads = {};
+    for (int warp = 0; region.warp_reads && warp < warp_count; ++warp)
+        reads_by(warp, region, cell) = {};
+}
+
+ALWAYS_INLINE void require_no_readers(Region& region, Cell& cell, size_t offset, Manner manner) {
+    if (cell.reading) fail_in_flight(region, cell, offset, true, manner);
+    if (int other = rival(cell.reads, manner, region.is_shared); other != nobody)
+        fail_race(region, offset, true, manner, cell.reads, false, other);
+    for (int warp = 0; region.warp_reads && warp < warp_count; ++warp) {
+        const Accesses& reads = reads_by(warp, region, cell);
+        if (int other = rival(reads, manner, true); other != nobody)
+            fail_race(region, offset, true, manner, reads, false, other);
+    }
 }
 
 ALWAYS_INLINE void track_read(Region& region, Cell& cell, size_t offset, Manner manner) {
@@ -119,15 +183,15 @@ ALWAYS_INLINE void track_read(Region& region, Cell& cell, size_t offset, Manner 
     require_set(region, cell, offset, manner);
     if (int other = rival(cell.writes, manner, region.is_shared); other != nobody)
         fail_race(region, offset, false, manner, cell.writes, true, other);
-    record(cell.reads, manner, region.is_shared);
+    // A wgmma is recorded when it has been waited for.
+    if (manner != Manner::wgmma) record_read(region, cell, manner);
 }
 
 void track_write(Region& region, Cell& cell, size_t offset, Manner manner) {
     bool is_shared = region.is_shared;
-    if (manner != Manner::copy || cell.writes.time < block_start)
+    if (manner != Manner::copy || cell.writes.manner == Manner::tile)
         require_landed(region, cell, offset, true, manner);
-    if (int other = rival(cell.reads, manner, is_shared); other != nobody)
-        fail_race(region, offset, true, manner, cell.reads, false, other);
+    require_no_readers(region, cell, offset, manner);
     if (int other = rival(cell.replaced, manner, is_shared); other != nobody)
         fail_race(region, offset, true, manner, cell.replaced, true, other);
     if (manner == Manner::atomic) require_set(region, cell, offset, manner);
@@ -200,7 +264,9 @@ ALWAYS_INLINE void check(const void* pointer, size_t bytes, Manner manner = Mann
     if (Region* region = region_at(address)) {
         if (is_write) settle();
         check_in<is_write>(*region, address, bytes, manner);
-    } else if (!current->fiber->holds(address) && (is_write || !is_constant(address))) {
+    } else if (current->fiber->holds(address)) {
+        if (register_file) touch_registers(pointer, bytes, is_write);
+    } else if (is_write || !is_constant(address)) {
         fail_access("out_of_range", nullptr, address, bytes, is_write, manner);
     }
 }

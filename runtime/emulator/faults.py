@@ -1,5 +1,6 @@
 """Turns what the library found into an exception that uses the user's names."""
 
+import math
 import re
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -16,7 +17,7 @@ _VERBS = {
     b"atomic": "atomically updates",
     b"access": "accesses",
 }
-_WARP_WIDE = (b"WMMA", b"ldmatrix")
+_WARP_WIDE = (b"WMMA", b"ldmatrix", b"wgmma")
 # An access that misses an array by more than this may have been meant for any other.
 _NEAR_BYTES = 16 << 20
 
@@ -81,6 +82,28 @@ def _describe(kind: str, fault: Fault, scene: Scene) -> str:
                 f"{does} {_element(fault, scene)} in shared memory while {_who(second, scene)} "
                 f"still {_VERBS[second.action]} it. A commit, a wait or the barrier after it is "
                 "missing, or the wait leaves too much pending."
+            )
+        case "being_read":
+            return (
+                f"{does} {_element(fault, scene)} in shared memory while a wgmma still reads it. "
+                "A commit, a wait or the barrier after it is missing, or the wait leaves too much "
+                "pending."
+            )
+        case "register_in_flight":
+            return (
+                f"{does} a register that a wgmma still uses. A commit or a wait is missing, or the "
+                "wait leaves too much pending."
+            )
+        case "unfenced":
+            return (
+                f"{does} {_element(fault, scene)} in shared memory, but {_who(second, scene)} "
+                "wrote it with no te_fence_proxy between the write and the next barrier."
+            )
+        case "deadlock":
+            return (
+                f"there is a deadlock: {who} waits at the mbarrier {_element(fault, scene)}, whose "
+                f"phase lacks {_count(fault.value, 'arrival')} and {_count(fault.bytes, 'byte')}, "
+                "and no thread can go on."
             )
         case "rule":
             return f"{does} wrongly. {fault.text.decode()}"
@@ -177,6 +200,8 @@ def _coordinates(number: int, extents: Sequence[int]) -> str:
 def _who(party: Party, scene: Scene) -> str:
     block = f"of block {_coordinates(party.block, scene.grid)}"
     by = f" (by {party.by.decode()})" if party.by else ""
+    if party.thread >= math.prod(scene.block):  # the agent of an mbarrier
+        return f"a tile load {block}"
     if party.by in _WARP_WIDE:
         return f"warp {party.thread // WARP_SIZE} {block}{by}"
     return f"thread {_coordinates(party.thread, scene.block)} {block}{by}"

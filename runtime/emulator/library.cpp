@@ -2,9 +2,11 @@
 // calls. The rest is in headers, so that the checks inline and the compiler starts only once.
 #include <time.h>
 
-#include "fragments.h"
 #include "hooks.h"
-#include "matrices.h"
+#include "instructions/copies.h"
+#include "instructions/matrices.h"
+#include "instructions/tensor_maps.h"
+#include "instructions/warpgroups.h"
 
 namespace te_emulator {
 
@@ -12,6 +14,12 @@ double seconds() {
     timespec time;
     clock_gettime(CLOCK_MONOTONIC, &time);
     return time.tv_sec + 1e-9 * time.tv_nsec;
+}
+
+void end_block() {
+    land_last_copies();
+    require_tiles_landed();
+    require_products_completed();
 }
 
 // Sets the address of each array. False if there is not enough memory.
@@ -25,7 +33,9 @@ EXPORT bool te_emulator_begin(const Launch* given) {
     te_emulator_grid_extents = launch.grid;
     te_emulator_block_extents = launch.block;
     arrange_threads();
-    forget_copies();
+    register_file = nullptr;
+    for (int i = 0; i < thread_count; ++i) copies[i].pending.size = proxy_fences[i].size = 0;
+    for (Products& each : products) each.block = 0;
     return open_arena() && place_arrays() && fibers[0].allocate(launch.frame_bytes, 0);
 }
 
@@ -48,6 +58,7 @@ EXPORT bool te_emulator_advance(Fault* report) {
 // Follows each `te_emulator_begin`, however the launch went.
 EXPORT void te_emulator_end() {
     close_arena();
+    close_register_file();
     for (Fiber& fiber : fibers)
         if (fiber.bytes > Fiber::usual_bytes) fiber.release();
 }

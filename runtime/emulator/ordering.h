@@ -1,15 +1,16 @@
 // Sets of past accesses to one place, and whether barriers order them before the present one.
 #pragma once
 
-#include "state.h"
+#include "clocks.h"
 
 namespace te_emulator {
 
-// `copy` is cp.async, and `matrix` a WMMA load or store.
-enum class Manner : uint8_t { plain, atomic, copy, matrix, ldmatrix };
+// `copy` is cp.async, `tile` a TMA load, and `matrix` a WMMA load or store.
+enum class Manner : uint8_t { plain, atomic, copy, tile, matrix, ldmatrix, wgmma };
 
 const char* instruction_of(Manner manner) {
-    static const char* const names[] = {nullptr, nullptr, "cp.async", "WMMA", "ldmatrix"};
+    static const char* const names[] = {nullptr, nullptr,    "cp.async", "TMA",
+                                        "WMMA",  "ldmatrix", "wgmma"};
     return names[int(manner)];
 }
 
@@ -18,7 +19,8 @@ ALWAYS_INLINE bool is_warp_wide(Manner manner) { return manner >= Manner::matrix
 
 // A set forgets an access once it has a later one that is ordered after it, since whatever races
 // with the first then races with the second. And as nothing short of the block's barrier orders
-// two warps, one thread of a second warp stands for all others.
+// two warps, one thread of a second warp stands for all others. An mbarrier does order them, so a
+// block that has one keeps a set for each warp of the reads of shared memory.
 //
 // The lanes share one time. That is exact unless `__syncwarp` calls name overlapping parts of a
 // warp; then it can miss a race, but never invents one.
@@ -60,9 +62,28 @@ ALWAYS_INLINE bool by_another_block(const Accesses& past, bool is_shared) {
     return !is_shared && past.time && past.time < block_start;
 }
 
+// `rival`, for accesses since the block's last barrier, where mbarriers may order them.
+__attribute__((noinline)) int rival_despite_mbarriers(const Accesses& past, Manner manner) {
+    auto is_acquired = [&](int agent) {
+        return past.time < (is_warp_wide(manner) ? acquired_by_warp(agent)
+                                                 : acquired[current->number][agent]);
+    };
+    if (int other = past.beyond - 1; past.beyond && other / 32 != current->warp)
+        if (!is_acquired(other)) return other;
+    unsigned lanes = past.warp == current->warp ? unordered_lanes(past, manner) : past.lanes;
+    // Once one lane has waited for a wgmma, it is complete for the whole warp.
+    bool needs_all = past.manner != Manner::wgmma;
+    for (unsigned left = lanes; left; left &= left - 1) {
+        int agent = 32 * past.warp + __builtin_ctz(left);
+        if (is_acquired(agent) != needs_all) return needs_all ? agent : nobody;
+    }
+    return needs_all || !lanes ? nobody : 32 * past.warp + __builtin_ctz(lanes);
+}
+
 // A thread whose access in `past` is not ordered before the present one, or `nobody`.
 ALWAYS_INLINE int rival(const Accesses& past, Manner manner, bool is_shared) {
     if (past.time < last_barrier && !by_another_block(past, is_shared)) return nobody;
+    if (mbarrier_count && past.time >= block_start) return rival_despite_mbarriers(past, manner);
     if (past.time < block_start || past.warp != current->warp)
         return 32 * past.warp + __builtin_ctz(past.lanes);
     if (past.beyond) return past.beyond - 1;
@@ -71,7 +92,8 @@ ALWAYS_INLINE int rival(const Accesses& past, Manner manner, bool is_shared) {
 }
 
 ALWAYS_INLINE void record(Accesses& past, Manner manner, bool is_shared) {
-    if (past.time >= last_barrier) {
+    if (past.time >= last_barrier &&
+        !(mbarrier_count && rival_despite_mbarriers(past, manner) == nobody)) {
         if (past.warp != current->warp) {
             past.beyond = current->number + 1;
         } else if (unsigned lanes = unordered_lanes(past, manner); lanes || past.beyond) {

@@ -9,6 +9,7 @@
 
 namespace te_emulator {
 
+struct Accesses;
 struct Cell;
 
 constexpr int chunk_shift = 12;
@@ -22,6 +23,9 @@ struct Region {
     Chunk* chunks;
     Cell* cells;  // the history of accesses, where races are possible
     size_t cells_bytes;
+    Accesses* warp_reads;  // [warp][cell], once a block with mbarriers reads this shared array
+    size_t warp_reads_bytes;
+    size_t window;   // its address in the shared state space, or 0
     int cell_shift;  // log2 of the bytes that one cell stands for
     bool is_shared, written, tracked, has_gaps;
     int number, element_bytes;
@@ -105,6 +109,7 @@ void close_arena() {
                     memcpy(region.host + at, region.data + at, chunk_bytes(region, chunk));
         free(region.chunks);
         if (region.cells) munmap(region.cells, region.cells_bytes);
+        if (region.warp_reads) munmap(region.warp_reads, region.warp_reads_bytes);
     }
     if (arena) munmap(arena, slot_count << slot_shift);
     free(regions);
@@ -143,6 +148,7 @@ EXPORT void* te_emulator_shared(int declaration, Size bytes, Size alignment, Siz
     // It is aligned as declared and no better, since a GPU promises no more.
     Region& region = add_region(declaration, bytes, alignment % 4096, element_bytes);
     region.is_shared = region.written = region.tracked = true;
+    region.cell_shift = 3;  // until a narrower access splits the cells
     region.has_gaps = declaration == dynamic_declaration && launch.dynamic_buffer_count;
     return memset(region.data, poison, bytes);
 }

@@ -17,6 +17,8 @@ Thread* barrier_first;
 
 // Wakes some thread when all wait or have exited, or fails. In warps.h.
 void resolve_standstill();
+// Sees to the asynchronous work that the block has left. In library.cpp.
+void end_block();
 
 void wake(Thread& thread) {
     thread.request = nullptr;
@@ -42,7 +44,10 @@ void run_others() {
     Context& from = current->fiber->context;
     if (ready_begin == ready_end) {
         if (threads_started < thread_count) return start_fiber(from);
-        if (threads_exited == thread_count) return switch_context(from, host_context);
+        if (threads_exited == thread_count) {
+            if (launch.checked) end_block();
+            return switch_context(from, host_context);
+        }
         resolve_standstill();
     }
     enter(*ready[ready_begin++ % most_threads]);
@@ -53,6 +58,7 @@ void run_others() {
 void begin_block() {
     block_start = last_barrier = tick();
     if (launch.checked) block_starts.append(block_start);
+    mbarrier_count = 0;
     poison_shared_memory();
 }
 
@@ -100,14 +106,15 @@ EXPORT void te_emulator_syncthreads(int line, int number) {
 void arrange_threads() {
     Triple extents = launch.block;
     thread_count = extents.x * extents.y * extents.z;
-    for (Warp& warp : warps) warp.present = warp.last_sync = warp.last_full_sync = 0;
+    warp_count = (thread_count + 31) / 32;
+    for (Warp& warp : warps)
+        warp.present = warp.last_sync = warp.last_full_sync = warp.wgmma_completed = 0;
     for (int i = 0; i < thread_count; ++i) {
         Triple index = {i % extents.x, i / extents.x % extents.y, i / extents.x / extents.y};
         threads[i] = {i, i / 32, 1u << i % 32, index, nullptr, nullptr};
         warps[i / 32].present |= threads[i].lane_bit;
     }
-    for (int i = 0; 32 * i < thread_count; ++i)
-        memset(warps[i].visible, 0, sizeof warps[i].visible);
+    for (int i = 0; i < warp_count; ++i) memset(warps[i].visible, 0, sizeof warps[i].visible);
 }
 
 // Returns when the block has finished or failed.
@@ -117,7 +124,7 @@ void run_block() {
                                unsigned(block_number / grid.x % grid.y),
                                unsigned(block_number / grid.x / grid.y)};
     threads_started = threads_exited = barrier_count = ready_begin = ready_end = 0;
-    for (int i = 0; 32 * i < thread_count; ++i) warps[i].waiting = warps[i].exited = 0;
+    for (int i = 0; i < warp_count; ++i) warps[i].waiting = warps[i].exited = 0;
     fibers_used = 1;
     prepare_context(fibers[0].context, fibers[0].bottom, fibers[0].top, run_fiber);
     switch_context(host_context, fibers[0].context);

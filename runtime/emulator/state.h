@@ -63,6 +63,8 @@ struct Fault {
     const char* text;
 };
 
+struct Thread;
+
 // A call that waits for other threads.
 struct Request {
     Operation operation;
@@ -72,19 +74,21 @@ struct Request {
     Word value, result;
     const Fragment* fragments;
     void* registers;
+    void (*run)(Thread* lanes);  // does the work of a matrix operation, for all lanes
 };
 
 const char* name_of(Operation operation) {
     static const char* const names[] = {
-        "__syncthreads", "__syncwarp", "__activemask", "__ballot_sync",
+        "__syncthreads", "te_barrier_wait", "__syncwarp", "__activemask", "__ballot_sync",
         "__shfl_sync", "__shfl_up_sync", "__shfl_down_sync", "__shfl_xor_sync",
         "fill_fragment", "load_matrix_sync", "store_matrix_sync", "mma_sync",
-        "te_load_matrices", "te_mma",
+        "te_load_matrices", "te_mma", "te_wgmma", "te_wgmma_fence", "te_wgmma_commit",
+        "te_wgmma_wait", "te_map_publish",
     };
     return names[int(operation)];
 }
 
-// The clock ticks when a block starts and when a barrier of a block or a warp opens.
+// The clock ticks when a block starts, and at each barrier or fence.
 using Time = uint32_t;
 
 struct Thread {
@@ -98,6 +102,7 @@ struct Thread {
 struct Warp {
     unsigned present, waiting, exited;
     Time last_sync, last_full_sync;
+    Time wgmma_completed;  // when the last product that it has waited for was issued
     // [a][b]: what lane b did before this time is visible to lane a.
     Time visible[32][32];
 };
@@ -120,7 +125,7 @@ Launch launch;
 Fault fault;
 Context host_context;
 
-int thread_count;
+int thread_count, warp_count;
 Thread threads[most_threads];
 Warp warps[most_threads / 32];
 Thread* current;

@@ -1,7 +1,7 @@
 // Calls that the lanes of a warp make together. The last lane to arrive does the work for all.
 #pragma once
 
-#include "scheduler.h"
+#include "instructions/mbarriers.h"
 
 namespace te_emulator {
 
@@ -27,6 +27,7 @@ unsigned companions(const Thread& thread) {
 
 void synchronize(Warp& warp, unsigned lanes) {
     warp.last_sync = tick();
+    if (mbarrier_count && launch.checked) share_acquired(&warp - warps, lanes);
     if (lanes == warp.present) {
         warp.last_full_sync = now;
         return;
@@ -53,20 +54,12 @@ int source_lane(const Request& request, int lane) {
     }
 }
 
-void run_matrix_operation(Thread* lanes);  // in matrices.h
-void load_matrices(Thread* lanes);         // in fragments.h, like the next
-void multiply_registers(Thread* lanes);
-
 // Gives each of the `taking_part` its result, and wakes it.
 void complete(const Thread& member, unsigned taking_part) {
     Thread* lanes = lanes_of(member);
     Operation operation = member.request->operation;
-    if (operation == Operation::mma_registers) {
-        multiply_registers(lanes);
-    } else if (operation == Operation::ldmatrix) {
-        load_matrices(lanes);
-    } else if (is_matrix(operation)) {
-        run_matrix_operation(lanes);
+    if (is_matrix(operation)) {
+        member.request->run(lanes);
     } else if (operation == Operation::syncwarp) {
         synchronize(warps[member.warp], taking_part);
     } else if (operation == Operation::ballot || operation == Operation::activemask) {
@@ -96,8 +89,16 @@ bool overlooks_absent_lanes(Operation operation) {
     fail(kind);
 }
 
-Word take_part(Request& request) {
+[[noreturn]] void fail_arguments(const Thread& one, const Thread& other, const char* differing) {
+    fault.first = party(one, *one.request);
+    fault.second = party(other, *other.request);
+    fault.text = differing;
+    fail("different_arguments");
+}
+
+Word take_part(Request& request, void (*run)(Thread* lanes) = nullptr) {
     settle();
+    request.run = run;
     Warp& warp = warps[current->warp];
     unsigned expected = request.mask & warp.present;
     if (request.operation != Operation::activemask) {
@@ -124,8 +125,8 @@ EXPORT Word te_emulator_warp(Operation operation, int line, unsigned mask, Word 
 bool complete_without_the_rest() {
     for (int i = 0; i < thread_count; ++i) {
         const Request* request = threads[i].request;
-        if (!request || request->operation == Operation::syncthreads) continue;
         const Warp& warp = warps[threads[i].warp];
+        if (!(warp.waiting & threads[i].lane_bit)) continue;
         unsigned arrived = companions(threads[i]);
         if (request->operation == Operation::activemask ||
             (overlooks_absent_lanes(request->operation) &&
@@ -141,14 +142,21 @@ bool complete_without_the_rest() {
     fail("divergence");
 }
 
+bool is_at_mbarrier(const Thread& thread) {
+    return thread.request && thread.request->operation == Operation::barrier_wait;
+}
+
 void resolve_standstill() {
     if (complete_without_the_rest()) return;
     for (int i = 0; i < thread_count; ++i)
         if (warps[threads[i].warp].waiting & threads[i].lane_bit) {
             unsigned expected = threads[i].request->mask & warps[threads[i].warp].present;
             int missing = __builtin_ctz(expected & ~companions(threads[i]));
-            fail_divergence(threads[i], lanes_of(threads[i])[missing]);
+            if (!is_at_mbarrier(lanes_of(threads[i])[missing]))
+                fail_divergence(threads[i], lanes_of(threads[i])[missing]);
         }
+    for (int i = 0; i < thread_count; ++i)
+        if (is_at_mbarrier(threads[i])) fail_deadlock(threads[i]);
     // All are at the block's barrier, but for some that have exited.
     if (!launch.checked) return open_barrier();
     int exited = 0;

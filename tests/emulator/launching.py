@@ -94,16 +94,16 @@ class Kernels:
         return launch
 
 
-def with_preamble(name):
-    """The source of a file that calls the functions of generated code."""
+def source_of(name):
+    """A file's source, after the functions of generated code if it calls any."""
     code = (FOLDER / f"{name}.cu").read_text()
-    return preamble(code) + code
+    return preamble(code) + code if re.search(r"\bte_\w+[(<]", code) else code
 
 
 @functools.cache
 def compiled(name, checked=True):
     """The kernels of one file. They are shared, so each test also shows that they last."""
-    return Kernels((FOLDER / f"{name}.cu").read_text(), checked)
+    return Kernels(source_of(name), checked)
 
 
 def raises(error, text):

@@ -1,13 +1,11 @@
 """cp.async, ldmatrix and mma.sync."""
 
-import functools
-
 import ml_dtypes
 import numpy as np
 import pytest
 
 import te
-from tests.emulator.launching import Kernels, aligned, raises, with_preamble, zeros
+from tests.emulator.launching import aligned, compiled, raises, zeros
 
 # In the order of `types` in the kernel `products`.
 OPERANDS = [
@@ -21,16 +19,11 @@ OPERANDS = [
 ]
 
 
-@functools.cache
-def kernels(checked=True):
-    return Kernels(with_preamble("ampere"), checked)
-
-
 def run_pipeline(depth, omitted=0, checked=True):
     rng = np.random.default_rng(0)
     a, b, c = rng.integers(-9, 9, (32, 64)), rng.integers(-9, 9, (depth, 16)), zeros((32, 16))
     operands = (aligned(matrix.astype("float16")) for matrix in (a, b))
-    kernels(checked).pipelined(1, 64, *operands, c, depth, omitted, dynamic=3 * 1536)
+    compiled("ampere", checked).pipelined(1, 64, *operands, c, depth, omitted, dynamic=3 * 1536)
     return c, a[:, :depth] @ b
 
 
@@ -42,7 +35,7 @@ def multiply(types, a, b, c):
         return aligned(parts.transpose(1, 3, 2, 0, 4).copy())
 
     sums = aligned(c.reshape(2, 8, 4, 2).transpose(1, 2, 0, 3).copy())
-    kernels().products(1, 32, deal(a), deal(b), sums, types)
+    compiled("ampere").products(1, 32, deal(a), deal(b), sums, types)
     return sums.transpose(2, 0, 1, 3).reshape(16, 8)
 
 
@@ -71,11 +64,11 @@ def test_a_mistake_in_the_pipeline(omitted, message):
 def test_copies_stay_within_their_arrays():
     a, b, c = zeros((32, 64), "float16"), zeros((16, 16), "float16"), zeros((32, 16))
     with raises(te.BoundsError, "reads B[256:260], but B has 256 elements"):
-        kernels().pipelined(1, 64, a, b, c, 17, 0, dynamic=3 * 1536)
+        compiled("ampere").pipelined(1, 64, a, b, c, 17, 0, dynamic=3 * 1536)
     with raises(te.BoundsError, "(by cp.async) writes dynamic shared bytes[3072:3088]"):
-        kernels().pipelined(1, 64, a, b, c, 16, 0, dynamic=2 * 1536)
+        compiled("ampere").pipelined(1, 64, a, b, c, 16, 0, dynamic=2 * 1536)
     with raises(te.DeviceError, "calls te_copy_async at A[0], which is misaligned"):
-        kernels().pipelined(1, 64, aligned(a, 8), b, c, 16, 0, dynamic=3 * 1536)
+        compiled("ampere").pipelined(1, 64, aligned(a, 8), b, c, 16, 0, dynamic=3 * 1536)
 
 
 @pytest.mark.parametrize("types", range(len(OPERANDS)))
@@ -106,5 +99,5 @@ def test_shuffles_within_a_quad(checked):
     x = np.arange(64, dtype="float32").reshape(8, 2, 4)
     expected = x.copy()
     expected[:, 0] = x[:, 0].sum(axis=1, keepdims=True)
-    kernels(checked).quads(1, 64, x)
+    compiled("ampere", checked).quads(1, 64, x)
     np.testing.assert_array_equal(x, expected)

@@ -152,9 +152,10 @@ print(c.min(), c.max())
 
 @pytest.mark.skipif(not shutil.which("nvcc"), reason="nvcc is not installed")
 def test_the_test_kernels_are_real_cuda(tmp_path):
-
+    # test_instructions.py compiles the other two.
+    paths = sorted(path for path in FOLDER.glob("*.cu") if path.stem not in ("ampere", "hopper"))
     source = tmp_path / "all.cu"
-    source.write_text("".join(f'#include "{path}"\n' for path in sorted(FOLDER.glob("*.cu"))))
+    source.write_text("".join(f'#include "{path}"\n' for path in paths))
     command = ["nvcc", "-std=c++17", "-arch=sm_80", "-ptx", "-o", "all.ptx", source.name]
     result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
     assert result.returncode == 0, result.stderr

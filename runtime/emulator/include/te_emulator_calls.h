@@ -13,10 +13,10 @@ struct Site {
 
 // In the order of their names in state.h.
 enum class Operation {
-    syncthreads, syncwarp, activemask, ballot,
+    syncthreads, barrier_wait, syncwarp, activemask, ballot,
     shuffle, shuffle_up, shuffle_down, shuffle_xor,
     fill_fragment, load_matrix, store_matrix, mma,
-    ldmatrix, mma_registers,
+    ldmatrix, mma_registers, wgmma, wgmma_fence, wgmma_commit, wgmma_wait, map_publish,
 };
 
 enum class Element : unsigned char { float16, bfloat16, float32, int8, uint8, int32 };
@@ -36,6 +36,18 @@ struct Registers {
 struct MmaCall {
     int line;
     Element a, b;
+};
+
+struct WgmmaCall {
+    int line, columns;
+    Element type;
+    bool has_a_in_registers, transposes_a, transposes_b;
+    Word a, b;  // descriptors
+};
+
+struct WgmmaRegisters {
+    float* sums[2];  // of rows g and g + 8
+    const void* a[4];
 };
 
 #pragma GCC visibility push(default)
@@ -61,6 +73,21 @@ void te_emulator_copy_commit();
 void te_emulator_copy_wait(int most_pending);
 Registers te_emulator_load_matrices(int line, const void* row, bool transposed);
 Registers te_emulator_mma_registers(MmaCall, Word c0, Word c1, Word a01, Word a23, Word b);
+
+void te_emulator_fence_proxy();
+unsigned te_emulator_shared_address(const void*);
+void te_emulator_wgmma(WgmmaCall, WgmmaRegisters);
+void te_emulator_order_wgmma(Operation, int line, int most_pending);
+void te_emulator_barrier_init(int line, Word* barrier, int count);
+void te_emulator_barrier_arrive(int line, const Word* barrier, int expected_bytes);
+void te_emulator_barrier_wait(int line, const Word* barrier, int parity);
+void te_emulator_map_start(int line, void* staging, const void* base, int element_bytes, int rank,
+                           int swizzle);
+void te_emulator_map_dimension(int line, void* staging, int dimension, int extent, int box,
+                               long long stride);
+void te_emulator_map_publish(int line, void* global, const void* staging);
+void te_emulator_load_tile(int line, void* shared, const void* map, const Word* barrier, int rank,
+                           int c0, int c1, int c2, int c3, int c4);
 
 // For the 16-bit floats. `digits` is 11 for float16 and 8 for bfloat16.
 __attribute__((const)) float te_emulator_widen(unsigned short bits, int digits);

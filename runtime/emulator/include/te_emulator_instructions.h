@@ -1,5 +1,5 @@
-// Stands in for the PTX of codegen/cuda/instructions.py. Registers go to the library by value, so
-// that local arrays do not escape, and their accesses need no checks.
+// Stands in for the PTX of codegen/cuda/instructions.py. Registers go to the library by value
+// where they can, so that local arrays do not escape, and their accesses need no checks.
 #pragma once
 
 namespace te_emulator {
@@ -62,4 +62,97 @@ __forceinline__ void te_mma(Sum* c0, Sum* c1, const A* a0, const A* a1, const A*
         get_registers(b0, b1, line));
     set_registers(c0, c0 + 1, low, line);
     set_registers(c1, c1 + 1, high, line);
+}
+
+inline void te_fence_proxy() { te_emulator::te_emulator_fence_proxy(); }
+
+// `te_descriptor` is plain C++, and comes with the source.
+inline unsigned te_shared_address(const void* shared) {
+    return te_emulator::te_emulator_shared_address(shared);
+}
+
+namespace te_emulator {
+
+template <typename T, int N> __forceinline__ float* accumulator_row(float* row, int line) {
+    static_assert(sizeof(T) == 2 && N % 8 == 0 && N >= 8 && N <= 256, "there is no such wgmma");
+    require_room((float (*)[N / 4])row, line);
+    return row;
+}
+
+}  // namespace te_emulator
+
+// These registers go by address, so that the library hears of every access to them.
+template <typename T, int N, int TransA, int TransB>
+__forceinline__ void te_wgmma(float* d0, float* d1, unsigned long long a, unsigned long long b,
+                              __te_line) {
+    using namespace te_emulator;
+    te_emulator_wgmma({line, N, element<T>, false, TransA != 0, TransB != 0, a, b},
+                      {{accumulator_row<T, N>(d0, line), accumulator_row<T, N>(d1, line)}});
+}
+
+template <typename T, int N, int TransB>
+__forceinline__ void te_wgmma_registers(float* d0, float* d1, const T* a0, const T* a1, const T* a2,
+                                        const T* a3, unsigned long long b, __te_line) {
+    using namespace te_emulator;
+    te_emulator_wgmma({line, N, element<T>, true, false, TransB != 0, 0, b},
+                      {{accumulator_row<T, N>(d0, line), accumulator_row<T, N>(d1, line)},
+                       {&register_at(a0, line), &register_at(a1, line), &register_at(a2, line),
+                        &register_at(a3, line)}});
+}
+
+inline void te_wgmma_fence(__te_line) {
+    te_emulator_order_wgmma(te_emulator::Operation::wgmma_fence, line, 0);
+}
+
+inline void te_wgmma_commit(__te_line) {
+    te_emulator_order_wgmma(te_emulator::Operation::wgmma_commit, line, 0);
+}
+
+template <int Pending> inline void te_wgmma_wait(__te_line) {
+    te_emulator_order_wgmma(te_emulator::Operation::wgmma_wait, line, Pending);
+}
+
+template <int Words> __forceinline__ void te_hold(void* registers, __te_line) {
+    te_emulator::require_room((unsigned (*)[Words])registers, line);
+}
+
+inline void te_barrier_init(unsigned long long* barrier, int count, __te_line) {
+    te_emulator::te_emulator_barrier_init(line, barrier, count);
+}
+
+inline void te_barrier_expect(unsigned long long* barrier, int bytes, __te_line) {
+    te_emulator::te_emulator_barrier_arrive(line, barrier, bytes);
+}
+
+inline void te_barrier_arrive(unsigned long long* barrier, __te_line) {
+    te_emulator::te_emulator_barrier_arrive(line, barrier, 0);
+}
+
+inline void te_barrier_wait(unsigned long long* barrier, int parity, __te_line) {
+    te_emulator::te_emulator_barrier_wait(line, barrier, parity);
+}
+
+template <int ElementBytes, int Rank, int SwizzleBytes>
+inline void te_map_start(void* staging, const void* base, __te_line) {
+    static_assert(ElementBytes == 1 || ElementBytes == 2 || ElementBytes == 4 || ElementBytes == 8);
+    static_assert(Rank >= 1 && Rank <= 5);
+    static_assert(!SwizzleBytes || SwizzleBytes == 32 || SwizzleBytes == 64 || SwizzleBytes == 128);
+    te_emulator::te_emulator_map_start(line, staging, base, ElementBytes, Rank, SwizzleBytes);
+}
+
+template <int Dimension>
+inline void te_map_dimension(void* staging, int extent, int box, long long stride_bytes,
+                             __te_line) {
+    static_assert(Dimension >= 0 && Dimension < 5);
+    te_emulator::te_emulator_map_dimension(line, staging, Dimension, extent, box, stride_bytes);
+}
+
+inline void te_map_publish(void* global, const void* staging, __te_line) {
+    te_emulator::te_emulator_map_publish(line, global, staging);
+}
+
+template <int Rank>
+inline void te_load_tile(void* shared, const void* map, unsigned long long* barrier, int c0,
+                         int c1 = 0, int c2 = 0, int c3 = 0, int c4 = 0, __te_line) {
+    te_emulator::te_emulator_load_tile(line, shared, map, barrier, Rank, c0, c1, c2, c3, c4);
 }

@@ -1,8 +1,8 @@
 // WMMA: loads, stores and products of matrices that are spread over the 32 lanes of a warp.
 #pragma once
 
-#include "rounding.h"
-#include "warps.h"
+#include "../rounding.h"
+#include "../warps.h"
 
 namespace te_emulator {
 
@@ -55,11 +55,7 @@ void require_same_arguments(const Thread* lanes) {
                            first.operation == Operation::store_matrix;
             differs = is_move ? "pointers" : "values";
         }
-        if (!differs) continue;
-        fault.first = party(lanes[0], first);
-        fault.second = party(lanes[lane], other);
-        fault.text = differs;
-        fail("different_arguments");
+        if (differs) fail_arguments(lanes[0], lanes[lane], differs);
     }
 }
 
@@ -178,7 +174,7 @@ void run_matrix_operation(Thread* lanes) {
 
 EXPORT void te_emulator_fill_fragment(int line, const Fragment* fragment, Word bits) {
     Request request = {Operation::fill_fragment, {line, 0}, all_lanes, 0, 0, bits, 0, fragment};
-    take_part(request);
+    take_part(request, run_matrix_operation);
 }
 
 // The request's `value` is the address, its `operand` the leading dimension, and its `width` the
@@ -188,12 +184,12 @@ EXPORT void te_emulator_move_matrix(Operation operation, int line, const Fragmen
                                     bool column_major) {
     Request request = {operation,    {line, 0},          all_lanes, leading_dimension,
                        column_major, uintptr_t(memory), 0,         fragment};
-    take_part(request);
+    take_part(request, run_matrix_operation);
 }
 
 EXPORT void te_emulator_mma(int line, const Fragment* d_a_b_c, bool saturate) {
     Request request = {Operation::mma, {line, 0}, all_lanes, 0, 0, saturate, 0, d_a_b_c};
-    take_part(request);
+    take_part(request, run_matrix_operation);
 }
 
 }  // namespace te_emulator

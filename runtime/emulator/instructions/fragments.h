@@ -4,8 +4,7 @@
 // and then across. B is two, and its rows are the columns of the product.
 #pragma once
 
-#include "copies.h"
-#include "warps.h"
+#include "../warps.h"
 
 namespace te_emulator {
 
@@ -67,8 +66,7 @@ ALWAYS_INLINE Words unpack_integers(Words words, Element type, int part) {
 
 // Each register has `parts` elements. Floats are summed in float32, and integers wrap.
 template <typename Four, int parts, typename Unpack>
-ALWAYS_INLINE void multiply_registers(Thread* lanes, Element a_type, Element b_type,
-                                      Unpack unpack) {
+ALWAYS_INLINE void multiply_as(Thread* lanes, Element a_type, Element b_type, Unpack unpack) {
     // b[t][part][half of the depth][half of the columns]
     Four b[4][parts][2][2];
     for (int t = 0; t < 4; ++t)
@@ -111,17 +109,17 @@ void multiply_registers(Thread* lanes) {
     auto integers = [](Words words, Element type, int part) {
         return unpack_integers(words, type, part);
     };
-    if (a == Element::float32) multiply_registers<Floats, 1>(lanes, a, b, floats);
+    if (a == Element::float32) multiply_as<Floats, 1>(lanes, a, b, floats);
     else if (a == Element::int8 || a == Element::uint8)
-        multiply_registers<Words, 4>(lanes, a, b, integers);
-    else multiply_registers<Floats, 2>(lanes, a, b, floats);
+        multiply_as<Words, 4>(lanes, a, b, integers);
+    else multiply_as<Floats, 2>(lanes, a, b, floats);
 }
 
 EXPORT Registers te_emulator_load_matrices(int line, const void* row, bool transposed) {
     Registers loaded;
     Request request = {Operation::ldmatrix, {line, 0}, all_lanes, transposed, 0, uintptr_t(row)};
     request.registers = &loaded;
-    take_part(request);
+    take_part(request, load_matrices);
     return loaded;
 }
 
@@ -132,7 +130,7 @@ EXPORT Registers te_emulator_mma_registers(MmaCall call, Word c0, Word c1, Word 
     Request request = {Operation::mma_registers, {call.line, 0}, all_lanes, unsigned(call.a),
                        int(call.b)};
     request.registers = registers;
-    take_part(request);
+    take_part(request, multiply_registers);
     return {registers[0], registers[1]};
 }
 

@@ -2,7 +2,7 @@
 // waited for, and counts as written then. So a checked kernel cannot tell when they moved.
 #pragma once
 
-#include "scheduler.h"
+#include "../scheduler.h"
 
 namespace te_emulator {
 
@@ -15,35 +15,9 @@ struct Copy {
 struct Copies {
     List<Copy> pending;
     unsigned committed;  // the number of groups
-    Time block;
 };
 
 Copies copies[most_threads];
-
-Copies& own_copies() {
-    Copies& own = copies[current->number];
-    if (own.block != block_start) own.pending.size = 0;
-    own.block = block_start;
-    return own;
-}
-
-void forget_copies() {
-    for (Copies& each : copies) each.pending.size = 0;
-}
-
-// Checks an address that an instruction takes, and gives its memory.
-Region& operand_region(const char* instruction, int line, const void* pointer, bool is_shared,
-                       size_t alignment) {
-    auto address = uintptr_t(pointer);
-    Region* region = region_at(address);
-    if (region && region->is_shared == is_shared && address % alignment == 0) return *region;
-    blame(region, address, alignment);
-    fault.first = party(*current, instruction, line);
-    fault.value = alignment;
-    fault.text = is_shared ? "shared" : "global";
-    if (!region && !current->fiber->holds(address)) fail("out_of_range");
-    fail(region && region->is_shared == is_shared ? "misaligned_operand" : "wrong_memory");
-}
 
 EXPORT void te_emulator_copy_async(int line, void* shared, const void* global, int bytes,
                                    int valid_bytes) {
@@ -66,17 +40,28 @@ EXPORT void te_emulator_copy_async(int line, void* shared, const void* global, i
             track_write(region, cell, at, Manner::copy);
             ++cell.landing;
         });
-        Copies& own = own_copies();
+        Copies& own = copies[current->number];
         own.pending.append({&region, unsigned(offset), unsigned(bytes), own.committed});
     }
     memcpy(shared, data, bytes);
+}
+
+// A thread may exit with copies under way. They land before the next block starts.
+void land_last_copies() {
+    for (int i = 0; i < thread_count; ++i) {
+        List<Copy>& pending = copies[i].pending;
+        for (const Copy* copy = pending.items; copy < pending.items + pending.size; ++copy)
+            for_cells(*copy->region, copy->offset, copy->bytes,
+                      [](Cell& cell, size_t) { cell.landing = 0; });
+        pending.size = 0;
+    }
 }
 
 EXPORT void te_emulator_copy_commit() { ++copies[current->number].committed; }
 
 EXPORT void te_emulator_copy_wait(int most_pending) {
     settle();
-    Copies& own = own_copies();
+    Copies& own = copies[current->number];
     size_t landed = 0;
     for (; landed < own.pending.size; ++landed) {
         const Copy& copy = own.pending.items[landed];
