@@ -101,7 +101,7 @@ class Parameter:
     alignment: int = 1  # in bytes, where the code assumes more than an element's
     # Only its last axis need be contiguous. The others' strides, in elements, follow the shape.
     is_strided: bool = False
-    alias: int | None = None  # the position of the output that this input must be
+    alias: int | None = None  # the position of the output that this input must be a corner of
 
 
 class Callback(NamedTuple):

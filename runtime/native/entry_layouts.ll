@@ -7,7 +7,6 @@ declare i64 @llvm.umin.i64(i64, i64)
 declare i64 @llvm.smax.i64(i64, i64)
 declare i64 @llvm.smin.i64(i64, i64)
 declare i64 @llvm.abs.i64(i64, i1)
-declare i32 @memcmp(ptr, ptr, i64)
 
 ; Fills in the argument, and the span of its buffer, if the parameter allows for this view.
 define internal i1 @take_layout(
@@ -113,7 +112,7 @@ finish:
   ret i1 %is_fine
 }
 
-; Whether an output's span meets that of another argument, or is not that of its alias.
+; Whether an output's span meets that of another argument, or its alias is no corner of it.
 define internal i1 @any_overlap(ptr %descriptor, ptr %frame, i64 %count) nounwind {
 start:
   %parameters.at = getelementptr %Descriptor, ptr %descriptor, i32 0, i32 2
@@ -152,8 +151,8 @@ classify_other:
   br i1 %is_alias, label %alias, label %compare
 
 alias:
-  %is_same = call i1 @is_same_array(ptr %frame, ptr %parameter, i64 %index, i64 %other)
-  br i1 %is_same, label %each_other, label %overlap
+  %is_corner = call i1 @is_corner(ptr %frame, ptr %parameter, i64 %index, i64 %other)
+  br i1 %is_corner, label %each_other, label %overlap
 
 compare:
   %other_begin.at = getelementptr %Frame, ptr %frame, i32 0, i32 3, i64 %other, i32 11
@@ -174,27 +173,63 @@ disjoint:
   ret i1 false
 }
 
-; Both have the rank of `parameter`, and both or neither may be strided.
-define internal i1 @is_same_array(ptr %frame, ptr %parameter, i64 %one, i64 %other) nounwind {
+; Whether each element of `part` is the one with the same indices in `whole`. Both have the rank
+; of `parameter`, and both or neither may be strided.
+define internal i1 @is_corner(ptr %frame, ptr %parameter, i64 %whole, i64 %part) nounwind {
+start:
   %arguments.at = getelementptr %Frame, ptr %frame, i32 0, i32 2
   %arguments = load ptr, ptr %arguments.at
-  %first.at = getelementptr %Argument, ptr %arguments, i64 %one
-  %second.at = getelementptr %Argument, ptr %arguments, i64 %other
-  %first = load %Argument, ptr %first.at
-  %second = load %Argument, ptr %second.at
-  %first_data = extractvalue %Argument %first, 0
-  %second_data = extractvalue %Argument %second, 0
-  %first_layout = extractvalue %Argument %first, 1
-  %second_layout = extractvalue %Argument %second, 1
+  %outer.at = getelementptr %Argument, ptr %arguments, i64 %whole
+  %inner.at = getelementptr %Argument, ptr %arguments, i64 %part
+  %outer = load %Argument, ptr %outer.at
+  %inner = load %Argument, ptr %inner.at
+  %outer_data = extractvalue %Argument %outer, 0
+  %inner_data = extractvalue %Argument %inner, 0
+  %outer_layout = extractvalue %Argument %outer, 1
+  %inner_layout = extractvalue %Argument %inner, 1
   %wanted = load %Parameter, ptr %parameter
   %rank = extractvalue %Parameter %wanted, 1
   %place = extractvalue %Parameter %wanted, 8
   %has_strides = icmp sge i64 %place, 0
-  %bytes_per_axis = select i1 %has_strides, i64 16, i64 8
-  %bytes = mul i64 %rank, %bytes_per_axis
-  %difference = call i32 @memcmp(ptr %first_layout, ptr %second_layout, i64 %bytes)
-  %has_same_layout = icmp eq i32 %difference, 0
-  %has_same_data = icmp eq ptr %first_data, %second_data
-  %is_same = and i1 %has_same_layout, %has_same_data
-  ret i1 %is_same
+  %has_same_data = icmp eq ptr %outer_data, %inner_data
+  br label %each_axis
+
+each_axis:  ; from the last one, with the strides of dense arrays
+  %axes_left = phi i64 [%rank, %start], [%axis, %compare]
+  %outer_dense = phi i64 [1, %start], [%outer_next, %compare]
+  %inner_dense = phi i64 [1, %start], [%inner_next, %compare]
+  %fits = phi i1 [%has_same_data, %start], [%axis_fits, %compare]
+  %has_axis = icmp sgt i64 %axes_left, 0
+  %goes_on = and i1 %fits, %has_axis
+  br i1 %goes_on, label %measure, label %finish
+
+measure:
+  %axis = sub i64 %axes_left, 1
+  %most.at = getelementptr i64, ptr %outer_layout, i64 %axis
+  %size.at = getelementptr i64, ptr %inner_layout, i64 %axis
+  %most = load i64, ptr %most.at
+  %size = load i64, ptr %size.at
+  br i1 %has_strides, label %read_strides, label %compare
+
+read_strides:
+  %outer_given.at = getelementptr i64, ptr %most.at, i64 %rank
+  %inner_given.at = getelementptr i64, ptr %size.at, i64 %rank
+  %outer_given = load i64, ptr %outer_given.at
+  %inner_given = load i64, ptr %inner_given.at
+  br label %compare
+
+compare:
+  %outer_stride = phi i64 [%outer_dense, %measure], [%outer_given, %read_strides]
+  %inner_stride = phi i64 [%inner_dense, %measure], [%inner_given, %read_strides]
+  %is_inside = icmp sle i64 %size, %most
+  %has_no_steps = icmp sle i64 %size, 1
+  %has_same_stride = icmp eq i64 %outer_stride, %inner_stride
+  %steps_alike = or i1 %has_no_steps, %has_same_stride
+  %axis_fits = and i1 %is_inside, %steps_alike
+  %outer_next = mul i64 %outer_dense, %most
+  %inner_next = mul i64 %inner_dense, %size
+  br label %each_axis
+
+finish:
+  ret i1 %fits
 }

@@ -249,3 +249,21 @@ def test_appending_to_a_cache_leaves_the_past_where_it_is(device):
     expected[:, 5:7] = rows = numbers(2, 2, 8, seed=1)
     assert not device.call(kernel, cache[:, :5], rows, cache[:, :7])
     assert_array_equal(cache, expected)
+
+
+@pytest.mark.parametrize("rows", [1, 2], ids=["dense", "strided"])
+def test_only_a_past_that_is_a_corner_of_the_present_skips_python(rows, monkeypatch):
+    past, new = te.placeholder((rows, n, 8)), te.placeholder((rows, m, 8))
+    present = topi.concatenate([past, new], 1)
+    kernel = te.build(te.create_schedule(present.op), [past, new, present])
+    arrange, arranged = layouts.arrange, []
+    monkeypatch.setattr(layouts, "arrange", lambda *x: arranged.append(1) or arrange(*x))
+    # The first compiles the variant. The last two start elsewhere, and have another stride.
+    pasts = np.s_[:, :2], np.s_[:, :1], np.s_[:, :5], np.s_[:, 1:4], np.s_[:, :6:2]
+    for part, calls in zip(pasts, (1, 1, 1, 2, 3), strict=True):
+        cache, expected, row = numbers(rows, 9, 8), numbers(rows, 9, 8), -numbers(rows, 1, 8)
+        total = cache[part].shape[1] + 1
+        expected[:, :total] = np.concatenate([cache[part], row], 1)
+        kernel(cache[part], row, cache[:, :total])
+        assert_array_equal(cache, expected)
+        assert len(arranged) == calls
