@@ -8,6 +8,7 @@ import math
 import numpy as np
 
 import te
+from tests.fuzz.gpu_schedules import GpuScheduler
 from tests.fuzz.programs import Item, Symbolic
 from tests.fuzz.recurrences import TILES, ScanScheduler
 from tests.fuzz.schedules import LOOPS, MARKS, PLACES, REWRITES, Scheduler
@@ -22,7 +23,7 @@ class Close(Item):
 
 
 class FoldScheduler(ScanScheduler):
-    def steps(self):
+    def begin(self):
         rng, s = self.rng, self.s
         leader = next(x.op.output(0) for x in s.stages if x.name == "M")
         later = [x.op.output(0) for x in s.stages if x.name in ("L", "O")]
@@ -35,9 +36,12 @@ class FoldScheduler(ScanScheduler):
             parts = s[leader].split(loop, nparts=rng.choice([1, 2, 3]))[0]
             leader = s.rfactor(leader, parts, rng.choice([0, -1]))
             loop = s[leader].op.reduce_axis[0]
-        scan = s[s.rolling_update(later, leader, loop).scan]
+        self.scan = s[s.rolling_update(later, leader, loop).scan]
         self.parents |= {x: x.attachment for x in s.stages if x.attachment}
         self.inlined |= {x for x in s.stages if x.is_inlined}
+
+    def steps(self):
+        rng, scan = self.rng, self.scan
         for _ in range(rng.choice([0, 0, 1, 2])):
             self.attempt(rng.choice([ScanScheduler.columns, *LOOPS]), scan)
         if rng.random() < 0.6:
@@ -47,10 +51,14 @@ class FoldScheduler(ScanScheduler):
         return [rng.choice(x) for x in phases for _ in range(rng.choice([0, 0, 1, 2, 3]))]
 
 
+class GpuFoldScheduler(GpuScheduler):
+    begin = FoldScheduler.begin
+
+
 class Folded:
     """`M` is the first reduction, and `L` and `O` follow it."""
 
-    scheduler, caches = FoldScheduler, (16, 32, 64)
+    scheduler, gpu_scheduler, caches = FoldScheduler, GpuFoldScheduler, (16, 32, 64)
 
     def __init__(self, rng, automatic=False):
         self.rng, self.inputs = rng, []

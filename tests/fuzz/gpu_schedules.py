@@ -16,6 +16,7 @@ class GpuScheduler(Scheduler):
         self.s = te.create_schedule([tensor.op for tensor in outputs])
         self.factor = te.var("factor")
         self.refusals, self.parents, self.inlined, self.bound = [], {}, set(), set()
+        self.begin()
         rewrites = [Scheduler.cache_read] * 4 + [Scheduler.cache_write] * 2
         for _ in range(rng.randint(0, 4)):
             if stages := [stage for stage in self.computes() if not self.feeds_extern(stage)]:

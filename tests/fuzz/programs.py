@@ -12,6 +12,7 @@ import numpy as np
 
 import te
 from tests.fuzz import reducers
+from tests.fuzz.gpu_schedules import GpuScheduler
 from tests.fuzz.schedules import Scheduler
 
 SIZES = [1, 2, 3, 4, 5, 5, 6, 7, 7, 8, 11, 13, 16, 17]
@@ -177,7 +178,7 @@ class Program:
 
     dtype, concrete, symbolic_share = "int32", Concrete(), 0.35
     reductions = "sum", "sum", "sum", "max", "min", "argmax"
-    scheduler, most_stages = Scheduler, 5
+    scheduler, gpu_scheduler, most_stages = Scheduler, GpuScheduler, 5
     caches = 256, 1024, 4096  # of the machine that an automatic schedule is for
 
     def __init__(self, rng, automatic=False):

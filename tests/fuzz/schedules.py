@@ -27,6 +27,7 @@ class Scheduler:
         self.refusals = []
         self.parents = {}
         self.inlined = set()
+        self.begin()
         for step in self.steps():
             stages = [s for s in self.s.stages if isinstance(s.op, te.ComputeOp | te.ScanOp)]
             stages = [s for s in stages if step not in UNSEEN or not self.feeds_extern(s)]
@@ -35,6 +36,9 @@ class Scheduler:
             stage = rng.choice(stages + stages[-1:])
             if isinstance(stage.op, te.ComputeOp) or step in (Scheduler.split, Scheduler.attach):
                 self.attempt(step, stage)
+
+    def begin(self):
+        """What must come before any other primitive."""
 
     def steps(self):
         """The primitives to try, each on some stage."""

@@ -9,7 +9,6 @@ import numpy as np
 import te
 from te.codegen.passes import compensate_sums
 from te.schedule import masks
-from tests.fuzz.gpu_schedules import GpuScheduler
 from tests.fuzz.programs import Program
 from tests.support import guarded
 
@@ -76,7 +75,7 @@ def run_trial(rng, targets=("interpret", "llvm"), show=False, kind=Program):
 def _run_trial(rng, program, targets, show):
     outputs = [item.tensor for item in program.outputs]
     on_gpu = any(target.startswith("cuda") for target in targets)
-    scheduler = (GpuScheduler if on_gpu else program.scheduler)(rng, outputs)
+    scheduler = (program.gpu_scheduler if on_gpu else program.scheduler)(rng, outputs)
     calls = [reason(message) for message in scheduler.refusals]
     # Sometimes an intermediate is passed too, and must then be written in full.
     extra = rng.choice(program.items)
