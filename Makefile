@@ -5,7 +5,7 @@ GPU_PYTHON ?= 3.12
 WHEELS ?= gpu-wheels
 REPORT ?= gpu-report.txt
 
-.PHONY: demo test test-long test-gpu check benchmarks gpu-wheels gpu-report
+.PHONY: demo test test-long oracles test-oracles test-gpu check benchmarks gpu-wheels gpu-report
 
 demo: .venv/installed
 	$(BIN)/python -m te demo
@@ -17,6 +17,12 @@ test: .venv/installed-dev
 test-long: .venv/installed-dev
 	$(BIN)/python -m pytest -q --long -n auto --maxprocesses=4 $(PYTEST_OPTIONS)
 	$(BIN)/python -m tests.fuzz $(FUZZ_OPTIONS)
+
+# CuTe and Triton, about 1 GB. They stay off the path, and `make test-long` uses them if they are there.
+oracles: .venv/oracles/installed
+
+test-oracles: .venv/installed-dev oracles
+	$(BIN)/python -m pytest -q --long tests/oracles $(PYTEST_OPTIONS)
 
 # Needs an NVIDIA GPU, and nvcc on the PATH, which pip builds pycuda with.
 test-gpu: .venv/installed-cuda
@@ -69,6 +75,10 @@ $(BIN)/python:
 
 .venv/installed-benchmarks: .venv/installed-dev
 	$(BIN)/python -m pip install -q -e ".[benchmarks]"
+	touch $@
+
+.venv/oracles/installed: tests/oracles/requirements.txt | $(BIN)/python
+	$(BIN)/python -m pip install -q --upgrade --no-deps --target $(@D) -r $<
 	touch $@
 
 # The tests that exercise te's dependencies, with the lowest versions that setup.cfg declares.

@@ -71,13 +71,13 @@ __attribute__((noinline)) int rival_despite_mbarriers(const Accesses& past, Mann
     if (int other = past.beyond - 1; past.beyond && other / 32 != current->warp)
         if (!is_acquired(other)) return other;
     unsigned lanes = past.warp == current->warp ? unordered_lanes(past, manner) : past.lanes;
-    // Once one lane has waited for a wgmma, it is complete for the whole warp.
-    bool needs_all = past.manner != Manner::wgmma;
-    for (unsigned left = lanes; left; left &= left - 1) {
-        int agent = 32 * past.warp + __builtin_ctz(left);
-        if (is_acquired(agent) != needs_all) return needs_all ? agent : nobody;
-    }
-    return needs_all || !lanes ? nobody : 32 * past.warp + __builtin_ctz(lanes);
+    // These are single instructions of a warp, so what follows one in any lane follows all of it.
+    if (past.manner >= Manner::ldmatrix)
+        for (unsigned left = past.lanes; lanes && left; left &= left - 1)
+            if (is_acquired(32 * past.warp + __builtin_ctz(left))) return nobody;
+    for (; lanes; lanes &= lanes - 1)
+        if (int agent = 32 * past.warp + __builtin_ctz(lanes); !is_acquired(agent)) return agent;
+    return nobody;
 }
 
 // A thread whose access in `past` is not ordered before the present one, or `nobody`.

@@ -93,6 +93,13 @@ def test_a_mistake_between_producer_and_consumers(omitted, message):
         run_specialized(omitted)
 
 
+def test_a_consumer_may_also_be_the_producer(checked):
+    a, c = np.random.default_rng(0).integers(-9, 9, (64, 64)), zeros((64, 8))
+    halves, scratch = aligned(a.astype("float16")), zeros(128, "uint8")
+    compiled("hopper", checked).unspecialized(1, 128, halves, c, scratch)
+    np.testing.assert_array_equal(c, a @ a[:8].T)
+
+
 def test_a_deadlock_is_reported_without_the_checks_too():
     with raises(te.DeviceError, "there is a deadlock"):
         run_specialized(11, checked=False)

@@ -114,6 +114,7 @@ template <int Pending> inline void te_wgmma_wait(__te_line) {
 
 template <int Words> __forceinline__ void te_hold(void* registers, __te_line) {
     te_emulator::require_room((unsigned (*)[Words])registers, line);
+    asm volatile("" :: "r"(registers) : "memory");
 }
 
 inline void te_barrier_init(unsigned long long* barrier, int count, __te_line) {

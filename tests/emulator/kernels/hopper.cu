@@ -152,6 +152,44 @@ extern "C" __global__ void handed(const float* X, float* Sums, int rows, int omi
   if (thread >= 32) Sums[thread - 32] = sum;
 }
 
+// C[64][8] = A[64][64] A[8][64]^T in one stage, which a consumer also fills.
+extern "C" __global__ void unspecialized(const half* A, float* C, unsigned char* Map) {
+  __shared__ __align__(256) half tile[1024];
+  __shared__ __align__(128) unsigned char staging[128];
+  __shared__ unsigned long long barriers[2];
+  const int thread = threadIdx.x, lane = thread % 32;
+  if (thread == 0) {
+    te_map_start<2, 2, 32>(staging, A);
+    te_map_dimension<0>(staging, 64, 16, 0);
+    te_map_dimension<1>(staging, 64, 64, 128);
+    te_barrier_init(barriers, 1), te_barrier_init(barriers + 1, 4);
+    te_fence_proxy();
+  }
+  if (thread < 32) te_map_publish(Map, staging);
+  __syncthreads();
+  float c[4] = {};
+  __align__(4) half a[8];
+  for (int step = 0; step < 4; ++step) {
+    if (thread == 0) {
+      te_barrier_wait(barriers + 1, step % 2 ^ 1);
+      te_barrier_expect(barriers, 2048);
+      te_load_tile<2>(tile, Map, barriers, 16 * step, 0);
+    }
+    te_barrier_wait(barriers, step % 2);
+    const int chunk = (thread / 32 * 16 + lane % 16) * 2 + lane / 16;
+    te_load_matrices<false>(a, a + 2, a + 4, a + 6, tile + 8 * (chunk ^ chunk / 8 % 2));
+    te_hold<4>(a), te_hold<4>(c);
+    te_wgmma_fence();
+    te_wgmma_registers<half, 8, 0>(c, c + 2, a, a + 2, a + 4, a + 6, te_descriptor(tile, 16, 256, 32));
+    te_wgmma_commit();
+    te_wgmma_wait<0>();
+    te_hold<4>(a), te_hold<4>(c);
+    if (lane == 0) te_barrier_arrive(barriers + 1);
+  }
+#pragma unroll
+  for (int i = 0; i < 4; ++i) C[(thread / 32 * 16 + i / 2 * 8 + lane / 4) * 8 + lane % 4 * 2 + i % 2] = c[i];
+}
+
 // The shared memory that a load of a box of halves leaves.
 extern "C" __global__ void box(const half* X, half* Tile, unsigned char* Map, int swizzle, int columns, int rows, int stride, int box_columns, int box_rows, int column, int row) {
   __shared__ __align__(1024) half tile[2048];
