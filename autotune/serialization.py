@@ -14,14 +14,14 @@ from te.schedule import Schedule, create_schedule
 from te.schedule.layout import Layout
 from te.schedule.trace import Reference, Source
 from te.tensor import Operation
-from te.tensor_cores import wmma_intrinsics
+from te.tensor_cores import TileIntrin, mma_intrinsics, wmma_intrinsics
 from te.threads import thread_axis
 
 _OF_SCHEDULE = frozenset(["cache_read", "recompute", "cache_write", "rfactor", "rolling_update"])
 _OF_STAGE = frozenset(
     """split tile skew fuse reorder vectorize unroll parallel bind set_store_predicate env_threads
     pragma prefetch tensorize compute_at compute_inline compute_root rolling_buffer double_buffer
-    set_scope storage_align transform_layout""".split()  # noqa: SIM905
+    pipeline swizzle set_scope storage_align transform_layout""".split()  # noqa: SIM905
 )
 _AXES = frozenset(["op.axis", "op.reduce_axis", "op.scan_axis"])
 _INTRINSICS = frozenset(["load_a", "load_b", "mma", "store"])
@@ -51,7 +51,8 @@ def steps_of(schedule: Schedule) -> list[Any]:
             return {"map": indices, "to": list(map(expression, value.meaning.forward))}
         if isinstance(value.meaning, Expr):
             return {"expression": expression(value.meaning)}
-        return {"wmma": plain(value.meaning.options), "step": value.meaning.name}
+        family = "mma" if isinstance(value.meaning, TileIntrin) else "wmma"
+        return {family: plain(value.meaning.options), "step": value.meaning.name}
 
     steps = [
         [None, "stages", [position, tensor.value_index], {}, {"tensor": trace.numbers[tensor]}]
@@ -113,6 +114,8 @@ class _Player:
             ]
         if "expression" in item:
             return _expression(item["expression"], self.known)
+        if item.get("step") in ("mma", "load") and "mma" in item:
+            return getattr(mma_intrinsics(*item["mma"]), item["step"])
         if item.get("step") in _INTRINSICS:
             return getattr(wmma_intrinsics(*item["wmma"]), item["step"])
         ((kind, number),) = item.items()

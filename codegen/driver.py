@@ -99,7 +99,7 @@ def _in_turn(function: ir.Function) -> ir.Function:
     """What is computed at build runs on the CPU, so its threads run one after another."""
 
     def change(stmt: ir.Stmt) -> ir.Body:
-        if isinstance(stmt, ir.For) and stmt.kind in ir.BOUND:
+        if isinstance(stmt, ir.For) and stmt.kind in {*ir.BOUND, ir.LoopKind.SPREAD}:
             return (replace(stmt, kind=ir.LoopKind.SERIAL),)
         return () if isinstance(stmt, ir.AllReduce) else (stmt,)
 

@@ -13,7 +13,7 @@ from te.ir.expr import Const, IterVar
 from te.tracebacks import place_of
 
 SCOPES = (
-    "global", "local", "shared", "shared.dyn", "warp",
+    "global", "local", "shared", "shared.dyn", "warp", "fragment",
     "wmma.matrix_a", "wmma.matrix_b", "wmma.accumulator",
 )  # fmt: skip
 

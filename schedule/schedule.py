@@ -11,6 +11,7 @@ from te.ir.dialect import Hook
 from te.ir.expr import IterVar
 from te.schedule import rewrites
 from te.schedule.calls import Call, checked_scope, describe_call
+from te.schedule.loop_caches import cache_by_loops
 from te.schedule.scans.rolling_update import Fold, rolling_update
 from te.schedule.stage import Stage
 from te.schedule.trace import Trace
@@ -83,10 +84,14 @@ class Schedule(ShownAsHtml):
         self._stages.insert(position, stage)
         return stage
 
-    def cache_read(self, tensor: Tensor, scope: str, readers: Any) -> Tensor:
+    def cache_read(
+        self, tensor: Tensor, scope: str, readers: Any, loops: Sequence[IterVar] | None = None
+    ) -> Tensor:
         """Adds a stage that copies `tensor`, and makes `readers` read the copy.
 
-        With `compute_at` and `transform_layout`, this packs a tile of an operand.
+        With `compute_at` and `transform_layout`, this packs a tile of an operand. With `loops`
+        of one reader, the copy has a dimension for each, and holds what is read there: for fused
+        loops of a convolution, that is the matrix of its windows.
         """
         call = describe_call("s", "cache_read", tensor, scope, readers)
         if not isinstance(tensor, Tensor):
@@ -94,9 +99,18 @@ class Schedule(ShownAsHtml):
         self._stage_of(tensor, call)
         stages = list(dict.fromkeys(self._stage_of(reader, call) for reader in _listed(readers)))
         original = self._original(tensor)
-        copy = rewrites.cache_read(self, original, checked_scope(scope, call), stages, call)
-        named = [stage.origin_op.output(0) for stage in stages]
-        self.trace.record(None, "cache_read", [original, scope, named], copy)
+        arguments: list[Any] = [original, scope, [stage.origin_op.output(0) for stage in stages]]
+        if loops is None:
+            copy = rewrites.cache_read(self, original, checked_scope(scope, call), stages, call)
+        elif len(stages) != 1:
+            call.refuse("loops are those of one reader.")
+        else:
+            arguments.append(listed := _listed(loops))
+            copy = cache_by_loops(
+                self, original, checked_scope(scope, call), stages[0], listed, call
+            )
+            self.trace.introduce(stages[0], listed)
+        self.trace.record(None, "cache_read", arguments, copy)
         return copy
 
     def recompute(self, tensor: Tensor, readers: Any) -> Any:

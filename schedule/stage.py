@@ -39,6 +39,9 @@ from te.schedule.relations import (
 )
 from te.schedule.scans.dependences import Order
 from te.tensor import ComputeOp, ExternOp, Operation, ScanOp, Tensor
+from te.tensor_cores import TileIntrin
+
+_MOST_SLOTS = 16
 
 
 class Factoring(NamedTuple):
@@ -74,7 +77,7 @@ class Stage:
         self.attachment: tuple[Stage, IterVar] | None = None
         self.is_inlined = False
         self._rolling = False
-        self._double_buffered = False
+        self.slots = 1  # of its pipeline
         self.active: Expr = TRUE  # of a scan: where this fails, a step changes no state
         self.layout: Layout | None = None
         self._alignments: dict[int, tuple[int, int]] = {}
@@ -90,6 +93,7 @@ class Stage:
         self.pragmas: dict[IterVar, dict[str, Any]] = {}
         self._prefetches: list[tuple[Tensor, IterVar, int, Call]] = []
         self.intrinsic: tuple[IterVar, TensorIntrin] | None = None
+        self.tile_intrinsic: tuple[IterVar, TileIntrin] | None = None
         self._predicate: Expr | None = None
 
     @property
@@ -488,14 +492,17 @@ class Stage:
         self._prefetches.append((tensor, var, distance, call))
         self._record("prefetch", [self._schedule._original(tensor), var, distance])
 
-    def tensorize(self, var: IterVar, tensor_intrin: TensorIntrin) -> None:
+    def tensorize(self, var: IterVar, tensor_intrin: TensorIntrin | TileIntrin) -> None:
         """Replaces a loop and those inside it by an intrinsic. Partial tiles keep plain loops."""
         call = self._call("tensorize", var, tensor_intrin)
         self._require_compute(call)
         self._position(var, call)
-        if not isinstance(tensor_intrin, TensorIntrin):
-            call.refuse("the intrinsic must come from te.decl_tensor_intrin.")
-        self.intrinsic = var, tensor_intrin
+        if isinstance(tensor_intrin, TileIntrin):
+            self.intrinsic, self.tile_intrinsic = None, (var, tensor_intrin)
+        elif isinstance(tensor_intrin, TensorIntrin):
+            self.intrinsic, self.tile_intrinsic = (var, tensor_intrin), None
+        else:
+            call.refuse("the intrinsic must come from te.decl_tensor_intrin or te.mma_intrinsics.")
         self.calls["tensorize"] = call
         self._record("tensorize", [var, tensor_intrin])
 
@@ -564,16 +571,33 @@ class Stage:
         self.calls["rolling"] = call
         self._record("rolling_buffer", [])
 
-    def double_buffer(self) -> None:
-        """Fetches a shared stage one iteration ahead, while the one before is being read.
+    def pipeline(self, stages: Any) -> None:
+        """Fetches a shared stage `stages - 1` iterations ahead, into a ring of that many buffers.
 
-        It takes twice the memory, and one barrier in each iteration in place of two.
+        The compiler places the waits and barriers. A plain copy is asynchronous from sm_80.
         """
-        call = self._call("double_buffer")
+        self._pipeline(stages, self._call("pipeline", stages))
+        self._record("pipeline", [self.slots])
+
+    def double_buffer(self) -> None:
+        """A pipeline of two stages."""
+        self._pipeline(2, self._call("double_buffer"))
+        self._record("double_buffer", [])
+
+    def _pipeline(self, stages: Any, call: Call) -> None:
         self._require_compute(call)
         self._require_inner(call, "Use it on a shared stage from cache_read.")
-        self._double_buffered = True
-        self._record("double_buffer", [])
+        if (count := as_int(stages, "the number of stages", 1, call)) > _MOST_SLOTS:
+            call.refuse(f"the number of stages must be at most {_MOST_SLOTS}, got {count}.")
+        self.slots = count
+
+    def swizzle(self) -> None:
+        """Permutes the 16-byte pieces of each row of a shared stage, against bank conflicts."""
+        call = self._call("swizzle")
+        self._require_compute(call)
+        self._require_inner(call, "Use it on a shared stage from cache_read.")
+        self.calls["swizzle"] = call
+        self._record("swizzle", [])
 
     def set_scope(self, scope: str) -> None:
         """Chooses the kind of GPU memory. A CPU has one kind, so there this is only a label."""

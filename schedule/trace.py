@@ -10,6 +10,7 @@ from te.ir.expr import Const, Expr, IterVar, Var
 from te.ir.expr_printer import Names, as_source, literal
 from te.schedule.layout import Layout
 from te.tensor import Operation, Tensor
+from te.tensor_cores import TileIntrin
 
 if TYPE_CHECKING:
     from te.schedule.stage import Stage
@@ -43,7 +44,7 @@ class Source(NamedTuple):
 
     template: str
     variables: tuple[Reference, ...]
-    meaning: Expr | Layout | TensorIntrin
+    meaning: Expr | Layout | TensorIntrin | TileIntrin
 
 
 def _given(value: Any) -> Iterator[Reference]:
@@ -61,7 +62,7 @@ class Trace:
         self.first_stages = tuple(stages)
         self.numbers: dict[object, int] = {}
 
-    def _reference(self, kind: str, thing: Tensor | Var | TensorIntrin) -> Reference:
+    def _reference(self, kind: str, thing: Tensor | Var | TensorIntrin | TileIntrin) -> Reference:
         return Reference(kind, self.numbers.setdefault(thing, len(self.numbers)), thing.name)
 
     def _source(self, meaning: Expr | Layout) -> Source:
@@ -87,7 +88,7 @@ class Trace:
             return self._refer(value.origin_op.output(0))._replace(kind="stage")
         if isinstance(value, Tensor | IterVar):
             return self._reference("tensor" if isinstance(value, Tensor) else "axis", value)
-        if isinstance(value, TensorIntrin):
+        if isinstance(value, TensorIntrin | TileIntrin):
             return (
                 Source(value.source, (), value) if value.source else self._reference("given", value)
             )

@@ -91,7 +91,7 @@ if _typing.TYPE_CHECKING:
     from te.schedule import Schedule, Stage, create_schedule
     from te.schedule.auto import auto_schedule
     from te.schedule.lowering import lower
-    from te.tensor_cores import wmma_intrinsics
+    from te.tensor_cores import mma_intrinsics, wmma_intrinsics
     from te.threads import thread_axis
 
 __version__ = "0.1.0"
@@ -107,7 +107,7 @@ __all__ = [  # noqa: RUF022
     "scan", "comm_reducer", "max", "min", "reduce_axis", "sum", "Target", "ComputeOp", "ExternOp",
     "Operation", "PlaceholderOp", "ScanOp", "Tensor", "build", "cpu", "cuda", "device",
     "get_global_func", "nd", "register_func", "Schedule", "Stage", "create_schedule", "lower",
-    "runtime", "thread_axis", "wmma_intrinsics", "auto_schedule", "load_module",
+    "runtime", "thread_axis", "wmma_intrinsics", "mma_intrinsics", "auto_schedule", "load_module",
     "require",
     "compose", "explain", "compare", "autotune", "tune", "auto_build", "gradient", "set_gradient",
     "fma", "CapacityError", "steps",
@@ -120,7 +120,7 @@ _LAZY = {
     "te.autotune": ("tune",),
     "te.external": ("decl_tensor_intrin", "extern"),
     "te.recurrence": ("scan",),
-    "te.tensor_cores": ("wmma_intrinsics",),
+    "te.tensor_cores": ("mma_intrinsics", "wmma_intrinsics"),
     "te.threads": ("thread_axis",),
     "te.codegen.composition": ("compose",),
     "te.codegen.driver": ("build",),

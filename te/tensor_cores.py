@@ -13,6 +13,60 @@ from te.tensor import Tensor
 from te.tir import wmma
 from te.tir.buffer import Buffer, decl_buffer
 
+# For each type of operand: what it is stored as, the type of the sums, and the first capability.
+MMA_TYPES = {
+    "float16": ("float16", "float32", 75),
+    "bfloat16": ("bfloat16", "float32", 80),
+    "int8": ("int8", "int32", 80),
+    "uint8": ("uint8", "int32", 80),
+    "tfloat32": ("float32", "float32", 80),
+}
+_MOST_WARPS = 16
+
+
+@dataclass(frozen=True)
+class TileIntrin:
+    """An instruction that a block repeats over a tile of any size."""
+
+    name: str
+    operands: str
+    warps: tuple[int, int]
+
+    @property
+    def options(self) -> tuple[Any, ...]:
+        return self.operands, self.warps
+
+    @property
+    def source(self) -> str:
+        return f'te.mma_intrinsics("{self.operands}", {self.warps}).{self.name}'
+
+    def __repr__(self) -> str:
+        return self.source
+
+
+@dataclass(frozen=True)
+class MmaIntrinsics:
+    mma: TileIntrin  # for the rows, the columns and the terms of a product in the scope "fragment"
+    load: TileIntrin  # for a copy of an operand from shared memory into that scope
+
+
+def mma_intrinsics(dtype: Any = "float16", warps: Sequence[int] = (1, 1)) -> MmaIntrinsics:
+    """`mma.sync` and `ldmatrix`, for a block with so many warps along the rows and the columns.
+
+    "tfloat32" takes float32 operands, and rounds them to 10 bits of fraction.
+    """
+    operands = dtype if isinstance(dtype, str) and dtype == "tfloat32" else dtypes.normalize(dtype)
+    if operands not in MMA_TYPES:
+        raise DefinitionError(f"Tensor cores take {', '.join(MMA_TYPES)}, not {operands}.")
+    counts = tuple(warps) if isinstance(warps, list | tuple) else ()
+    is_pair = len(counts) == 2 and all(hasattr(n, "__index__") and int(n) > 0 for n in counts)
+    if not is_pair or int(counts[0]) * int(counts[1]) > _MOST_WARPS:
+        raise DefinitionError(
+            f"warps must be two counts, with at most {_MOST_WARPS} in all; got {warps!r}."
+        )
+    pair = int(counts[0]), int(counts[1])
+    return MmaIntrinsics(TileIntrin("mma", operands, pair), TileIntrin("load", operands, pair))
+
 
 @dataclass(frozen=True)
 class WmmaIntrinsics:

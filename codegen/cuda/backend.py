@@ -10,6 +10,7 @@ from te.codegen.cuda.host import Host
 from te.codegen.cuda.linking import link_device_code
 from te.codegen.cuda.passes.root_scopes import globalize_roots
 from te.codegen.cuda.support import preamble
+from te.codegen.cuda.tiles.spreads import intrinsic_of
 from te.codegen.llvm.program import host_program
 from te.codegen.passes.compensate_sums import compensate_sums
 from te.errors import ScheduleError
@@ -23,6 +24,7 @@ from te.runtime.kernel import Kernel
 from te.runtime.program import Program
 from te.targets import gpus
 from te.targets.target import Emulation, Target
+from te.tensor_cores import MMA_TYPES
 
 # The first compute capability whose tensor cores take each dtype.
 _TENSOR_CORES = {"float16": 70, "int8": 72, "uint8": 72, "bfloat16": 80}
@@ -70,10 +72,12 @@ def _calls_inside(stmt: ir.Stmt) -> bool:
     return any(isinstance(x, ir.CallKernel) for x in ir.statements(ir.children(stmt)))
 
 
-def split(function: ir.Function, shared_limit: int) -> tuple[ir.Function, Host]:
+def split(
+    function: ir.Function, shared_limit: int, arch: str | None = None
+) -> tuple[ir.Function, Host]:
     """The host program, and what has collected its kernels."""
     function = globalize_roots(function)
-    host, facts = Host(function, shared_limit), function_facts(function)
+    host, facts = Host(function, shared_limit, arch), function_facts(function)
     body = verify("compensate_sums", function, compensate_sums(function.body, facts))
     return replace(function, body=host.program(body, facts), prelude=None), host
 
@@ -83,7 +87,7 @@ def _compile(
 ) -> Program:
     # With no architecture named, the limit is that of the GPU at hand, which the call finds.
     capability = target.capability or (gpus.DEFAULT_ARCH if emulation else None)
-    launching, host = split(function, gpus.most_shared_bytes(capability))
+    launching, host = split(function, gpus.most_shared_bytes(capability), target.gpu_arch)
     text = "\n".join([*_imported(function.body), *host.texts])
     code = Code(
         function.name,
@@ -117,11 +121,17 @@ def _alignment(parameter: ir.Parameter, host: Host) -> int:
 
 def _least_arch(host: Host, target: Target) -> int:
     least = 0
-    for buffer in (buffer for kernel in host.kernels for buffer in kernel.fragments):
-        least = max(least, _TENSOR_CORES.get(buffer.dtype, 0))
+    needs = [
+        (x.name, x.dtype, _TENSOR_CORES.get(x.dtype, 0)) for k in host.kernels for x in k.fragments
+    ]
+    for loop in (x for x in ir.statements(host.function.body) if isinstance(x, ir.For)):
+        if intrinsic := intrinsic_of(loop):
+            needs.append((loop.var.name, intrinsic.operands, MMA_TYPES[intrinsic.operands][2]))
+    for name, dtype, first in needs:
+        least = max(least, first)
         if least > (target.capability or least):
             raise ScheduleError(
-                f"{buffer.name} needs tensor cores for {buffer.dtype}, which start at sm_{least}, "
+                f"{name} needs tensor cores for {dtype}, which start at sm_{least}, "
                 f"and the target is {target.gpu_arch}."
             )
     return least

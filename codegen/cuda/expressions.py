@@ -13,6 +13,7 @@ from te.arith.facts import Facts
 from te.arith.form import form_of
 from te.arith.simplify import simplify
 from te.codegen.cuda import operators
+from te.codegen.cuda.calls import is_instruction
 from te.codegen.cuda.names import Names
 from te.codegen.cuda.operators import ATOM, UNARY, Text
 from te.codegen.cuda.support import C_TYPES
@@ -168,7 +169,7 @@ class ExpressionWriter:
 
     def call(self, expr: Call, args: list[Text]) -> Text:
         name = expr.callee.name
-        if not name.isidentifier():
+        if not (name.isidentifier() or is_instruction(expr)):
             raise DefinitionError(f"{name} is not a function that CUDA code can call.")
         pairs = zip(args, expr.args, strict=True)
         passed = [x if arg.type != INDEX else operators.typed(x, arg.dtype) for x, arg in pairs]

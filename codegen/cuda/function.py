@@ -98,7 +98,7 @@ def _written(kernel: Kernel, addressed: set[ir.Buffer]) -> set[ir.Buffer]:
 def _declare_shared(kernel: Kernel, writer: StatementWriter) -> tuple[SharedBuffer, ...]:
     plan, described = kernel.shared, []
     if plan.offsets:
-        writer.write("extern __shared__ __align__(32) unsigned char te_shared[];")
+        writer.write("extern __shared__ __align__(1024) unsigned char te_shared[];")
     for buffer, size in plan.sizes.items():
         name, type_ = writer.names.declare(buffer, buffer.name), C_TYPES[buffer.dtype]
         offset = plan.offsets.get(buffer)

@@ -27,8 +27,8 @@ from te.targets import gpus
 
 
 class Host:
-    def __init__(self, function: ir.Function, shared_limit: int) -> None:
-        self.function, self.shared_limit = function, shared_limit
+    def __init__(self, function: ir.Function, shared_limit: int, arch: str | None) -> None:
+        self.function, self.shared_limit, self.arch = function, shared_limit, arch
         # What the host has, in the order in which a kernel lists its parameters.
         self.ranks: dict[ir.Buffer | Var, int] = {
             each.target: number for number, each in enumerate(function.parameters)
@@ -134,7 +134,7 @@ class Host:
         if runs is not TRUE and self.is_known(runs):
             facts = inside(facts, ir.If(runs, ()))
         stage = replace(stage, body=ir.guarded(make.all_of(self.requirements), body))
-        kernel = prepare_kernel(self.function, stage, facts, self.is_known)
+        kernel = prepare_kernel(self.function, stage, facts, self.is_known, self.arch)
         self.check_limits(kernel)
         scratch = tuple(map(self.allocate, kernel.scratch))
         named = self.function.name not in ("default_function", "main")

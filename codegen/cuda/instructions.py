@@ -204,14 +204,20 @@ DEVICE void te_load_tile(void* shared, const void* map,
     + "}",
 }
 
-# The emulator compiles this too, and decodes the bits. Its fields count 16 bytes.
+# The emulator compiles this too, and decodes the bits. Its fields count chunks of 16 bytes.
 _DESCRIPTOR = f"""
 {_DEVICE} unsigned long long te_descriptor(const void* shared, int leading_bytes,
-                                                            int stride_bytes, int swizzle_bytes) {{
+                                                            int stride_bytes, int swizzle_bytes,
+                                                            int chunks = 0) {{
   const unsigned mode = swizzle_bytes == 128 ? 1 : swizzle_bytes == 64 ? 2 : 3;
   const unsigned low = (te_shared_address(shared) >> 4 & 0x3fff) | leading_bytes >> 4 << 16;
-  return (unsigned long long)(stride_bytes >> 4 | mode << 30) << 32 | low;
+  return (unsigned long long)(stride_bytes >> 4 | mode << 30) << 32 | (low + chunks);
 }}
+"""
+
+_WARP_GROUP = f"""
+// The shuffle tells nvcc that a warp has one value, so descriptors stay in uniform registers.
+{_DEVICE} int te_warp_group() {{ return __shfl_sync(0xffffffff, threadIdx.x / 128, 0); }}
 """
 
 _WGMMA = re.compile(r"\bte_wgmma(_registers)?<(\w+), (\d+), ([01](?:, [01])?)>\(")
@@ -224,7 +230,7 @@ _PTX_TYPES = {
 
 def definitions(code: str) -> str:
     """The functions for the instructions that `code` calls."""
-    portable = _DESCRIPTOR if "te_descriptor(" in code else ""
+    portable = _DESCRIPTOR * ("te_descriptor(" in code) + _WARP_GROUP * ("te_warp_group(" in code)
     parts = [*_mma_overloads(code), *itertools.starmap(_wgmma, sorted(set(_WGMMA.findall(code))))]
     for name, definition in reversed(_FUNCTIONS.items()):
         if any(f"{name}{sign}" in text for text in (code, portable, *parts) for sign in "(<"):

@@ -7,17 +7,20 @@ from te import dtypes
 from te.arith.facts import Facts
 from te.arith.form import form_of
 from te.arith.simplify_body import simplify_body
+from te.codegen.cuda.calls import alignments_in
 from te.codegen.cuda.geometry import Geometry
 from te.codegen.cuda.passes import fragments
 from te.codegen.cuda.passes.align_tiles import align_tiles
 from te.codegen.cuda.passes.all_reduce import lower_all_reduces
 from te.codegen.cuda.passes.barriers import place_barriers
-from te.codegen.cuda.passes.double_buffer import double_buffer
 from te.codegen.cuda.passes.guard_threads import find_geometry, guard_threads, uses_tensor_cores
+from te.codegen.cuda.passes.pipeline import pipeline
 from te.codegen.cuda.passes.private_memory import place_private
 from te.codegen.cuda.passes.shared_memory import SharedPlan, plan_shared
 from te.codegen.cuda.passes.virtual_threads import expand_virtual_threads
+from te.codegen.cuda.passes.warp_groups import finish_groups
 from te.codegen.cuda.passes.wide_accesses import widen_accesses
+from te.codegen.cuda.tiles import deal_tiles
 from te.ir import stmt as ir
 from te.ir import walk
 from te.ir.expr import Address, Call, Expr, Var
@@ -44,9 +47,16 @@ class Kernel:
 
 
 def prepare_kernel(
-    function: ir.Function, stage: ir.Produce, host_facts: Facts, is_known: Callable[[Expr], bool]
+    function: ir.Function,
+    stage: ir.Produce,
+    host_facts: Facts,
+    is_known: Callable[[Expr], bool],
+    arch: str | None,
 ) -> Kernel:
     """`stage` is of `function`. The host can evaluate what `is_known` accepts."""
+    is_written = stage.role.mapping == "written"
+    # First, since it decides how many threads there are.
+    stage, maps = deal_tiles(stage, host_facts, is_hopper=arch == "sm_90a")
     geometry = find_geometry(stage, host_facts, is_known)
     # No launch gets past the hardware's limits, so many indices are known to be small.
     facts = host_facts.adding(
@@ -62,11 +72,12 @@ def prepare_kernel(
     def checked(name: str, body: ir.Body) -> ir.Body:
         return verify(name, function, body, given)
 
-    # First, while each stage is in one piece and it is plain which threads it is meant for.
+    # While each stage is in one piece and it is plain which threads it is meant for.
     body = checked("guard_threads", guard_threads(stage, geometry, facts))
     body = checked("virtual_threads", expand_virtual_threads(body))
     body = checked("all_reduce", lower_all_reduces(body, geometry))
-    body = checked("double_buffer", double_buffer(body))
+    has_async = arch is None or gpus.capability_of(arch) >= gpus.FIRST_ASYNCHRONOUS
+    body = checked("pipeline", finish_groups(pipeline(body, facts, has_async)))
     # After the passes that add arrays, or repeat them.
     body, scratch = place_private(body, geometry, facts)
     given += scratch
@@ -90,8 +101,8 @@ def prepare_kernel(
         shared,
         fragment_types,
         alignments,
-        scratch,
-        stage.role.mapping == "written" and _may_synchronize(body),
+        [*maps, *scratch],
+        is_written and _may_synchronize(body),
     )
 
 
@@ -103,7 +114,7 @@ def _may_synchronize(body: ir.Body) -> bool:
 
 
 def _alignments(body: ir.Body) -> dict[ir.Buffer, int]:
-    needs: list[tuple[ir.Buffer, int]] = []
+    needs = list(alignments_in(body))
     for stmt in ir.statements(body):
         if isinstance(stmt, ir.Copy):
             size = stmt.count * dtypes.itemsize(stmt.target.type)

@@ -7,6 +7,7 @@ from te import dtypes
 from te.arith.facts import Facts
 from te.arith.simplify_body import inside
 from te.codegen.cuda import operators
+from te.codegen.cuda.calls import calls_in
 from te.codegen.cuda.expressions import ExpressionWriter, Scope, index_type, is_unwieldy
 from te.codegen.cuda.kernel import Kernel
 from te.codegen.cuda.names import identifier
@@ -115,6 +116,8 @@ class StatementWriter:
             end = Text(name, operators.ATOM, end.dtype)
         if loop.kind is LoopKind.UNROLLED:
             self.write("#pragma unroll")
+        elif calls_in(loop.body, "te_mma") or calls_in(loop.body, "te_wgmma"):
+            self.write("#pragma unroll 1")  # its body is long enough
         with self.block():
             declared = self.declare(loop.var, index_type(facts, loop.begin, loop.end))
             name = self.names[loop.var]

@@ -13,20 +13,18 @@ depends on, which gets one version without it and one, for the edge, with it.
 The masks and the clamped indices of a stored value go the same way, as at a stencil's border.
 """
 
-from collections.abc import Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
-from te.arith.conditions import linear_parts
+from te.arith.conditions import usual_cases
 from te.arith.facts import Facts
-from te.arith.form import Form, at_least_zero, form_of, margin
+from te.arith.form import at_least_zero, form_of, margin
 from te.arith.interval import Interval, Relaxer
 from te.arith.simplify import maximum, minimum, simplify
 from te.arith.simplify_body import solve_for, under
-from te.dtypes import INDEX
 from te.ir import make, walk
 from te.ir import stmt as ir
-from te.ir.expr import FALSE, TRUE, ZERO, Expr, Var
+from te.ir.expr import FALSE, ZERO, Expr, Var
 from te.ir.stmt import LoopKind
 
 # An edge of an edge is rare, so beyond this depth it is not worth more code.
@@ -137,7 +135,7 @@ def _collect(
                     known = found.get(part.serial, full)
                     found[part.serial] = full if known is full else make.all_of([known, full])
         elif isinstance(stmt, ir.Store) and tile and stmt.target.buffer.scope != ir.REGISTER:
-            for node, value, forms in _usual_cases(stmt.value, frozenset(tile)):
+            for node, value, forms in usual_cases(stmt.value, frozenset(tile)):
                 used = node.variables
                 if var not in used or used.isdisjoint(tile) or not used.isdisjoint(inner):
                     continue
@@ -147,37 +145,6 @@ def _collect(
                 if len(lows) == len(forms) and (earlier or full is not FALSE):
                     masks[node.serial] = _Mask(full, value)
         _collect(ir.children(stmt), var, nested_tile, nested, facts, found, masks)
-
-
-def _usual_cases(root: Expr, tile: frozenset[Var]) -> Iterator[tuple[Expr, Expr, list[Form]]]:
-    """Conditions and clamps, each with its value away from the border, and the test for that."""
-    for expr in walk.postorder([root]):
-        if expr.op in ("min", "max") and expr.type == INDEX and not expr.reads_memory:
-            moving, limit = sorted(expr.args, key=lambda x: x.variables.isdisjoint(tile))
-            if limit.variables.isdisjoint(tile):
-                room = form_of(moving) - form_of(limit)
-                yield expr, moving, [room if expr.op == "max" else -room]
-        elif expr.op == "select" and expr.type != INDEX and not expr.args[0].reads_memory:
-            test, then, otherwise = expr.args
-            if then.reads_memory and otherwise.reads_memory and margin(test) is not None:
-                continue  # a concatenation, of which no part is the usual one
-            truth = then.height >= otherwise.height
-            if (forms := _enough_for(test, truth)) is not None:
-                yield test, TRUE if truth else FALSE, forms
-
-
-def _enough_for(test: Expr, truth: bool) -> list[Form] | None:
-    """Forms that give `test` this value if none is below zero."""
-    if test.op == "not":
-        return _enough_for(test.args[0], not truth)
-    if test.op == ("and" if truth else "or"):
-        first, second = (_enough_for(x, truth) for x in test.args)
-        return first and second and first + second
-    if test.op == ("ne" if truth else "eq") and test.args[0].type == INDEX:
-        index, end = sorted(map(form_of, test.args), key=lambda form: -len(form.terms))
-        return [(index - end if end.value == 0 else end - index) - 1]
-    form = margin(test)
-    return None if form is None else linear_parts(form if truth else -form - 1)
 
 
 def _without(body: ir.Body, guards: dict[int, Expr], masks: dict[int, _Mask]) -> ir.Body:

@@ -170,6 +170,11 @@ class StageInfo:
         return self.scan is not None
 
     @property
+    def is_relaid(self) -> bool:
+        """Whether it has a layout of its own, which inlining would undo."""
+        return self.stage.layout is not None or bool(self.stage._alignments)
+
+    @property
     def tensor(self) -> Tensor:
         return self.stage.origin_op.output(0)
 

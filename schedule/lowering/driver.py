@@ -16,6 +16,7 @@ from te.schedule.lowering.arguments import Interface, make_interface
 from te.schedule.lowering.assemble import build_nests
 from te.schedule.lowering.demand import analyse_demand
 from te.schedule.lowering.flops import count_flops
+from te.schedule.lowering.gpu.fragments import find_tiles, spread_tiles
 from te.schedule.lowering.gpu.full_tiles import fill_tiles
 from te.schedule.lowering.gpu.kernels import arrange_kernels
 from te.schedule.lowering.gpu.store_predicates import check_store_predicates
@@ -65,7 +66,9 @@ def _lower(schedule: Schedule, interface: Interface, name: str) -> ir.Function:
     place_nodes(graph)
     limits.check_attachments(graph.nodes)
     arrange_kernels(graph)
+    find_tiles(graph)
     infer_regions(graph, facts)
+    spread_tiles(graph, demand)
     check_store_predicates(graph)
     fill_tiles(graph)
     nests = build_nests(graph, set(map(graph.buffer_of, interface.tensors)))

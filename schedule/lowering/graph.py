@@ -13,7 +13,7 @@ from te.arith.simplify import simplify
 from te.declare import spatial_axis
 from te.ir import make, walk
 from te.ir import stmt as ir
-from te.ir.expr import ONE, Expr, IterVar, Load, Range, Read, Var, fail, load, read
+from te.ir.expr import ONE, Expr, IterVar, Load, Range, Read, Var, fail, integer, load, read
 from te.schedule.lowering.demand import Box, Demand, whole
 from te.schedule.masks import with_masks_as_conditions
 from te.schedule.relations import descendants
@@ -36,6 +36,12 @@ class Dimension:
     @staticmethod
     def of(bounds: Range) -> Dimension:
         return Dimension(*bounds, form_of(bounds.min), form_of(make.add(*bounds)) - 1)
+
+
+def tile_size(size: Expr) -> Expr:
+    """Tensor cores work on multiples of 16."""
+    known = integer(size)
+    return size if known is None or known <= 1 else make.index(-(-known // 16) * 16)
 
 
 @dataclass
@@ -75,6 +81,9 @@ class Node:
     on_gpu: bool = False  # whether that or a stage inside it is bound to threads
     scope: str = "global"
     spans: frozenset[ir.LoopKind] = frozenset()
+    is_tile: bool = False  # a fragment, or an operand of one: see `fragments.py`
+    keeps_splits: bool = False
+    is_unguarded: bool = False
     # Region inference.
     region: Region = field(init=False)
     loops: Loops = field(init=False)
@@ -240,7 +249,7 @@ class _Expander:
                 node.conditions.append(walk.substitute(inside, element))
             node.conditions += [walk.substitute(guard, element) for guard in stage._guards]
         node.formula = formula.map(lambda expr: walk.rewrite(expr, self.expand, memo=self.memo))
-        if stage.intrinsic is None:
+        if stage.intrinsic is None and stage.scope != ir.FRAGMENT and not stage.tile_intrinsic:
             node.formula = with_masks_as_conditions(node.formula)
         producers = dict.fromkeys(self.graph.owners[tensor][0] for tensor in node.loads)
         if scan := self.demand.cells.get(stage.source_op):

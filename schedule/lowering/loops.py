@@ -18,7 +18,7 @@ from te.ir.expr import ONE, ZERO, Expr, IterVar, Load, Range, Var, integer, load
 from te.schedule.binding import bound_loops
 from te.schedule.lowering.graph import Node
 from te.schedule.ranges import hull, loops_follow
-from te.schedule.relations import Guard, Split, Unfolding, descendants, mixes_kinds
+from te.schedule.relations import Fuse, Guard, Split, Unfolding, descendants, mixes_kinds
 from te.tensor import ScanOp
 
 # The pragma is a hint, and scripts give it values that only a GPU compiler takes lightly.
@@ -75,7 +75,8 @@ class Loops:
                 self.ranges[axis] = self._reduction_range(axis, bounds, facts)
 
         extents = {axis: bounds.extent for axis, bounds in self.ranges.items()}
-        self.unfolding = Unfolding(stage.relations, extents, facts, bound_loops(stage))
+        kept = stage._leaves if node.keeps_splits else bound_loops(stage)
+        self.unfolding = Unfolding(stage.relations, extents, facts, kept)
         self.offsets = self.unfolding.values(self._counters())
         self.indices = self._indices(self.offsets)
         # What is known outside each loop, and then inside the last. Being inside a loop implies
@@ -151,6 +152,8 @@ class Loops:
 
     @property
     def guards(self) -> list[Guard]:
+        if self.node.is_unguarded:
+            return []
         guards = self.unfolding.guards(self.offsets)
         guards += [Guard(condition, False) for condition in self.node.region.conditions]
         guards += [Guard(condition, True) for condition in self._conditions]
@@ -163,6 +166,14 @@ class Loops:
     def steps(self) -> Mapping[Var, Expr]:
         """The steps of the scans that enclose what is attached here."""
         return self.indices if isinstance(self.node.op, ScanOp) else self.outer
+
+    def with_elements(self, facts: Facts) -> Facts:
+        """Where the stage has any, what fused loops are divided by is positive."""
+        fuses = (
+            x for x in self.node.stage.relations if isinstance(x, Fuse) and not x.fused.reduces
+        )
+        widths = (form_of(self.at(self.unfolding.extents[x.inner])) for x in fuses)
+        return facts.adding(width - 1 for width in widths if width.terms)
 
     def relax(self, relaxer: Relaxer, begin: int, end: int | None = None) -> None:
         """Lets the loops from position `begin` range."""
@@ -183,6 +194,7 @@ class Loops:
         An axis that lies wholly in those loops ranges as one variable, which leaves out the
         overhang of its splits and needs no division.
         """
+        relaxer.facts = self.with_elements(relaxer.facts)
         self.relax(relaxer, begin)
         given = self._counters()
         tight = dict(zip(self.node.axes, self.node.region.dimensions, strict=False))

@@ -22,6 +22,7 @@ from te.ir import make, walk
 from te.ir import stmt as ir
 from te.ir.expr import FALSE, TRUE, ZERO, Expr, Load, Var, integer, load
 from te.schedule import reassociation
+from te.schedule.lowering.gpu.fragments import product_position
 from te.schedule.lowering.loops import Level
 from te.schedule.lowering.nest import Nest, assign
 from te.schedule.relations import Guard, mixes_kinds
@@ -38,6 +39,9 @@ class ReductionNest:
         self.reduction = formula.reduction
         self.count = len(nest.levels)
         where = self.reduction.where
+        self.product = product_position(nest.node)
+        if self.product is not None:  # its accumulators are set before all of its loops
+            nest.first_reduction = min(nest.first_reduction, self.product)
         if not mixes_kinds(nest.node.stage.relations):
             where = nest.solve_loops(nest.add_gate(where))
         nest.add_guard(Guard(where, True))
@@ -64,7 +68,11 @@ class ReductionNest:
         """Marks sums of floats as such, so that a back end may fuse them and sum in blocks."""
         combiner = self.reduction.combiner
         values = list(combiner.combine(accumulators, terms))
-        if self.nest.tensorized is not None or not any(combiner.float_sums):
+        if (
+            self.nest.tensorized is not None
+            or self.nest.node.is_tile
+            or not any(combiner.float_sums)
+        ):
             return assign(accumulators, values)
         for slot in (slot for slot, is_sum in enumerate(combiner.float_sums) if is_sum):
             values[slot] = make.apply("accumulate", accumulators[slot], terms[slot])
@@ -102,12 +110,15 @@ class ReductionNest:
         start = (
             None if pieces or (in_place and not self.formula.has_epilogue) else self.tile_start()
         )
+        start = start if self.product is None else None
         if start == first:
             body = self.in_registers(first, None, TRUE)
         else:
             inner, home = nest.spatial(first), self.outputs
             if self.formula.has_epilogue:
-                home = self.over_loops("partial", "global", inner)
+                home = self.over_loops(
+                    "partial", ir.FRAGMENT if nest.node.is_tile else "global", inner
+                )
             reset, update = assign(home, self.reduction.initial), self.update(home)
             reset = nest.wrap(inner, reset, False, pieces.reset if pieces else None)
             if start is None:

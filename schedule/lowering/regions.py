@@ -7,18 +7,20 @@ narrow what is computed in it.
 """
 
 import functools
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
+from te import dtypes
 from te.arith.facts import Facts
 from te.arith.form import form_of
 from te.arith.interval import Interval, Relaxer
 from te.arith.simplify import maximum, minimum, simple_form, simplify
 from te.ir import make, walk
 from te.ir import stmt as ir
-from te.ir.expr import ONE, ZERO, Expr, Range, Var
-from te.schedule.lowering.graph import Dimension, Graph, Node, Region
+from te.ir.expr import ONE, ZERO, Expr, Range, Var, integer
+from te.ir.layouts import swizzle_bytes
+from te.schedule.lowering.graph import Dimension, Graph, Node, Region, tile_size
 from te.schedule.lowering.loops import Loops
 from te.schedule.lowering.needed import needed_condition
 from te.schedule.lowering.scans import steps as scan_steps
@@ -66,7 +68,9 @@ def _region(node: Node, facts: Facts, steps: Mapping[Var, Expr], outermost: Fact
         close = read_intervals(node, node.consumers, node.parent, node.position, facts, tight=True)
     anywhere, region = _anywhere(node, facts), Region([])
     for axis, bounds, interval, tight in zip(node.axes, box, needed, close, strict=True):
-        base, size = _extent(interval, bounds, axis.bounds.extent, anywhere, outermost)
+        base, size = _extent(
+            interval, bounds, axis.bounds.extent, anywhere, outermost, node.is_tile
+        )
         dimension = Dimension.of(Range(base, size))
         if not node.stage._rolling:
             dimension = replace(
@@ -109,7 +113,9 @@ def _scan_region(node: Node, facts: Facts, outermost: Facts) -> Region:
     needed, close = read(node.consumers), read(node.consumers, tight=True)
     for n in columns_of(node.op):
         bounds, tight = node.axes[n].bounds, close[n + 1]
-        place = _extent(needed[n + 1], bounds, bounds.extent, _anywhere(node, facts), outermost)
+        place = _extent(
+            needed[n + 1], bounds, bounds.extent, _anywhere(node, facts), outermost, node.is_tile
+        )
         own, whole = Dimension.of(place), region.dimensions[n]
         low = maximum(tight.low or own.low, whole.low, facts)
         high = minimum(tight.high or own.high, whole.high, facts)
@@ -127,8 +133,10 @@ def _anywhere(node: Node, facts: Facts) -> Relaxer:
     return relaxer
 
 
-def _extent(needed: Interval, box: Range, declared: Expr, anywhere: Relaxer, facts: Facts) -> Range:
-    """A base and a size that hold the part of `needed` that lies in `box`."""
+def _extent(
+    needed: Interval, box: Range, declared: Expr, anywhere: Relaxer, facts: Facts, is_tile: bool
+) -> Range:
+    """A base and a size that hold the part of `needed` that lies in `box`, or a tile all of it."""
     if not box.extent.variables.isdisjoint(anywhere.ranges):
         box = Range(ZERO, declared)
     whole = form_of(box.extent)
@@ -141,6 +149,8 @@ def _extent(needed: Interval, box: Range, declared: Expr, anywhere: Relaxer, fac
     size = simple_form(sizes[-1].expr(), facts)
     if facts.nonnegative(size - sizes[0]):
         size = simple_form(sizes[0].expr(), facts)
+    if is_tile and size.value is not None:
+        return Range(needed.low.expr(), tile_size(size.expr()))
     if facts.nonnegative(size - whole):
         return box
     if size.value is not None and size.value <= _MODEST_SIZE:
@@ -193,6 +203,20 @@ def read_intervals(
     return found
 
 
+def _is_swizzled(node: Node, shape: Sequence[Expr]) -> bool:
+    call = node.stage.calls.get("swizzle")
+    if call is None or not node.on_gpu or node.scope not in ir.SHARED:
+        return False
+    sizes = [integer(simplify(size, Facts())) or 0 for size in shape]
+    is_matrix = len(sizes) > 1 and all(sizes) and not node.stage._alignments
+    if not is_matrix or not swizzle_bytes(sizes[-1] * dtypes.itemsize(node.tensors[0].dtype)):
+        call.refuse_late(
+            f"the buffer must have a constant shape, no padding, and rows of a multiple of 32 "
+            f"bytes. That of {node.name} is {list(shape)}."
+        )
+    return True
+
+
 def _buffers(node: Node, facts: Facts) -> list[ir.Buffer]:
     if node.scan is not None:
         return [node.scan.buffers[node.state]]
@@ -204,7 +228,8 @@ def _buffers(node: Node, facts: Facts) -> list[ir.Buffer]:
         shapes = [sizes] * len(shapes)
     for slot, window in enumerate(node.windows):
         steps = shapes[slot][0] if window is None else make.index(window)
-        shapes[slot] = steps, *sizes, *shapes[slot][len(sizes) + 1 :]
+        rest = shapes[slot][len(sizes) + 1 :]
+        shapes[slot] = steps, *sizes, *(map(tile_size, rest) if node.is_tile else rest)
     alignments = tuple((dimension, *rule) for dimension, rule in node.stage._alignments.items())
     # A lone index is a position, so a padded vector needs a second dimension.
     extra = (ONE,) if alignments and len(shapes[0]) == 1 else ()
@@ -216,6 +241,7 @@ def _buffers(node: Node, facts: Facts) -> list[ir.Buffer]:
             shape=tuple(simplify(make.maximum(x, 0), facts) for x in shape) + extra,
             alignments=alignments,
             scope=node.scope,
+            is_swizzled=_is_swizzled(node, shape),
         )
         for slot, (tensor, shape) in enumerate(zip(node.tensors, shapes, strict=True))
     ]

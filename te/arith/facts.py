@@ -162,7 +162,7 @@ class Facts:
             return dtypes.integer_range("int64" if source == "uint64" else source)
         if op in ("popcount", "clz"):
             return 0, 64
-        if op not in ("mul", "floordiv", "floormod", "min", "max", "select", "bit_and"):
+        if op not in ("mul", "floordiv", "floormod", "min", "max", "select", "bit_and", "bit_xor"):
             return UNLIMITED
         a, b = (self.limits(form_of(arg)) for arg in atom.args[-2:])
         if op == "mul":
@@ -175,6 +175,10 @@ class Facts:
         if op == "bit_and":
             tops = [high for low, high in (a, b) if low >= 0]
             return (0, min(tops)) if tops else UNLIMITED
+        if op == "bit_xor":
+            top = max(a[1], b[1])
+            is_bounded = min(a[0], b[0]) >= 0 and not math.isinf(top)
+            return (0, (1 << int(top).bit_length()) - 1) if is_bounded else UNLIMITED
         if op == "floormod":
             high = max(b[1] - 1, 0)
             return min(b[0] + 1, 0), min(high, a[1]) if min(a[0], b[0]) >= 0 else high

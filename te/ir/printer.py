@@ -146,6 +146,8 @@ class _Printer:
         parts = [f"{buffer.dtype}[{self.listed(buffer.shape) or '()'}]"]
         if buffer.scope != "global":
             parts.append(f'scope="{buffer.scope}"')
+        if buffer.is_swizzled:
+            parts.append("swizzled=True")
         if buffer.alignments:
             parts.append(f"strides=[{self.listed(buffer.strides)}]")
         self.write(f"{self.names.of(buffer, buffer.name)} = allocate({', '.join(parts)})")

@@ -32,6 +32,7 @@ POLL_PERIOD = 1 << 20
 # On a GPU: the scopes that a block's threads share, and those of tensor cores' registers.
 WARP_SHARED = "shared.warp"  # each warp keeps to its own part, and orders its own accesses
 SHARED = ("shared", "shared.dyn", WARP_SHARED)
+FRAGMENT = "fragment"  # the registers of a whole block, in a layout that its products decide
 FRAGMENTS = ("wmma.matrix_a", "wmma.matrix_b", "wmma.accumulator")
 
 
@@ -47,6 +48,7 @@ class LoopKind(enum.Enum):
     THREAD_Y = "threadIdx.y"
     THREAD_Z = "threadIdx.z"
     VIRTUAL = "vthread"
+    SPREAD = "spread"  # each thread takes the iterations whose fragments it holds
 
 
 BLOCKS = frozenset([LoopKind.BLOCK_X, LoopKind.BLOCK_Y, LoopKind.BLOCK_Z])
@@ -89,8 +91,8 @@ class Role:
     # The axes along which threads compute this together, whatever guards are around it.
     spans: frozenset[LoopKind] = frozenset()
     spatial: frozenset[Var] = frozenset()  # the loops whose iterations are independent
-    double_buffered: bool = False
-    ahead: bool = False  # it fills the half of a double buffer that the next iteration reads
+    slots: int = 1  # of its pipeline
+    ahead: bool = False  # it fills a slot that a later iteration reads
     origin: object = None  # the schedule's stage, on any target, for `te.explain`
 
 

@@ -21,6 +21,9 @@ LARGEST_EXTENTS = dict(
 )
 
 
+FIRST_ASYNCHRONOUS = 80  # the first capability that copies to shared memory without registers
+
+
 class Properties(NamedTuple):
     name: str
     capability: int  # such as 80

@@ -31,7 +31,7 @@ _BACKENDS = {
         BackendInfo("llvm", ("mcpu", "mattr", "mtriple", "num-cores")),
         BackendInfo(
             "cuda",
-            ("arch", "emulate", "multiprocessors", "shared-kib"),
+            ("arch", "emulate", "multiprocessors", "shared-kib", "tf32"),
             is_gpu=True,
             max_num_threads=gpus.MOST_THREADS,
             thread_warp_size=gpus.WARP_SIZE,
@@ -45,6 +45,7 @@ _VALUES = {
     "num-cores": (r"[1-9]\d{0,3}", "-num-cores=8 or the like"),
     "multiprocessors": (r"[1-9]\d{0,3}", "-multiprocessors=132 or the like"),
     "shared-kib": (r"4[89]|[5-9]\d|[1-9]\d\d", "-shared-kib=48 or more"),
+    "tf32": (r"", "-tf32"),
     "emulate": (r"|fast", "-emulate or -emulate=fast"),
 }
 

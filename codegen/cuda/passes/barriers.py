@@ -24,7 +24,7 @@ class _Use(NamedTuple):
     writes: bool
     # By the stage that is computing the buffer, in which each element belongs to one thread.
     own: bool = False
-    # Of the half of a double buffer that this iteration does not read.
+    # Of a slot of a pipeline that this iteration does not read.
     ahead: bool = False
 
 
@@ -148,5 +148,5 @@ class _Placer:
 
 
 def _settled(uses: _Uses) -> _Uses:
-    """Seen from another iteration, the halves of a double buffer have changed places."""
+    """Seen from another iteration, the slots of a pipeline have changed places."""
     return _Uses(use._replace(ahead=False) for use in uses)

@@ -17,7 +17,7 @@ def globalize_roots(function: ir.Function) -> ir.Function:
             "computed at the root"
         )
         advice = f"Attach it with s[{buffer.name}].compute_at, inside a loop that is bound."
-        if buffer.scope in ir.FRAGMENTS:
+        if buffer.scope in (*ir.FRAGMENTS, ir.FRAGMENT):
             raise ScheduleError(f"{problem}. {advice}")
         message = f"{problem}, so it is kept in global memory. {advice}"
         warnings.warn(message, ScheduleWarning, stacklevel=user_frame()[1])

@@ -16,9 +16,10 @@ from te.arith.facts import Facts
 from te.arith.form import Form, at_least_zero, factors, form_of, margin
 from te.arith.simplify import simple_form, simplify
 from te.arith.simplify_body import simplify_body, transform_with_facts
+from te.codegen.cuda.calls import instruction
 from te.ir import make, walk
 from te.ir import stmt as ir
-from te.ir.expr import FALSE, ZERO, Access, Const, Expr, Load, Var, const, load
+from te.ir.expr import FALSE, ZERO, Access, Const, Expr, Load, Var, address, const, integer, load
 from te.ir.rebind import rebind
 from te.ir.stmt import LoopKind
 from te.targets import gpus
@@ -37,6 +38,32 @@ def widen_accesses(body: ir.Body, facts: Facts, sizes: frozenset[Var]) -> ir.Bod
     return transform_with_facts(body, facts, change)
 
 
+def copy_asynchronously(body: ir.Body, facts: Facts, sizes: frozenset[Var]) -> ir.Body:
+    """Starts each copy from global to shared memory that is aligned, and does not wait for it."""
+
+    def change(stmt: ir.Stmt, known: Facts) -> ir.Body:
+        if not isinstance(stmt, ir.For) or stmt.begin is not ZERO:
+            return (stmt,)
+        guards, inner = _guards_and_body(stmt)
+        lanes = integer(stmt.end) or 0
+        if stmt.kind is not LoopKind.VECTORIZED or not 0 < lanes <= ir.WIDEST_VECTOR:
+            return (stmt,)
+        vector = _Vector(stmt.var, lanes, known, sizes)
+        copies = vector.started(inner[0]) if [type(x) for x in inner] == [ir.Store] else None
+        full = make.all_of([*vector.requirements.values(), *map(vector.everywhere, guards)])
+        return (stmt,) if copies is None else (ir.If(full, copies, (stmt,)),)
+
+    return simplify_body(transform_with_facts(body, facts, change), facts)
+
+
+def _guards_and_body(loop: ir.For) -> tuple[list[Expr], ir.Body]:
+    conditions, body = [], loop.body
+    while len(body) == 1 and isinstance(body[0], ir.If) and not body[0].otherwise:
+        conditions += make.conjuncts(body[0].condition)
+        body = body[0].body
+    return conditions, body
+
+
 def _is_memory(buffer: ir.Buffer) -> bool:
     return buffer.scope not in ("local", ir.REGISTER)
 
@@ -53,10 +80,7 @@ def _vectorize(loop: ir.For, facts: Facts, sizes: frozenset[Var]) -> ir.Body:
     extent = form_of(loop.end) - form_of(loop.begin)
     is_short = extent.value is not None and extent.value <= ir.WIDEST_VECTOR
     plain = replace(loop, kind=LoopKind.UNROLLED if is_short else LoopKind.SERIAL)
-    conditions, body = [], loop.body
-    while len(body) == 1 and isinstance(body[0], ir.If) and not body[0].otherwise:
-        conditions += make.conjuncts(body[0].condition)
-        body = body[0].body
+    conditions, body = _guards_and_body(loop)
     if len(body) != 1 or not isinstance(body[0], ir.Store):
         return (plain,)
     if is_short and loop.begin is ZERO:
@@ -128,6 +152,46 @@ class _Vector:
 
     def registers(self, access: Access) -> ir.Buffer:
         return ir.Buffer(f"{access.buffer.name}.wide", access.type, (const(self.lanes),), "local")
+
+    def started(self, stmt: ir.Stmt) -> ir.Body | None:
+        """Asynchronous copies, which fill in zeros from where the tests of a padding fail."""
+        assert isinstance(stmt, ir.Store)
+        value, tests = stmt.value, list[Expr]()
+        while value.op == "select" and value.args[2] is const(0, value.type):
+            tests += make.conjuncts(value.args[0])
+            value = value.args[1]
+        if not isinstance(value, Load) or value.buffer.scope != "global":
+            return None
+        (start, room), (first, width) = self.layout(stmt.target), self.layout(value)
+        width, itemsize = min(width, room), dtypes.itemsize(value.type)
+        ends = [margin(test) for test in tests if self.lane in test.variables]
+        if (
+            width * itemsize < 4
+            or any(x.reads_memory for x in tests)
+            or stmt.target.buffer.scope not in ir.SHARED
+        ):
+            return None
+        if any(end is None or end.slope(self.lane) != -1 for end in ends):
+            return None
+        exists, size, copies = (
+            [x for x in tests if self.lane not in x.variables],
+            width * itemsize,
+            [],
+        )
+        for step in range(0, self.lanes, width):
+            count, whole = make.index(width), list(exists)
+            for left in (end.without(self.lane) + 1 - step for end in ends if end is not None):
+                if math.gcd(left.constant, *left.terms.values()) % width == 0:
+                    whole.append(at_least_zero(left - 1))
+                else:
+                    count = make.minimum(count, make.maximum(left.expr(), 0))
+            places = (stmt.target.buffer, start), (value.buffer, first)
+            ends_of_copy = (address(buffer, [(at + step).expr()]) for buffer, at in places)
+            valid = make.select(make.all_of(whole), make.mul(count, itemsize), 0)
+            copies.append(
+                instruction(f"te_copy_async<{size}>", *ends_of_copy, valid, aligned=(size, size))
+            )
+        return tuple(copies)
 
     def store(self, stmt: ir.Store) -> ir.Body | None:
         """The statement for all lanes, if any of its accesses can be wide."""

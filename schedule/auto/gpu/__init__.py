@@ -12,7 +12,9 @@ from te.schedule.auto.gpu.planner import Planner
 from te.schedule.auto.gpu.rows import schedule_rows
 from te.schedule.auto.gpu.splitting import split_long_reduction
 from te.schedule.auto.gpu.stencils import schedule_stencil
-from te.schedule.auto.gpu.tensor_cores import find_product, schedule_product
+from te.schedule.auto.gpu.tensor_cores.kernels import schedule_product
+from te.schedule.auto.gpu.tensor_cores.operands import relay_operands
+from te.schedule.auto.gpu.tensor_cores.products import find_product
 from te.schedule.auto.gpu.threads import fused, spread_over_grid
 from te.schedule.auto.gpu.tiling import schedule_tiled
 from te.schedule.auto.pipeline import Pipeline, StageInfo
@@ -21,9 +23,12 @@ from te.targets.target import Target
 
 
 def schedule_for_gpu(schedule: Schedule, target: Target, decisions: Decisions) -> None:
-    planner = Planner(inline_stages(schedule, decisions), target.gpu)
+    planner = Planner(inline_stages(schedule, decisions), target)
+    products = (find_product(planner, info) for info in planner.pipeline.stages)
+    if sum(relay_operands(planner, product) for product in products if product):
+        planner = Planner(inline_stages(schedule, decisions), target)
     if sum(split_long_reduction(planner, info) for info in planner.pipeline.stages):
-        planner = Planner(Pipeline(schedule, decisions), target.gpu)
+        planner = Planner(Pipeline(schedule, decisions), target)
     for info in reversed(planner.pipeline.stages):
         if info not in planner.placed:
             planner.placed.add(info)
@@ -34,11 +39,10 @@ def _schedule_kernel(planner: Planner, root: StageInfo) -> None:
     if root.fallback_axes:
         if root.axes and not root.in_scan:
             spread_over_grid(root.stage, fused(root.stage, root.axes))
+    elif schedule_product(planner, root):
+        pass
     elif contraction := contraction_under(planner, root):
-        if product := find_product(planner, contraction):
-            schedule_product(planner, root, product)
-        else:
-            schedule_tiled(planner, root, contraction)
+        schedule_tiled(planner, root, contraction)
     elif schedule_stencil(planner, root) or schedule_rows(planner, root):
         pass
     elif not root.in_scan:  # unscheduled, all steps of a scan may share one launch

@@ -20,7 +20,7 @@ def inline_stages(schedule: Schedule, decisions: Decisions) -> Pipeline:
 
 
 def _inlines(info: StageInfo, sites: Sequence[Site]) -> bool:
-    if info.reduce_axes or len(sites) > _MOST_SITES:
+    if info.reduce_axes or info.is_relaid or len(sites) > _MOST_SITES:
         return False
     inlined = Recomputation(info, sites, _CACHED_READ_COST)
     usual = inlined.is_cheaper_than(_STORING_COST) or _saves_a_launch(info, inlined, sites)

@@ -115,7 +115,7 @@ def inline_into_fetch(planner: Planner, info: StageInfo, tensor: Tensor) -> None
     producer = planner.pipeline.producer(reads[0]) if reads else None
     if (
         producer is not None
-        and not producer.reduce_axes
+        and not (producer.reduce_axes or producer.is_relaid)
         and len(producer.consumers) == 1
         and planner.can_join(producer, info)
         and producer.element_cost <= _MOST_FETCH_COST

@@ -13,7 +13,7 @@ from te.schedule.auto.gpu.footprints import Footprint, Spans, footprint, window_
 from te.schedule.auto.pipeline import Access, Pipeline, StageInfo
 from te.schedule.lowering.demand import Demand, analyse_demand
 from te.schedule.stage import Stage
-from te.targets.gpus import Properties
+from te.targets.target import Target
 from te.tensor import Operation, Tensor
 
 # More stages than this in one kernel would use too many registers.
@@ -21,8 +21,9 @@ _MOST_MEMBERS = 12
 
 
 class Planner:
-    def __init__(self, pipeline: Pipeline, gpu: Properties) -> None:
-        self.pipeline, self.schedule, self.gpu = pipeline, pipeline.schedule, gpu
+    def __init__(self, pipeline: Pipeline, target: Target) -> None:
+        self.pipeline, self.schedule = pipeline, pipeline.schedule
+        self.target, self.gpu = target, target.gpu
         # Constant and empty stages stay unscheduled.
         self.placed = {
             info
@@ -58,6 +59,13 @@ class Planner:
     def inline(self, info: StageInfo) -> None:
         info.stage.compute_inline()
         self.placed.add(info)
+
+    def drop_unread(self, consumer: StageInfo) -> None:
+        """Inlines the producers that a rewrite has left with no reader, so they are no kernels."""
+        read = {self.schedule[x] for y in self.schedule.stages for x in y.op.input_tensors}
+        for info in self.producers(consumer):
+            if info.stage not in read and not info.pinned and info not in self.placed:
+                self.inline(info)
 
     def can_join(self, producer: StageInfo, root: StageInfo) -> bool:
         free = not (producer.pinned or producer.fallback_axes or producer in self.placed)

@@ -9,13 +9,14 @@ from te.schedule.auto.gpu.planner import Planner
 from te.schedule.auto.gpu.reducers import is_rectangular, may_regroup, may_reorder
 from te.schedule.auto.gpu.row_layout import choose_layout, stream_of
 from te.schedule.auto.gpu.rows import MOST_OF_ONE_BLOCK, fuse_reduction
-from te.schedule.auto.gpu.tensor_cores import find_product
+from te.schedule.auto.gpu.tensor_cores.products import Product, find_product
 from te.schedule.auto.pipeline import StageInfo
 
 _WANTED_BLOCKS = 10  # for each multiprocessor
 # With fewer results, a contraction cannot give each multiprocessor a tile that has reuse.
 _ENOUGH_RESULTS, _WANTED_RESULTS = 1 << 17, 1 << 20
 _FEWEST_PRODUCTS = 256  # in a piece of a contraction
+_FAIR_TILE, _STEP, _FEWEST_PIECES = 64, 64, 4  # on tensor cores
 # With so few results, a reduction of symbolic length is taken to be long.
 _FEW_RESULTS, _LONG = 32, 1 << 24
 
@@ -26,8 +27,10 @@ def split_long_reduction(planner: Planner, info: StageInfo) -> bool:
         return False
     if not (is_rectangular(stage) and may_regroup(stage)):
         return False
-    if contraction := find_contraction(info):
-        return find_product(planner, contraction) is None and _split_products(planner, info)
+    if product := find_product(planner, info):
+        return _split_for_tensor_cores(planner, product)
+    if find_contraction(info):
+        return _split_products(planner, info)
     stream = stream_of(info)
     layout = choose_layout(planner.gpu, info, stream)
     blocks, iterations = device.ceildiv(info.size, layout.rows), info.iterations
@@ -67,5 +70,22 @@ def _split_products(planner: Planner, info: StageInfo) -> bool:
     if not info.decide.whether("split_terms", True):
         return False
     depth = info.decide("piece", (depth // 2, depth * 2), depth)
+    planner.schedule.rfactor(info.tensor, info.stage.split(axis, depth)[0])
+    return True
+
+
+def _split_for_tensor_cores(planner: Planner, product: Product) -> bool:
+    """Until each multiprocessor has tiles of a fair size, while the partial sums stay few."""
+    info, axis, (rows, columns, terms) = product.info, product.terms[-1], product.shape
+    tiles = product.batch * device.ceildiv(rows, _FAIR_TILE) * device.ceildiv(columns, _FAIR_TILE)
+    # Each piece writes its sums and has them read, which must cost less than its operands.
+    operands = (rows + columns) * terms * product.factors.itemsize
+    pieces = min(2 * planner.gpu.processors / tiles, terms / _FEWEST_PRODUCTS)
+    pieces = min(pieces, operands / (rows * columns * info.itemsize), info.extents[axis] / _STEP)
+    usual = device.power_at_most(pieces) if pieces >= _FEWEST_PIECES and info.is_exact(axis) else 1
+    options = (n for n in (1, 2, 4, 8, 16, 32) if n == 1 or n * _STEP <= info.extents[axis])
+    if (count := info.decide("pieces", options, usual)) == 1:
+        return False
+    depth = device.ceildiv(info.extents[axis], count * _STEP) * _STEP
     planner.schedule.rfactor(info.tensor, info.stage.split(axis, depth)[0])
     return True

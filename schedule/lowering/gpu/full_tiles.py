@@ -21,7 +21,7 @@ def fill_tiles(graph: Graph) -> None:
         is_reduction = node.on_gpu and node.formula is not None and node.formula.reduction
         if is_reduction and any(dimension.size is not ONE for dimension in node.region.dimensions):
             for each in _with_sources(node) or ():
-                _drop_conditions(each)
+                drop_conditions(each)
 
 
 def _with_sources(node: Node, depth: int = 1) -> list[Node] | None:
@@ -75,7 +75,7 @@ def _stays_inside(node: Node, source: Node) -> bool:
     )
 
 
-def _drop_conditions(node: Node) -> None:
+def drop_conditions(node: Node) -> None:
     assert node.formula is not None
     conditions, node.region.conditions = node.region.conditions, []
     if node.scope in ir.SHARED and conditions:

@@ -79,7 +79,7 @@ def _check_bindings(node: Node) -> None:
             )
         if node.scan is not None and node is not node.root and kind in THREADS:
             refuse(f"the scan {node.scan.name} is inside a kernel, so each thread runs all of it.")
-        private = stage.scope == "local" or stage.scope in ir.FRAGMENTS
+        private = stage.scope == "local" or stage.scope in (*ir.FRAGMENTS, ir.FRAGMENT)
         if private and node is not node.root and kind in THREADS and not leaf.reduces:
             refuse(
                 f"{node.name} is {stage.scope}, so a thread would need elements that its "
@@ -109,6 +109,8 @@ def _scope(node: Node) -> str:
     scope = node.stage.scope
     if node is node.root:
         return node.scope
+    if (node.scan or node).stage.scope == ir.FRAGMENT:
+        return ir.FRAGMENT
     if not isinstance(node.op, ComputeOp) or node.scan is not None:
         return "local"
     if scope != "global":
@@ -126,7 +128,7 @@ def _spans(node: Node) -> frozenset[LoopKind]:
     parent = node.parent
     if parent is None or node is node.root:
         return frozenset()
-    if node.scope in ir.SHARED:
+    if node.scope in (*ir.SHARED, ir.FRAGMENT):
         return _WHOLE_BLOCK
     spans = _binds_threads(node, reduces=True)
     # Every thread that helps with a consumer needs its own copy of what that consumer reads.
@@ -178,6 +180,6 @@ def role_of(node: Node) -> ir.Role:
         tuple(node.buffers),
         node.spans,
         frozenset(level.var for level in node.loops.levels if not level.leaf.reduces),
-        stage._double_buffered and node.on_gpu and node.scope in ir.SHARED,
+        stage.slots if node.on_gpu and node.scope in ir.SHARED else 1,
         origin=stage._schedule.stage_by_op.get(stage.origin_op),  # `stage` may be lowering's own
     )

@@ -1,6 +1,7 @@
 """The part of the states that one run of a scan's cell computes."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 
 from te.arith.conditions import somewhere
 from te.arith.form import Form, form_of
@@ -9,7 +10,7 @@ from te.arith.simplify import maximum, minimum
 from te.ir import make, walk
 from te.ir.expr import TRUE, ZERO, Expr, IterVar, Range, Var
 from te.ir.stmt import LoopKind
-from te.schedule.lowering.graph import Dimension, Node, Region
+from te.schedule.lowering.graph import Dimension, Node, Region, tile_size
 from te.schedule.relations import Skew, Split, descendants
 from te.schedule.scans.reach import around, offsets_in
 from te.tensor import ScanOp
@@ -60,7 +61,9 @@ def written_by(writer: Node, steps: Mapping[Var, Expr]) -> Region:
     dimensions = list(map(Dimension.of, box))
     space = writer.scan.region.dimensions if writer.cell is None else covered(writer.scan)
     dimensions[1 : len(space) + 1] = space
-    pairs = zip(writer.axes[1:], space, strict=False)
+    for n in range(len(space) + 1, len(dimensions)) if writer.is_tile else ():
+        dimensions[n] = replace(dimensions[n], size=tile_size(dimensions[n].size))
+    pairs = zip(writer.axes[1:], dimensions[1:] if writer.is_tile else space, strict=False)
     inside = [make.within(x, d.low.expr(), (d.high + 1).expr()) for x, d in pairs]
     return Region(dimensions, inside)
 

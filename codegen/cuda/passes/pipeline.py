@@ -1,20 +1,26 @@
-"""Fetches a shared stage one iteration ahead, into the other half of a buffer of twice the size.
+"""Fetches shared stages some iterations ahead, into a ring of buffers.
 
-    for k in range(n):            S[0] = A[0]
-        S = A[k]                  for k in range(n):
-        use S              ->         if k + 1 < n: next = A[k + 1]
-                                      use S[k % 2]
-                                      if k + 1 < n: S[(k + 1) % 2] = next
+    for k in range(n):            for k in range(2): start to fill S[k]; commit
+        fill S                    for k in range(n):
+        use S              ->         wait until one commit is pending
+                                      if k + 2 < n: start to fill S[(k + 2) % 3]
+                                      commit
+                                      use S[k % 3]
 
-A thread waits for a load only when it needs the value. So the values rest in registers until the
-iteration's work is done, and that work hides the wait.
+A plain copy is asynchronous. Other values rest in registers until the iteration's work is done,
+which hides the wait for their loads.
 """
 
 import math
 import warnings
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 
 from te import dtypes
+from te.arith.facts import Facts
+from te.arith.simplify_body import inside, simplify_body, transform_with_facts
+from te.codegen.cuda.calls import calls_in, instruction
+from te.codegen.cuda.passes.wide_accesses import copy_asynchronously
 from te.errors import ScheduleWarning, user_frame
 from te.ir import make, walk
 from te.ir import stmt as ir
@@ -22,17 +28,31 @@ from te.ir.expr import ZERO, Access, Expr, Var, integer, load
 from te.ir.rebind import Move, free_variables, rebind
 from te.ir.stmt import LoopKind
 
-# Each half starts at an address that wide accesses and tensor cores accept.
+# Each slot starts at an address that wide accesses and tensor cores accept.
 _ALIGNMENT = 32
 # More than this for each thread would crowd the accumulators out of the registers.
 _MOST_STAGED_BYTES = 256
 
 
-def double_buffer(body: ir.Body) -> ir.Body:
-    return ir.transform(body, _pipeline)
+def pipeline(body: ir.Body, facts: Facts, has_async: bool) -> ir.Body:
+    sizes = frozenset(free_variables(body)).union(
+        *(x.view_variables for x in ir.used_buffers(body))
+    )
+
+    def change(stmt: ir.Stmt, known: Facts) -> ir.Body:
+        def started(stage: ir.Produce, within: Facts) -> ir.Produce:
+            return replace(
+                stage, body=copy_asynchronously(simplify_body(stage.body, within), within, sizes)
+            )
+
+        return _pipeline(stmt, known, started if has_async else lambda stage, _: stage)
+
+    return transform_with_facts(body, facts, change)
 
 
-def _pipeline(loop: ir.Stmt) -> ir.Body:
+def _pipeline(
+    loop: ir.Stmt, facts: Facts, started: Callable[[ir.Produce, Facts], ir.Produce]
+) -> ir.Body:
     if not isinstance(loop, ir.For) or loop.kind not in (LoopKind.SERIAL, LoopKind.UNROLLED):
         return (loop,)
     conditions, body = [], loop.body
@@ -40,38 +60,57 @@ def _pipeline(loop: ir.Stmt) -> ir.Body:
         conditions.append(body[0].condition)
         body = body[0].body
     runs = make.all_of(conditions)
-    stages = [s for s in body if isinstance(s, ir.Produce) and s.role.double_buffered]
+    stages = [s for s in body if isinstance(s, ir.Produce) and s.role.slots > 1]
     stages = [stage for stage in stages if _can_run_ahead(stage, body, runs, loop)]
     if not stages:
         return (loop,)
 
-    buffers = [buffer for stage in stages for buffer in stage.role.outputs]
-    doubled = {buffer: _doubled(buffer) for buffer in buffers}
+    rest = [stmt for stmt in body if stmt not in stages]
+    stages = [started(stage, inside(facts, loop)) for stage in stages]
+    slots = max(stage.role.slots for stage in stages)
+    rings = {x: _ring(x, slots) for stage in stages for x in stage.role.outputs}
+    slot = make.floormod(make.sub(loop.var, loop.begin), slots)
 
-    def in_half(statements: ir.Body, iteration: Expr) -> ir.Body:
-        half = make.floormod(make.sub(iteration, loop.begin), 2)
-        return rebind(statements, {}, {x: _move(x, doubled[x], half) for x in buffers})
+    def in_slot(statements: Iterable[ir.Stmt]) -> ir.Body:
+        return rebind(tuple(statements), {}, {x: _move(x, ring, slot) for x, ring in rings.items()})
 
-    def at(iteration: Expr, statements: ir.Body) -> ir.Body:
+    def at(iteration: Expr, statements: Iterable[ir.Stmt]) -> ir.Body:
         condition = walk.substitute(runs, {loop.var: iteration})
-        moved = rebind(in_half(statements, loop.var), {loop.var: iteration}, {})
+        moved = rebind(in_slot(statements), {loop.var: iteration}, {})
         return ir.guarded(make.all_of([make.lt(iteration, loop.end), condition]), moved)
 
+    is_async = any(calls_in(stage.body, "te_copy_async") for stage in stages)
+    commit = [instruction("te_copy_commit")] * is_async
+    # A thread waits for its own copies alone.
+    wait = [instruction(f"te_copy_wait<{slots - 2}>"), ir.Barrier()] * is_async
     parts = [_Staging(_marked(stage, ahead=True)) for stage in stages]
-    following = make.add(loop.var, 1)
-    rest = [s for s in body if s not in stages and getattr(s, "buffer", None) not in doubled]
+    ahead, turn = make.add(loop.var, slots - 1), Var(f"{loop.var.name}.first")
+    rest = [s for s in rest if getattr(s, "buffer", None) not in rings]
     pipelined = (
+        *wait,
         *(ir.Allocate(buffer) for part in parts for buffer in part.registers),
-        *at(following, tuple(stmt for part in parts for stmt in part.fetch)),
-        *ir.guarded(runs, in_half(tuple(rest), loop.var)),
-        *at(following, tuple(stmt for part in parts for stmt in part.commit)),
+        *at(ahead, (stmt for part in parts for stmt in part.fetch)),
+        *commit,
+        *ir.guarded(runs, in_slot(rest)),
+        *at(ahead, (stmt for part in parts for stmt in part.commit)),
     )
-    allocations = map(ir.Allocate, doubled.values())
+    # The slots that are filled first are distinct, so no barrier need stand between them.
+    first = *at(make.add(loop.begin, turn), (_marked(x, ahead=False) for x in stages)), *commit
+    role = ir.Role(outputs=tuple(rings.values()), spans=stages[0].role.spans)
+    opening = ir.For(turn, ZERO, make.index(slots - 1), LoopKind.UNROLLED, _unwrapped(first))
     return (
-        *allocations,
-        *at(loop.begin, tuple(_marked(x, ahead=False) for x in stages)),
+        *map(ir.Allocate, rings.values()),
+        ir.Produce(stages[0].name, (opening,), role),
         replace(loop, body=pipelined),
     )
+
+
+def _unwrapped(body: ir.Body) -> ir.Body:
+    def change(stmt: ir.Stmt) -> ir.Body:
+        is_pipelined = isinstance(stmt, ir.Produce) and stmt.role.slots == 0
+        return ir.children(stmt) if is_pipelined else (stmt,)
+
+    return ir.transform(body, change)
 
 
 def _can_run_ahead(stage: ir.Produce, body: ir.Body, runs: Expr, loop: ir.For) -> bool:
@@ -84,7 +123,7 @@ def _can_run_ahead(stage: ir.Produce, body: ir.Body, runs: Expr, loop: ir.For) -
     needed += [stmt.var.name for stmt in body if isinstance(stmt, ir.Let) and stmt.var in free]
     if needed:
         warnings.warn(
-            f"{stage.name} is not double-buffered, since it needs {needed[0]}, which the loop "
+            f"{stage.name} is not pipelined, since it needs {needed[0]}, which the loop "
             f"{loop.var.name} computes. Inline that or attach it inside {stage.name}, if you can.",
             ScheduleWarning,
             stacklevel=user_frame()[1],
@@ -93,17 +132,17 @@ def _can_run_ahead(stage: ir.Produce, body: ir.Body, runs: Expr, loop: ir.For) -
 
 
 def _marked(stage: ir.Produce, ahead: bool) -> ir.Produce:
-    return replace(stage, role=replace(stage.role, double_buffered=False, ahead=ahead))
+    return replace(stage, role=replace(stage.role, slots=0, ahead=ahead))
 
 
-def _doubled(buffer: ir.Buffer) -> ir.Buffer:
+def _ring(buffer: ir.Buffer, slots: int) -> ir.Buffer:
     step = _ALIGNMENT // dtypes.itemsize(buffer.dtype)
-    half = make.mul(make.ceildiv(buffer.size, step), step)
-    return ir.Buffer(buffer.name, buffer.dtype, (make.index(2), half), buffer.scope)
+    size = make.mul(make.ceildiv(buffer.size, step), step)
+    return ir.Buffer(buffer.name, buffer.dtype, (make.index(slots), size), buffer.scope)
 
 
-def _move(buffer: ir.Buffer, doubled: ir.Buffer, half: Expr) -> Move:
-    return doubled, lambda indices: [half, buffer.offset(indices)]
+def _move(buffer: ir.Buffer, ring: ir.Buffer, slot: Expr) -> Move:
+    return ring, lambda indices: [slot, buffer.offset(indices)]
 
 
 class _Staging:
@@ -112,7 +151,7 @@ class _Staging:
     def __init__(self, stage: ir.Produce) -> None:
         self.outputs = stage.role.outputs
         self.registers: list[ir.Buffer] = []
-        parts = self.split(stage.body, [])
+        parts = None if calls_in(stage.body, "te_copy_async") else self.split(stage.body, [])
         size = sum(int(x.size) * dtypes.itemsize(x.dtype) for x in self.registers)
         self.fetch: ir.Body = (stage,)
         self.commit: ir.Body = ()

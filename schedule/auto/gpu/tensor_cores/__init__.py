@@ -1,0 +1,1 @@
+"""Kernels whose sums of products run on tensor cores."""

@@ -1,0 +1,124 @@
+"""Recognizes a reduction as a product of matrices, each side of which may be several axes."""
+
+import math
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from te import dtypes
+from te.ir.expr import TRUE, IterVar, Read, Var
+from te.reduction import Reduction
+from te.schedule.auto.gpu import device
+from te.schedule.auto.gpu.contractions import as_access, find_contraction, group_size
+from te.schedule.auto.gpu.planner import Planner
+from te.schedule.auto.gpu.reducers import reduction_of
+from te.schedule.auto.pipeline import StageInfo
+from te.schedule.loop_caches import padded_read, through_casts
+from te.schedule.schedule import Schedule
+from te.targets.target import Target
+from te.tensor import ComputeOp
+from te.tensor_cores import MMA_TYPES
+
+INSTRUCTION = 16  # the rows and the columns that a warp takes at least
+_TERM_BYTES = 32  # likewise
+# A side that is not known. Too large a tile costs microseconds, and too small a one a share.
+_UNKNOWN = 4096
+_MOST_PADDING = 16  # beyond which plain arithmetic is as fast
+
+
+class Factors(NamedTuple):
+    first: Read
+    second: Read
+    operands: str  # as `te.mma_intrinsics` names them
+
+    @property
+    def itemsize(self) -> int:
+        return dtypes.itemsize(self.first.type)
+
+
+def find_factors(schedule: Schedule, reduction: Reduction, target: Target) -> Factors | None:
+    """The two reads whose products are summed, if tensor cores take their type."""
+    if not reduction.combiner.builtin or reduction.combiner.name != "sum":
+        return None
+    source = through_casts(schedule, reduction.sources[0])
+    first, second = map(padded_read, source.args) if source.op == "mul" else (None, None)
+    if first is None or second is None or any(x.reads_memory for x in first.args + second.args):
+        return None
+    is_rounded = first.type == "float32" and "tf32" in target.options
+    operands = "tfloat32" if is_rounded else first.type
+    if operands not in MMA_TYPES or second.type.lstrip("u") != first.type.lstrip("u"):
+        return None
+    _, summed, capability = MMA_TYPES[operands]
+    is_fit = source.type == summed and target.gpu.capability >= capability
+    return Factors(first, second, operands) if is_fit else None
+
+
+@dataclass(frozen=True)
+class Product:
+    """The first factor moves with the rows, and the second with the columns."""
+
+    info: StageInfo
+    factors: Factors
+    rows: list[IterVar]
+    columns: list[IterVar]
+    terms: list[IterVar]  # the longest last
+    groups: dict[Var, int]  # only so many steps of these axes are rows or columns
+
+    def count(self, axes: list[IterVar]) -> int:
+        count = math.prod(self.groups.get(axis) or self.info.extents[axis] for axis in axes)
+        is_known = all(map(self.info.is_exact, axes)) or self.info.decide.decisions.sizes
+        return count if is_known else max(count, _UNKNOWN)
+
+    @property
+    def shape(self) -> tuple[int, int, int]:
+        return self.count(self.rows), self.count(self.columns), self.count(self.terms)
+
+    @property
+    def batch(self) -> int:
+        sides, extents = {*self.rows, *self.columns}, self.info.extents
+        return math.prod(
+            extents[x] // self.groups.get(x, 1)
+            for x in self.info.axes
+            if x in self.groups or x not in sides
+        )
+
+    @property
+    def sides(self) -> list[tuple[Read, list[IterVar]]]:
+        return [(self.factors.first, self.rows), (self.factors.second, self.columns)]
+
+
+def find_product(planner: Planner, info: StageInfo) -> Product | None:
+    contraction = None if info.in_scan or info.scattered else find_contraction(info)
+    if contraction is None:
+        return None
+    reduction, rows, columns = reduction_of(info.stage), contraction.rows, contraction.columns
+    factors = find_factors(planner.schedule, reduction, planner.target)
+    if factors is None or (reduction.where is not TRUE and not _is_piece(info)):
+        return None
+    groups = {x: n for x, n in contraction.groups.items() if x in {*rows, *columns}}
+
+    def fits(read: Read, others: list[IterVar]) -> bool:
+        access = as_access(read, info.stage)
+        return all(
+            x not in read.variables or group_size(access, x) == groups.get(x, 0) for x in others
+        )
+
+    if not fits(factors.first, columns):
+        factors = Factors(factors.second, factors.first, factors.operands)
+    if not (fits(factors.first, columns) and fits(factors.second, rows)):
+        return None
+    if any(not info.is_exact(x) or info.extents[x] % groups[x] for x in info.axes if x in groups):
+        return None
+    terms = sorted(info.reduce_axes, key=info.extents.__getitem__)
+    product = Product(info, factors, rows, columns, terms, groups)
+    steps = INSTRUCTION, INSTRUCTION, _TERM_BYTES // factors.itemsize
+    padded = math.prod(device.ceildiv(n, x) * x for n, x in zip(product.shape, steps, strict=True))
+    if padded > _MOST_PADDING * math.prod(product.shape) or planner.has_checks(info):
+        return None
+    return product if info.decide.whether("tensor_cores", True) else None
+
+
+def _is_piece(info: StageInfo) -> bool:
+    """Whether its only condition ends the last piece of a split sum, and so both operands."""
+    whole = info.stage.source_op
+    reduction = whole.formula.reduction if isinstance(whole, ComputeOp) else None
+    return info.stage.factoring is not None and reduction is not None and reduction.where is TRUE
