@@ -43,16 +43,20 @@ def timer(run: Callable[..., Any], *arguments: Any) -> Callable[[], float]:
 def encode() -> None:
     path = model_files.minilm().path
     ours, theirs, ratios = te.frontend.onnx.compile(path, progress=False), session(path), []
-    print("| MiniLM | te, ms | ONNX Runtime, ms | ratio |\n|---|---|---|---|")
+    print(
+        "| MiniLM | te, ms | ONNX Runtime, ms | ratio | over a fixed build |\n" + "|---" * 5 + "|"
+    )
     for shape in SIZES:
         tokens = np.random.default_rng(0).integers(1000, 30000, shape)
         feeds = {"input_ids": tokens, "attention_mask": tokens**0, "token_type_ids": tokens * 0}
         np.testing.assert_allclose(ours.run(feeds)[0], theirs.run(None, feeds)[0], atol=1e-4)
-        own, other = in_turns(timer(ours.run, feeds), timer(theirs.run, None, feeds))
+        fixed = te.frontend.onnx.compile(path, shapes=dict.fromkeys(feeds, shape), progress=False)
+        runs = timer(ours.run, feeds), timer(theirs.run, None, feeds), timer(fixed.run, feeds)
+        own, other, least = in_turns(*runs)
         ratios.append(other / own)
-        times = f"{own * 1e3:.2f} | {other * 1e3:.2f} | {other / own:.2f}"
+        times = f"{own * 1e3:.2f} | {other * 1e3:.2f} | {other / own:.2f} | {least / own:.2f}"
         print(f"| {shape[0]} x {shape[1]} | {times} |", flush=True)
-    print(f"| geometric mean | | | {statistics.geometric_mean(ratios):.2f} |")
+    print(f"| geometric mean | | | {statistics.geometric_mean(ratios):.2f} | |")
 
 
 def greedy(run: Callable[[dict[str, Any]], list[Any]], names: list[str]) -> list[int]:

@@ -76,7 +76,7 @@ class Value:
     def is_float(self) -> bool:
         return "float" in self.dtype
 
-    @property
+    @functools.cached_property
     def type(self) -> str:
         return f"{self.dtype}[{', '.join(map(str, self.shape))}]"
 

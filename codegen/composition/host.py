@@ -42,6 +42,7 @@ class HostWriter:
         self.buffers: dict[Tensor | int, ir.Buffer] = {}  # a constant's by the id of its array
         self.alignments: dict[ir.Buffer | Var, int] = {}
         self._callbacks = 0
+        self._required: dict[int, list[Requirement]] = {}
         self._use_counts = Counter[Tensor]()
         self._late = set[Var]()  # the variables that get their values as the program runs
 
@@ -104,7 +105,11 @@ class HostWriter:
             return [Requirement(entry.condition, failure, ())]
         if not isinstance(entry, int):
             return []
-        step = self._steps[entry]
+        if entry not in self._required:
+            self._required[entry] = self._of_step(self._steps[entry])
+        return self._required[entry]
+
+    def _of_step(self, step: Step) -> list[Requirement]:
         found = [x for y in step.tensors("output") for x in _not_negative(step, y, self._facts)]
         found += step.requirements(self._facts)
         message = escaped(step.label) + " needs {0} bytes of scratch memory, and has {1}."

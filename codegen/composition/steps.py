@@ -128,7 +128,8 @@ def _conditions(
         counts = make.product(shape), make.product(value.shape)
         yield _is_view(value, shape), _wrong_view(value, shape), counts
     for pair in zip(shape, expected, strict=True):
-        yield make.eq(*pair), f"has shape {shape}, expected {expected}", pair
+        if pair[0] is not pair[1]:
+            yield make.eq(*pair), f"has shape {shape}, expected {expected}", pair
 
 
 def _is_countable(operand: Operand, facts: Facts) -> Expr:

@@ -22,6 +22,11 @@ DEEPEST_ATOM = 48
 _PROOF_STEPS = 60
 
 _Direction = tuple[tuple[int, int], ...]
+_Key = tuple[int, ...]
+
+
+def _key(form: Form) -> _Key:
+    return form.constant, *form.terms.values(), *(atom.serial for atom in form.terms)
 
 
 def _direction(form: Form) -> tuple[_Direction, int]:
@@ -59,13 +64,15 @@ def _divide(a: float, b: float) -> float:
 class Facts:
     """An immutable set of facts. Each method that adds one returns a new set."""
 
-    __slots__ = ("_cache", "_depths", "_limits", "_relations", "simplified")
+    __slots__ = ("_cache", "_depths", "_limits", "_proved", "_relations", "_with", "simplified")
 
     def __init__(self) -> None:
         self._depths: dict[Var, int] = {}
         self._limits: dict[_Direction, Limits] = {}
         self._relations: dict[Expr, tuple[Form, ...]] = {}  # by their innermost atom
         self._cache: dict[Expr, Limits] = {}
+        self._proved: dict[_Key, bool] = {}
+        self._with: dict[tuple[_Key, ...], Facts] = {}  # so that their memos are shared too
         self.simplified: dict[int, Expr] = {}  # the simplifier's memo
 
     def _copy(self) -> Facts:
@@ -102,11 +109,14 @@ class Facts:
 
     def adding(self, forms: Iterable[Form]) -> Facts:
         """With each of `forms` known to be at least zero."""
-        other = self
-        for form in forms:
-            other = self._copy() if other is self else other
-            other._add(form)
-        return other
+        forms = [form for form in forms if form.terms]
+        key = tuple(map(_key, forms))
+        if forms and key not in self._with:
+            other = self._copy()
+            for form in forms:
+                other._add(form)
+            self._with[key] = other
+        return self._with[key] if forms else self
 
     def _add(self, form: Form) -> None:
         if not form.terms:
@@ -189,7 +199,9 @@ class Facts:
 
     def nonnegative(self, form: Form) -> bool:
         """Whether `form >= 0` can be proved."""
-        return self._prove(form, [_PROOF_STEPS])
+        if (found := self._proved.get(key := _key(form))) is None:
+            found = self._proved[key] = self._prove(form, [_PROOF_STEPS])
+        return found
 
     def _prove(self, form: Form, budget: list[int]) -> bool:
         low, high = self.limits(form)

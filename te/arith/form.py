@@ -42,7 +42,7 @@ class Form:
         return self * -1
 
     def __sub__(self, other: Form | int) -> Form:
-        return self + -other
+        return self + other * -1
 
     def __mul__(self, other: Form | int) -> Form:
         if isinstance(other, int):
