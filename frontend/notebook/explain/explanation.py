@@ -4,7 +4,7 @@ import warnings
 
 import te
 from te.errors import user_frame
-from te.frontend.notebook.explain import cpu_advice, gpu_advice, occupancy, vectors, warps, work
+from te.frontend.notebook.explain import cpu_advice, gpu_advice, occupancy, traffic, vectors, work
 from te.frontend.notebook.explain.report import Explanation, Section
 from te.frontend.notebook.explain.subject import Subject
 from te.frontend.notebook.explain.suggestions import Vocabulary
@@ -30,10 +30,11 @@ def explain(schedule: te.Schedule, target: str | te.Target | None = None) -> Exp
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", te.ScheduleWarning)  # of steps that were only tried
         if chosen.backend.is_gpu:
-            kernels = warps.kernels_of(subject)
-            traffic = warps.traffic_of(subject, kernels)
-            sections += [warps.memory_accesses(traffic), occupancy.launches(subject, kernels)]
-            step = gpu_advice.advise(subject, words, traffic) if advises else None
+            kernels = traffic.kernels_of(subject)
+            counts = traffic.traffic_of(subject, kernels)
+            sections.append(traffic.memory_accesses(counts, gpu_advice.remedies(subject, counts)))
+            sections.append(occupancy.launches(subject, kernels))
+            step = gpu_advice.advise(subject, words, counts) if advises else None
         else:
             loops = vectors.vector_loops(subject)
             sections.append(vectors.loops(subject, loops))

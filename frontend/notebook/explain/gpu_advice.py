@@ -6,10 +6,12 @@ from collections.abc import Iterator
 
 import te
 from te import dtypes
+from te.frontend.notebook.explain.sites import evaluate, extent_of
 from te.frontend.notebook.explain.subject import Subject
 from te.frontend.notebook.explain.suggestions import Suggestion, Vocabulary
-from te.frontend.notebook.explain.warps import Traffic, cost_of, kernels_of, traffic_of
+from te.frontend.notebook.explain.traffic import Access, Traffic, cost_of, kernels_of, traffic_of
 from te.ir import stmt as ir
+from te.ir.layouts import CHUNK_BYTES
 from te.targets import gpus
 
 _MOST_TRIALS = 6
@@ -25,14 +27,54 @@ def advise(subject: Subject, words: Vocabulary, traffic: list[Traffic]) -> Sugge
     return None
 
 
+def remedies(subject: Subject, traffic: list[Traffic]) -> list[str]:
+    """The primitive against each wasteful access. Unlike a step, it has not been tried."""
+    found = (_remedy(subject, x.access) for x in traffic if x.is_wasteful)
+    return list(dict.fromkeys(filter(None, found)))
+
+
+def _remedy(subject: Subject, access: Access) -> str | None:
+    name = access.buffer.name
+    if not access.is_shared:
+        loop = _contiguous_loop(subject, access)
+        return loop and (
+            f"In {access.stage}, {name} is contiguous along {loop}. Bind that loop, or its inner "
+            f"part, to threadIdx.x, or pass {name} through shared memory."
+        )
+    if not any(stage.name == name and len(stage.storage_axes) > 1 for stage in subject.stores):
+        return None
+    if access.width == CHUNK_BYTES:
+        return f"Try swizzle on {name}, or pad its rows by 16 bytes with storage_align."
+    return f"Try padding the rows of {name} by {max(access.width, 4)} bytes with storage_align."
+
+
+def _contiguous_loop(subject: Subject, access: Access) -> str | None:
+    """A loop of the stage that steps through consecutive elements, and that one thread runs."""
+    settled = ir.LoopKind.THREAD_X, ir.LoopKind.VECTORIZED
+    for site in (x for x in subject.sites if x.stage and x.stage.name == access.stage):
+        if any(loop.kind is ir.LoopKind.SPREAD for loop in site.loops):
+            continue  # the tensor cores decide which thread has an element
+        firsts = {loop.var: 0 for loop in site.loops} | subject.sizes
+        for element, writes in site.accesses:
+            if (element.buffer.name, writes) != (access.buffer.name, access.writes):
+                continue
+            offset = element.buffer.offset(element.args)
+            for loop in site.loops[::-1]:
+                start, then = (evaluate(offset, firsts | {loop.var: n}) for n in (0, 1))
+                is_free = loop.kind not in settled and extent_of(loop, site, subject.sizes) > 1
+                if is_free and start is not None and abs(then - start) == 1:
+                    return loop.var.name
+    return None
+
+
 def _candidates(
     subject: Subject, words: Vocabulary, traffic: list[Traffic]
 ) -> Iterator[Suggestion]:
-    wasteful = sorted((x for x in traffic if x.is_wasteful), key=lambda x: -x.taken * x.repeats)
-    conflicted = {x.buffer.name for x in wasteful if x.is_shared}
+    wasteful = [x.access for x in traffic if x.is_wasteful]
+    widths = {x.buffer.name: x.width for x in wasteful[::-1] if x.is_shared}
     for stage in subject.busiest:
-        if stage.name in conflicted and len(stage.storage_axes) > 1:
-            yield from _padding(stage, words)
+        if stage.name in widths and len(stage.storage_axes) > 1:
+            yield from _against_conflicts(stage, widths[stage.name], words)
     for stage, site in list(subject.busiest.items())[:2]:
         if site.role.mapping == "free" and isinstance(stage.op, te.ComputeOp) and stage.op.axis:
             yield from _threads(stage, words, any(x.stage == stage.name for x in wasteful))
@@ -45,11 +87,16 @@ def _candidates(
     )
 
 
-def _padding(stage: te.Stage, words: Vocabulary) -> Iterator[Suggestion]:
-    if stage.layout or stage.scope not in (*ir.SHARED, "global"):
+def _against_conflicts(stage: te.Stage, width: int, words: Vocabulary) -> Iterator[Suggestion]:
+    if stage.scope not in (*ir.SHARED, "global"):
+        return
+    receiver = words.stage(stage)
+    if width == CHUNK_BYTES:
+        reason = f"Swizzle {stage.name}, so that a column lies in different banks."
+        yield Suggestion(reason, f"{receiver}.swizzle()")
+    if stage.layout:
         return
     word = max(4 // dtypes.itemsize(stage.op.output(0).dtype), 1)
-    receiver = words.stage(stage)
     for padding in word, 4 * word:  # the second keeps rows aligned for wide accesses
         yield Suggestion(
             f"Pad the rows of {stage.name}, so that a column lies in different banks.",

@@ -30,9 +30,17 @@ class Site(NamedTuple):
 
     stmt: ir.Stmt
     role: ir.Role
-    loops: tuple[ir.For, ...]  # outermost first
+    bindings: tuple[ir.For | ir.Let, ...]  # outermost first
     conditions: tuple[Expr, ...]
-    lets: tuple[ir.Let, ...]
+    name: str = ""  # of the innermost `Produce`
+
+    @property
+    def loops(self) -> tuple[ir.For, ...]:
+        return tuple(x for x in self.bindings if isinstance(x, ir.For))
+
+    @property
+    def lets(self) -> tuple[ir.Let, ...]:
+        return tuple(x for x in self.bindings if isinstance(x, ir.Let))
 
     @property
     def stage(self) -> Stage | None:
@@ -48,16 +56,16 @@ class Site(NamedTuple):
 
 
 def sites(body: ir.Body, outer: Site | None = None) -> Iterator[Site]:
-    here = outer or Site(ir.Barrier(), ir.Role(), (), (), ())
+    here = outer or Site(ir.Barrier(), ir.Role(), (), ())
     for stmt in body:
         here = here._replace(stmt=stmt)
         yield here
         if isinstance(stmt, ir.Let):
-            here = here._replace(lets=(*here.lets, stmt))
+            here = here._replace(bindings=(*here.bindings, stmt))
         elif isinstance(stmt, ir.Produce):
-            yield from sites(stmt.body, here._replace(role=stmt.role))
+            yield from sites(stmt.body, here._replace(role=stmt.role, name=stmt.name))
         elif isinstance(stmt, ir.For):
-            yield from sites(stmt.body, here._replace(loops=(*here.loops, stmt)))
+            yield from sites(stmt.body, here._replace(bindings=(*here.bindings, stmt)))
         elif isinstance(stmt, ir.If):
             for branch, test in (stmt.body, stmt.condition), (stmt.otherwise, None):
                 test = make.negate(stmt.condition) if test is None else test
@@ -66,11 +74,11 @@ def sites(body: ir.Body, outer: Site | None = None) -> Iterator[Site]:
             yield from sites(ir.children(stmt), here)
 
 
-def evaluate(root: Expr, values: Mapping[Var, Any]) -> Any:
+def evaluate(root: Expr, values: Mapping[Any, Any]) -> Any:
     """An index or a condition, on numbers or arrays. None if it depends on anything else."""
     found: dict[int, Any] = {}
     for expr in walk.postorder([root]):
-        if isinstance(expr, Var) and values.get(expr) is not None:
+        if values.get(expr) is not None:
             found[expr.serial] = values[expr]
         elif expr.op == "const":
             found[expr.serial] = expr.payload

@@ -74,11 +74,14 @@ def buffers(subject: Subject) -> Section:
         if isinstance(site.stmt, ir.Allocate):
             inside = site.loops and site.stage and f"{site.stage.name}, {site.loops[-1].var.name}"
             places[site.stmt.buffer] = f"in {inside}" if inside else "root"
+    piped = (x.role for x in subject.sites if x.role.slots > 1 and _on_gpu(subject))
+    slots = {buffer: role.slots for role in piped for buffer in role.outputs}
     sizes = {buffer: subject.number(bytes_of(buffer)) for buffer in places}
     rows = [("Buffer", "Shape", "Place", "Size", "Lives in" if _on_gpu(subject) else "Fits in")]
     for buffer in sorted(places, key=lambda buffer: -sizes[buffer]):
         shape = f"{buffer.dtype}[{', '.join(map(str, buffer.shape))}]"
         home = _home(buffer, sizes[buffer], places[buffer].startswith("in "), subject)
+        home += f", {slots[buffer]} times over for its pipeline" if buffer in slots else ""
         rows.append((buffer.name, shape, places[buffer], byte_size(sizes[buffer]), home))
     if _on_gpu(subject):
         return Section("Buffers", [], rows)
@@ -95,6 +98,8 @@ def _home(buffer: ir.Buffer, size: int, is_attached: bool, subject: Subject) -> 
     if _on_gpu(subject):
         if not is_attached:
             return "global memory"
+        if buffer.scope == ir.FRAGMENT:
+            return "the registers of a block"
         return "shared memory" if buffer.scope in ir.SHARED else "registers or local memory"
     if buffer.scope == ir.REGISTER:
         fits = size <= target.vector_bytes * target.vector_registers
@@ -135,7 +140,7 @@ def recomputation_factors(subject: Subject) -> dict[te.Stage, float]:
 def _own_threads(site: Any) -> Any:
     """Without the consumer's thread loops, all of which take part in one computation of this."""
     outer = [x for x in site.loops if x.kind in site.role.spans and x.var not in site.role.spatial]
-    return site._replace(loops=tuple(loop for loop in site.loops if loop not in outer))
+    return site._replace(bindings=tuple(x for x in site.bindings if x not in outer))
 
 
 def _inlined_reads(roots: Iterable[Expr], schedule: te.Schedule) -> Iterator[te.Stage]:
