@@ -20,6 +20,7 @@ MMA_TYPES = {
     "int8": ("int8", "int32", 80),
     "uint8": ("uint8", "int32", 80),
     "tfloat32": ("float32", "float32", 80),
+    "float32": ("float32", "float32", 0),  # plain multiply-adds, in the same layouts
 }
 _MOST_WARPS = 16
 
@@ -53,7 +54,8 @@ class MmaIntrinsics:
 def mma_intrinsics(dtype: Any = "float16", warps: Sequence[int] = (1, 1)) -> MmaIntrinsics:
     """`mma.sync` and `ldmatrix`, for a block with so many warps along the rows and the columns.
 
-    "tfloat32" takes float32 operands, and rounds them to 10 bits of fraction.
+    "tfloat32" takes float32 operands, and rounds them to 10 bits of fraction. "float32" takes any
+    floats, and uses plain multiply-adds, for a product that shares fragments with others.
     """
     operands = dtype if isinstance(dtype, str) and dtype == "tfloat32" else dtypes.normalize(dtype)
     if operands not in MMA_TYPES:

@@ -20,6 +20,10 @@ def call(
     )
 
 
+def pure_call(name: str, operand: Expr) -> Expr:
+    return node(Call, "call", operand.type, [operand], Callee(name, True, _Needs(())))
+
+
 def instruction(name: str, *operands: Expr | int, aligned: tuple[int, ...] = ()) -> ir.Stmt:
     return ir.Evaluate(call(name, *operands, aligned=aligned))
 

@@ -108,6 +108,24 @@ _FUNCTIONS = {
         "const T small = exp$(-fabs$(x));",
         "return (x < 0 ? small : 1) / (1 + small);"
     ),
+    "te_exp2": "// Two units in the last place, and no subnormal results.\n"
+    + _function(
+        "float te_exp2(float x)",
+        "#ifdef __CUDACC__",
+        'asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));',
+        "return x;",
+        "#else",
+        "return x < -126 ? 0 : exp2f(x);",
+        "#endif",
+    ),
+    "te_exp_for_float16": _function(
+        "float te_exp_for_float16(float x)", "return te_exp2(x * 1.44269504f);"
+    ),
+    "te_exp_for_bfloat16": _function(
+        "float te_exp_for_bfloat16(float x)",
+        "const float root = te_exp2(x * 0.72134752f);",
+        "return root * root;",
+    ),
     "te_ldexp": _for_floats(
         "te_ldexp", "T x, T n", "return ldexp$(x, n > 9999 ? 9999 : n > -9999 ? (int)n : -9999);"
     ),

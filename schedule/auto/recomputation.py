@@ -10,7 +10,7 @@ inside its one consumer. This trades arithmetic for memory, as in the gradient o
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from te import dtypes
@@ -48,12 +48,20 @@ class _Wide(NamedTuple):
 
 
 def recompute_wide_stages(
-    schedule: Schedule, cache_bytes: int, decisions: Decisions
+    schedule: Schedule,
+    cache_bytes: int,
+    decisions: Decisions,
+    apart: Callable[[Consumer], bool] | None = None,
 ) -> list[Consumer]:
-    """Returns the consumers that are alone. The others are closed chains, for `find_chains`."""
+    """Returns the consumers that are alone. The others are closed chains, for `find_chains`.
+
+    With `apart`, all are alone, and a product is left as it is unless that accepts each of them.
+    """
     alone = []
     for wide in list(_Finder(schedule, cache_bytes, decisions.sizes).sets()):
-        groups = _grouped(schedule, wide)
+        groups = [[x] for x in wide.consumers] if apart else _grouped(schedule, wide)
+        if apart and not all(apart(Consumer(x, _needed(wide, x))) for x in wide.consumers):
+            continue
         if len(groups) == 1 or not decisions.about(wide.members[0]).whether("recompute", True):
             continue
         for stage in wide.side_inputs:
@@ -84,12 +92,15 @@ def _own_sources(
     return own[len(group) :][::-1]
 
 
+def _needed(wide: _Wide, consumer: Stage) -> list[Stage]:
+    return topological([consumer], lambda x: [y for y in _producers(x) if y in wide.members])[:-1]
+
+
 def _grouped(schedule: Schedule, wide: _Wide) -> list[list[Stage]]:
     """Consumers share a copy if they roll in the loop of a maximum and need no other product."""
 
     def products(consumer: Stage) -> set[Stage]:
-        needed = topological([consumer], lambda x: [y for y in _producers(x) if y in wide.members])
-        return {x for x in needed if x.reduction and x is not consumer}
+        return {x for x in _needed(wide, consumer) if x.reduction}
 
     groups: list[list[Stage]] = []
     for consumer in wide.consumers:

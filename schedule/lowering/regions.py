@@ -19,7 +19,7 @@ from te.arith.simplify import maximum, minimum, simple_form, simplify
 from te.ir import make, walk
 from te.ir import stmt as ir
 from te.ir.expr import ONE, ZERO, Expr, Range, Var, integer
-from te.ir.layouts import swizzle_bytes
+from te.ir.layouts import Layout, swizzle_bytes, swizzled
 from te.schedule.lowering.graph import Dimension, Graph, Node, Region, tile_size
 from te.schedule.lowering.loops import Loops
 from te.schedule.lowering.needed import needed_condition
@@ -203,10 +203,10 @@ def read_intervals(
     return found
 
 
-def _is_swizzled(node: Node, shape: Sequence[Expr]) -> bool:
+def _swizzled(node: Node, shape: Sequence[Expr]) -> Layout | None:
     call = node.stage.calls.get("swizzle")
     if call is None or not node.on_gpu or node.scope not in ir.SHARED:
-        return False
+        return None
     sizes = [integer(simplify(size, Facts())) or 0 for size in shape]
     is_matrix = len(sizes) > 1 and all(sizes) and not node.stage._alignments
     if not is_matrix or not swizzle_bytes(sizes[-1] * dtypes.itemsize(node.tensors[0].dtype)):
@@ -214,7 +214,7 @@ def _is_swizzled(node: Node, shape: Sequence[Expr]) -> bool:
             f"the buffer must have a constant shape, no padding, and rows of a multiple of 32 "
             f"bytes. That of {node.name} is {list(shape)}."
         )
-    return True
+    return swizzled(sizes, dtypes.itemsize(node.tensors[0].dtype))
 
 
 def _buffers(node: Node, facts: Facts) -> list[ir.Buffer]:
@@ -241,7 +241,7 @@ def _buffers(node: Node, facts: Facts) -> list[ir.Buffer]:
             shape=tuple(simplify(make.maximum(x, 0), facts) for x in shape) + extra,
             alignments=alignments,
             scope=node.scope,
-            is_swizzled=_is_swizzled(node, shape),
+            layout=_swizzled(node, shape),
         )
         for slot, (tensor, shape) in enumerate(zip(node.tensors, shapes, strict=True))
     ]

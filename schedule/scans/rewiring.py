@@ -2,28 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Sequence
 
 from te.ir import walk
 from te.ir.expr import ONE, Read, Var
 from te.recurrence import cell_of
 from te.schedule.stage import Stage
-from te.tensor import ComputeOp, Operation, ScanOp, Tensor, topological
-
-if TYPE_CHECKING:
-    from te.schedule.schedule import Schedule
+from te.tensor import ComputeOp, ScanOp, Tensor, topological
 
 
-def rewire(
-    schedule: Schedule, made: Sequence[Tensor], finished: Mapping[Operation, ComputeOp]
-) -> None:
+def rewire(redefined: list[Stage], made: Sequence[Tensor], finished: Sequence[ComputeOp]) -> None:
     """`finished` has the new definitions of the stages that read the scan."""
+    schedule = redefined[0]._schedule
     scan = next(x.op for x in made if isinstance(x.op, ScanOp))
     for tensor in *scan.state_placeholder, *made:
         schedule._add(tensor.op, len(schedule._stages), "global")
-    redefined = [schedule[op] for op in finished]
-    for stage, op in zip(redefined, finished.values(), strict=True):
+    for stage, op in zip(redefined, finished, strict=True):
         stage.definition, schedule.stage_by_op[op] = op, stage
         stage._restart(op)
 
@@ -44,12 +38,12 @@ def rewire(
     for stage in read.intersection(redefined):
         if stage.reduction is None and not stage.is_output:
             stage._place(stage._call("compute_inline"), None, True)
-    _attach_blocks(schedule, scan)
+    _attach_blocks(schedule[scan], scan)
 
 
-def _attach_blocks(schedule: Schedule, scan: ScanOp) -> None:
+def _attach_blocks(home: Stage, scan: ScanOp) -> None:
     """Moves into the steps what only they read, if no two rows or steps read the same of it."""
-    home = schedule[scan]
+    schedule = home._schedule
     shared = [0, *(n + 1 for n, axis in enumerate(scan.axis) if axis.bounds.extent is not ONE)]
     # For each stage that is inside, the axes that move with time and with each axis of the scan.
     moving: dict[Stage, list[set[Var]]] = {

@@ -185,7 +185,7 @@ class _Builder:
             self.active(), dict(zip(here, [op.scan_axis, *op.axis], strict=False))
         )
         finished = self.finished(last)
-        rewire(schedule, self.made, finished)
+        rewire([schedule[op] for op in finished], self.made, list(finished.values()))
         self.made[:] = [x for x in self.made if x.op in schedule.stage_by_op]
         schedule[op].active = active
         return self.made
@@ -194,8 +194,11 @@ class _Builder:
         dtype, steps = member.reduction.sources[0].type, integer(self.count)
         if dtype == "float32" and member.reduction.combiner.float_sums[0]:
             is_long = math.prod(integer(x.bounds.extent) or 1 for x in self.block) >= _LONG_BLOCK
-            limit = _FEW_STEPS_OF_TILES if member.own else _FEW_STEPS
-            is_few = bool(member.own) and is_long if steps is None else steps <= limit
+            is_tile = bool(member.own) or (
+                not self.fusion.followers and member.term.core.op == "mul"
+            )
+            limit = _FEW_STEPS_OF_TILES if is_tile else _FEW_STEPS
+            is_few = is_tile and is_long if steps is None else steps <= limit
             dtype = dtype if is_few else "float64"
         shape = [axis.bounds.extent for axis in (self.time, *self.rows, *member.own)]
         return placeholder(shape, dtype, f"{member.op.name}.state")

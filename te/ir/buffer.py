@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
-from te import dtypes
-from te.ir import layouts, make
+from te.ir import make
 from te.ir.expr import ONE, Expr, Var
+
+
+class Placement(Protocol):
+    """What a buffer needs of a `layouts.Layout`."""
+
+    def locate(self, indices: Sequence[Expr]) -> Expr: ...
 
 
 class View(NamedTuple):
@@ -38,7 +42,7 @@ class Buffer:
     alignments: tuple[tuple[int, int, int], ...] = ()
     is_cold: bool = False  # rarely used, so it should take none of a GPU thread's registers
     view: View | None = None
-    is_swizzled: bool = False
+    layout: Placement | None = None  # in place of the strides
 
     @cached_property
     def _strides(self) -> list[Expr]:
@@ -83,10 +87,6 @@ class Buffer:
         """The position of an element. A lone index is a position already."""
         if len(indices) == 1:
             return indices[0]
-        if self.is_swizzled:
-            *rows, columns = map(int, self.shape)
-            strides = (math.prod(rows[n + 1 :]) for n in range(len(rows)))
-            row = make.total(map(make.mul, indices, strides))
-            layout = layouts.swizzled(math.prod(rows), columns, dtypes.itemsize(self.dtype))
-            return layout.locate([row, indices[-1]], layouts.OFFSET)
+        if self.layout is not None:
+            return self.layout.locate(indices)
         return make.total([self.origin, *map(make.mul, indices, self.strides)])

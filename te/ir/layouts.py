@@ -45,7 +45,7 @@ class Layout:
     def count(self, place: str) -> int:
         return math.prod(x.digit.extent for x in self.fields if x.place == place)
 
-    def locate(self, indices: Sequence[Expr], place: str) -> Expr:
+    def locate(self, indices: Sequence[Expr], place: str = OFFSET) -> Expr:
         def value(field: Field) -> Expr:
             own = field.digit.of(indices)
             return make.apply("bit_xor", own, field.swizzle.of(indices)) if field.swizzle else own
@@ -69,16 +69,19 @@ def swizzle_bytes(row_bytes: int) -> int | None:
     return next((width for width in (128, 64, 32) if row_bytes % width == 0), None)
 
 
-def swizzled(rows: int, columns: int, itemsize: int) -> Layout:
+def swizzled(shape: Sequence[int], itemsize: int) -> Layout:
     """A matrix as blocks of columns, in which eight rows have a chunk in eight different banks."""
+    (*rows, columns), last = shape, len(shape) - 1
     width = swizzle_bytes(columns * itemsize)
     assert width is not None
     chunk, row, chunks = CHUNK_BYTES // itemsize, width // itemsize, width // CHUNK_BYTES
+    dimensions = enumerate(rows)
+    by_row = Digit(last - 1, _BANK_BYTES // width, chunks)
     return Layout((
-        Field(Digit(1, 1, chunk), OFFSET, 1),
-        Field(Digit(1, chunk, chunks), OFFSET, chunk, Digit(0, _BANK_BYTES // width, chunks)),
-        Field(Digit(0, 1, rows), OFFSET, row),
-        Field(Digit(1, row, columns // row), OFFSET, rows * row),
+        Field(Digit(last, 1, chunk), OFFSET, 1),
+        Field(Digit(last, chunk, chunks), OFFSET, chunk, by_row),
+        *(Field(Digit(n, 1, x), OFFSET, math.prod(rows[n + 1 :]) * row) for n, x in dimensions),
+        Field(Digit(last, row, columns // row), OFFSET, row * math.prod(rows)),
     ))  # fmt: skip
 
 

@@ -146,7 +146,7 @@ class _Printer:
         parts = [f"{buffer.dtype}[{self.listed(buffer.shape) or '()'}]"]
         if buffer.scope != "global":
             parts.append(f'scope="{buffer.scope}"')
-        if buffer.is_swizzled:
+        if buffer.layout:
             parts.append("swizzled=True")
         if buffer.alignments:
             parts.append(f"strides=[{self.listed(buffer.strides)}]")

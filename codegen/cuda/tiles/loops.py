@@ -14,7 +14,7 @@ from dataclasses import replace
 from te import dtypes
 from te.arith.facts import Facts
 from te.arith.simplify_body import inside
-from te.codegen.cuda.calls import call
+from te.codegen.cuda.calls import call, pure_call
 from te.codegen.cuda.tiles.operands import load_matrices
 from te.codegen.cuda.tiles.products import multiply
 from te.codegen.cuda.tiles.registers import Registers, unrolled
@@ -112,7 +112,7 @@ class Dealer:
                 for x in fragments_in((ir.Evaluate(expr),))
             }
             indices = {x: self.registers.index(layout, numbers[x]) for x, layout in spread.items()}
-            return walk.substitute(walk.replace(expr, held), indices)
+            return walk.rewrite(walk.substitute(walk.replace(expr, held), indices), _with_rough_exp)
 
         if isinstance(stmt, ir.Allocate):
             is_fragment = stmt.buffer.scope == ir.FRAGMENT
@@ -245,6 +245,14 @@ class Dealer:
             ir.transform(loop.body, lambda x: (update if x is store else x,)),
             tuple(after),
         )
+
+
+def _with_rough_exp(expr: Expr) -> Expr:
+    """An exponential that is rounded to 16 bits can do with the hardware's own."""
+    is_narrow = expr.op == "cast" and expr.type in ("float16", "bfloat16")
+    if not is_narrow or expr.args[0].op != "exp" or expr.args[0].type != "float32":
+        return expr
+    return make.cast(pure_call(f"te_exp_for_{expr.type}", expr.args[0].args[0]), expr.type)
 
 
 def _require_apart(layout: Layout, around: Mapping[Var, Layout], stage: str) -> None:

@@ -17,16 +17,47 @@ from te.codegen.cuda.tiles.registers import Registers, unrolled
 from te.codegen.cuda.tiles.spreads import Product
 from te.ir import layouts, make, walk
 from te.ir import stmt as ir
-from te.ir.expr import ZERO, Expr, Load, Var, address, load
+from te.ir.expr import ZERO, Expr, Load, Var, address, const, load
 
-_GROUP = 4  # warps
+_GROUP, _QUAD = 4, 4  # warps, and lanes
+_UNROLLED_TERMS = 8
 _WIDEST = 256  # columns of one wgmma
 _SWIZZLE_PERIOD = 1024  # bytes
 
 
 def multiply(product: Product, registers: Registers, facts: Facts, is_hopper: bool) -> ir.Body:
+    if product.intrinsic.operands == "float32":
+        return _by_threads(product, registers)
     writer = _Writer(product, registers, facts)
     return (writer.by_groups() if is_hopper else None) or writer.by_warps()
+
+
+def _by_threads(product: Product, registers: Registers) -> ir.Body:
+    """Plain multiply-adds. A held operand comes from the lane of the quad that has it."""
+    i, j, k = (loop.var for loop in product[:3])
+    rows = product.row_spread.over(int(product.rows.end))
+    columns = product.column_spread.over(int(product.columns.end))
+    height, width = rows.count(layouts.REGISTER), columns.count(layouts.REGISTER)
+    row, column, step, term = (Var(x.name) for x in (i, j, k, k))
+    is_held = product.first.buffer.scope == ir.FRAGMENT
+    count = int(product.terms.end) if is_held else _UNROLLED_TERMS
+    at = {i: registers.index(rows, row), j: registers.index(columns, column)}
+    at[k] = term if is_held else make.add(make.mul(step, count), term)
+    first = make.cast(walk.substitute(product.first, at), "float32")
+    if is_held:
+        terms = product.term_spread.over(count)
+        own = registers.element(product.first, {i: row, k: terms.locate([term], layouts.REGISTER)})
+        operands = make.cast(own, "float32"), terms.locate([term], layouts.LANE), _QUAD
+        first = call("__shfl_sync", const(2**32 - 1, "uint32"), *operands, dtype="float32")
+    held = load(ir.Buffer(f"{product.first.buffer.name}.operand", "float32", (), ir.REGISTER), [])
+    second = make.cast(walk.substitute(product.second, at), "float32")
+    total = registers.element(product.result, {i: row, j: column})
+    update = unrolled(column, width, ir.Store(total, make.apply("fma", held, second, total)))
+    body = unrolled(
+        term, count, unrolled(row, height, ir.Allocate(held.buffer), ir.Store(held, first), update)
+    )
+    steps = make.index(int(product.terms.end) // count)
+    return (ir.For(step, ZERO, steps, ir.LoopKind.SERIAL, (body,)),)
 
 
 class _Writer:
@@ -34,7 +65,10 @@ class _Writer:
         self.product, self.registers, self.facts = product, registers, facts
         self.i, self.j, self.k = (loop.var for loop in product[:3])
         self.step, self.pair, self.column = Var(self.k.name), Var(self.i.name), Var(self.j.name)
-        self.depth, self.run = product.term_spread.period, product.term_spread.run
+        self.run, self.terms = 4 // dtypes.itemsize(product.first.type), product.term_spread
+        if self.terms.run > self.run:  # any order of the terms will do, if both operands have it
+            self.terms = layouts.Spread(self.terms[:2])
+        self.depth = self.terms.period
         self.steps = int(product.terms.end) // self.depth
         self.rows: Axis = self.i, product.row_spread, int(product.rows.end)
         self.columns: Axis = self.j, product.second_spread, int(product.columns.end)
@@ -54,7 +88,7 @@ class _Writer:
         def element(u: Expr, v: Expr) -> Load:
             return load(array, [u, v])
 
-        along: Axis = self.k, self.product.term_spread, self.depth
+        along: Axis = self.k, self.terms, self.depth
         moved = walk.substitute(value, {self.k: make.add(make.mul(self.step, self.depth), self.k)})
         is_second = across is self.columns
         loads = load_matrices(element, moved, across, along, is_second, registers, self.facts)
@@ -89,7 +123,7 @@ class _Writer:
     def described(self, value: Load, axis: Var, start: Expr) -> tuple[Expr, int] | None:
         """The descriptor of a swizzled operand at this step, and whether it runs along `axis`."""
         buffer, contiguous = value.buffer, contiguous_axis(value, [axis, self.k], self.facts)
-        if not buffer.is_swizzled or contiguous is None:
+        if buffer.layout is None or contiguous is None:
             return None
         width = layouts.swizzle_bytes(int(buffer.shape[-1]) * 2)
         assert width is not None

@@ -42,7 +42,10 @@ class Product(NamedTuple):
 
     @property
     def term_spread(self) -> Spread:
-        return layouts.within_quads(4 // dtypes.itemsize(self.first.type))
+        """A result holds its columns in pairs, and may be the first operand of another product."""
+        itemsize = dtypes.itemsize(self.first.type)
+        is_held = self.first.buffer.scope == ir.FRAGMENT and itemsize == 4
+        return layouts.within_quads(2 if is_held else 4 // itemsize)
 
 
 def is_spread(stmt: ir.Stmt) -> bool:
@@ -149,6 +152,8 @@ class Spreads:
                         f"{product.intrinsic} needs a multiple of {spread.period}."
                     )
             if access.buffer.scope == ir.FRAGMENT:
+                if access is product.second and product.intrinsic.operands == "float32":
+                    raise ScheduleError(f"In {stage}, {access.buffer.name} must be shared.")
                 pairs = _indexed(access, loops, stage)
                 self._given += [(dimension, spreads[loops[var]], stage) for dimension, var in pairs]
 

@@ -71,7 +71,7 @@ def as_tensor_map(fill: Fill, sizes: Set[Var], facts: Facts) -> TensorMap | None
         tests += make.conjuncts(value.args[0])
         value = value.args[1]
     boxes = {loop.var: int(loop.end) for loop in fill.loops}
-    is_matrix = len(boxes) == 2 and target.is_swizzled and int(fill.loops[0].end) % 8 == 0
+    is_matrix = len(boxes) == 2 and target.layout is not None and int(fill.loops[0].end) % 8 == 0
     if (
         not is_matrix
         or not isinstance(value, Load)

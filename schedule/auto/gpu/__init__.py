@@ -12,6 +12,7 @@ from te.schedule.auto.gpu.planner import Planner
 from te.schedule.auto.gpu.rows import schedule_rows
 from te.schedule.auto.gpu.splitting import split_long_reduction
 from te.schedule.auto.gpu.stencils import schedule_stencil
+from te.schedule.auto.gpu.tensor_cores.folds import schedule_bands
 from te.schedule.auto.gpu.tensor_cores.kernels import schedule_product
 from te.schedule.auto.gpu.tensor_cores.operands import relay_operands
 from te.schedule.auto.gpu.tensor_cores.products import find_product
@@ -23,12 +24,15 @@ from te.targets.target import Target
 
 
 def schedule_for_gpu(schedule: Schedule, target: Target, decisions: Decisions) -> None:
-    planner = Planner(inline_stages(schedule, decisions), target)
-    products = (find_product(planner, info) for info in planner.pipeline.stages)
+    placed = schedule_bands(schedule, target, decisions)
+    planner = Planner(inline_stages(schedule, decisions, placed), target, placed)
+    products = (
+        find_product(planner, x) for x in planner.pipeline.stages if x not in planner.placed
+    )
     if sum(relay_operands(planner, product) for product in products if product):
-        planner = Planner(inline_stages(schedule, decisions), target)
+        planner = Planner(inline_stages(schedule, decisions, placed), target, placed)
     if sum(split_long_reduction(planner, info) for info in planner.pipeline.stages):
-        planner = Planner(Pipeline(schedule, decisions), target)
+        planner = Planner(Pipeline(schedule, decisions), target, placed)
     for info in reversed(planner.pipeline.stages):
         if info not in planner.placed:
             planner.placed.add(info)

@@ -1,12 +1,14 @@
 """Inlines a stage if computing it again at each read costs less than a trip to global memory."""
 
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 
 from te.schedule.auto.decisions import Decisions
 from te.schedule.auto.gpu.device import MEMORY_COST
 from te.schedule.auto.inlining import Recomputation
 from te.schedule.auto.pipeline import Pipeline, Site, StageInfo
+from te.schedule.loop_caches import padded_read
 from te.schedule.schedule import Schedule
+from te.schedule.stage import Stage
 from te.tensor import ComputeOp
 
 _STORING_COST = 2 * MEMORY_COST
@@ -15,8 +17,20 @@ _CACHED_READ_COST = 3
 _MOST_SITES = 16
 
 
-def inline_stages(schedule: Schedule, decisions: Decisions) -> Pipeline:
-    return Pipeline(schedule, decisions, _inlines)
+def inline_stages(schedule: Schedule, decisions: Decisions, placed: Set[Stage]) -> Pipeline:
+    def inlines(info: StageInfo, sites: Sequence[Site]) -> bool:
+        if info.stage in placed:
+            return False
+        # Each block fetches all of such a tensor, and only a plain copy is asynchronous.
+        if any(
+            x.host.stage in placed and x.host.in_scan and x.host.stage.scope == "shared"
+            for x in sites
+        ):
+            shown = padded_read(info.op.formula.values[0])
+            return shown is not None and info.op.num_outputs == 1
+        return _inlines(info, sites)
+
+    return Pipeline(schedule, decisions, inlines)
 
 
 def _inlines(info: StageInfo, sites: Sequence[Site]) -> bool:

@@ -79,7 +79,7 @@ def shared_operands(planner: Planner, info: StageInfo) -> list[Operand]:
             covered = footprint([(as_access(read, info.stage), spans) for read in each])
             if covered and len(each) == len(uses):
                 divides = any(atom.op == "floordiv" for x in covered for atom in x.low.terms)
-                aligned = divides and planner.is_whole(info)
+                aligned = divides and planner.is_whole(info.stage)
                 found.append(Operand(each[0].tensor, reader, covered, aligned))
                 break
     return [operand for operand in found if not operand.axes.isdisjoint(info.reduce_axes)]

@@ -1,7 +1,7 @@
 """Tracks which stages are assigned to a kernel, and which can still join one."""
 
 import heapq
-from collections.abc import Callable
+from collections.abc import Callable, Set
 from functools import cached_property
 
 from te.arith.facts import Facts
@@ -21,14 +21,17 @@ _MOST_MEMBERS = 12
 
 
 class Planner:
-    def __init__(self, pipeline: Pipeline, target: Target) -> None:
+    def __init__(
+        self, pipeline: Pipeline, target: Target, placed: Set[Stage] = frozenset()
+    ) -> None:
         self.pipeline, self.schedule = pipeline, pipeline.schedule
         self.target, self.gpu = target, target.gpu
+        self.taken = placed  # by kernels that were made before the pipeline was analysed
         # Constant and empty stages stay unscheduled.
         self.placed = {
             info
             for info in pipeline.stages
-            if info.is_constant or info.scattered or _is_empty(info)
+            if info.is_constant or info.scattered or _is_empty(info) or info.stage in placed
         }
         self._order = {info: position for position, info in enumerate(pipeline.stages)}
         self._reads: dict[StageInfo, dict[StageInfo, list[Access]]] = {
@@ -109,22 +112,26 @@ class Planner:
         sizes = (size for x in tensors if not x.op.input_tensors for size in x.shape)
         return analyse_demand(self.schedule, [], Facts().adding(map(form_of, sizes)))
 
-    def is_whole(self, info: StageInfo) -> bool:
+    def is_whole(self, stage: Stage) -> bool:
         """Whether all of a stage is computed. If only a part is, tiles start at its origin."""
-        box = self._demand.box_of(info.stage)
+        box = self._demand.box_of(stage)
         return all(
             bounds.min is ZERO and simplify(make.sub(bounds.extent, size), Facts()) is ZERO
-            for bounds, size in zip(box, info.stage.source_op.output(0).shape, strict=True)
+            for bounds, size in zip(box, stage.source_op.output(0).shape, strict=True)
         )
 
     @cached_property
     def _checking(self) -> set[Operation]:
         return {reader for (reader, _, _), needed in self._demand.checks.items() if needed}
 
+    def is_checked(self, stage: Stage) -> bool:
+        """Whether one of its reads might be out of range, and so needs a bounds check."""
+        return stage.source_op in self._checking
+
     def has_checks(self, info: StageInfo) -> bool:
-        """Whether a read in the reduction might be out of range, and so needs a bounds check."""
+        """The same for the reduction, with all that is inlined into it."""
         readers = {info.stage, *(read.reader for read in info.operands)}
-        return any(reader.source_op in self._checking for reader in readers)
+        return any(map(self.is_checked, readers))
 
 
 def _is_empty(info: StageInfo) -> bool:

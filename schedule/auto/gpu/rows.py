@@ -76,7 +76,7 @@ def _admits(
         fits = found == row_axes or not admitted
     if not (fits and _is_statistic(planner, info)):
         return False
-    if max(found.values(), default=1) > 1 and not planner.is_whole(root):
+    if max(found.values(), default=1) > 1 and not planner.is_whole(root.stage):
         return False
     row_axes.update(found.items())
     admitted.append(info)

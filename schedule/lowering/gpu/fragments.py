@@ -136,7 +136,9 @@ def _mark_intrinsic(graph: Graph, node: Node, has_checks: bool) -> None:
     formula, (stored, summed, _) = node.formula, MMA_TYPES[intrinsic.operands]
     reduction = formula.reduction
     assert reduction is not None
-    (source, *_), allowed = reduction.sources, ("int8", "uint8") if summed == "int32" else (stored,)
+    source = reduction.sources[0]
+    allowed: tuple[str, ...] = ("int8", "uint8") if summed == "int32" else (stored,)
+    allowed += ("float16", "bfloat16") * (intrinsic.operands == "float32")
     is_sum = reduction.combiner.builtin and reduction.combiner.name == "sum"
     operands = [x.args[0] if x.op == "cast" else x for x in source.args]
     if not (is_sum and source.op == "mul" and source.type == summed) or not all(

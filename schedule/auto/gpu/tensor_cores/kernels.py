@@ -28,7 +28,7 @@ def schedule_product(planner: Planner, root: StageInfo) -> bool:
     for info in [root] if root.reduce_axes else planner.producers(root):
         digits = {x: [x] for x in root.axes} if info is root else _digits(planner, info, root)
         if digits is not None and (product := find_product(planner, info)):
-            if not (planner.is_whole(root) and _is_uncropped(product, digits)):
+            if not (planner.is_whole(root.stage) and _is_uncropped(product, digits)):
                 product = _with_single_axes(product)
             if product is not None and all(
                 len(digits[x]) == 1 for x in digits if x in product.groups

@@ -36,7 +36,7 @@ class Factors(NamedTuple):
 
 
 def find_factors(schedule: Schedule, reduction: Reduction, target: Target) -> Factors | None:
-    """The two reads whose products are summed, if tensor cores take their type."""
+    """The two reads whose products are summed, if fragments can hold the sums."""
     if not reduction.combiner.builtin or reduction.combiner.name != "sum":
         return None
     source = through_casts(schedule, reduction.sources[0])
@@ -45,11 +45,12 @@ def find_factors(schedule: Schedule, reduction: Reduction, target: Target) -> Fa
         return None
     is_rounded = first.type == "float32" and "tf32" in target.options
     operands = "tfloat32" if is_rounded else first.type
-    if operands not in MMA_TYPES or second.type.lstrip("u") != first.type.lstrip("u"):
-        return None
-    _, summed, capability = MMA_TYPES[operands]
-    is_fit = source.type == summed and target.gpu.capability >= capability
-    return Factors(first, second, operands) if is_fit else None
+    if operands in MMA_TYPES and second.type.lstrip("u") == first.type.lstrip("u"):
+        _, summed, capability = MMA_TYPES[operands]
+        if source.type == summed and target.gpu.capability >= capability:
+            return Factors(first, second, operands)
+    is_plain = source.type == "float32" and all(dtypes.is_float(x.type) for x in (first, second))
+    return Factors(first, second, "float32") if is_plain else None
 
 
 @dataclass(frozen=True)
@@ -92,7 +93,9 @@ def find_product(planner: Planner, info: StageInfo) -> Product | None:
         return None
     reduction, rows, columns = reduction_of(info.stage), contraction.rows, contraction.columns
     factors = find_factors(planner.schedule, reduction, planner.target)
-    if factors is None or (reduction.where is not TRUE and not _is_piece(info)):
+    if factors is None or factors.operands == "float32":
+        return None
+    if reduction.where is not TRUE and not _is_piece(info):
         return None
     groups = {x: n for x, n in contraction.groups.items() if x in {*rows, *columns}}
 

@@ -9,6 +9,7 @@ from te.schedule.auto.gpu import device
 from te.schedule.auto.gpu.planner import Planner
 from te.schedule.auto.gpu.tensor_cores.products import INSTRUCTION, Product
 from te.targets import gpus
+from te.targets.target import Target
 
 MOST_SUMS = 128  # of a thread, which leaves it registers for operands and addresses
 GROUP_ROWS = 64  # of the four warps that share a wgmma
@@ -40,8 +41,8 @@ def uses_engine(planner: Planner, product: Product) -> bool:
     return planner.target.gpu_arch == "sm_90a" and is_plain
 
 
-def shared_room(planner: Planner) -> int:
-    return planner.gpu.shared_bytes - _ENGINE_BYTES * (planner.target.gpu_arch == "sm_90a")
+def shared_room(target: Target) -> int:
+    return target.gpu.shared_bytes - _ENGINE_BYTES * (target.gpu_arch == "sm_90a")
 
 
 def _shapes(by_groups: bool) -> Iterator[tuple[int, int, tuple[int, int]]]:
@@ -60,11 +61,13 @@ def choose_tile(planner: Planner, product: Product) -> Tile:
     itemsize, decide = product.factors.itemsize, product.info.decide
     by_groups = has_groups(planner, itemsize) and height >= GROUP_ROWS
 
+    room = shared_room(planner.target)
+
     def size(tile: Tile) -> int:
         return (tile.rows + tile.columns) * tile.depth * itemsize * tile.stages
 
     def time(tile: Tile) -> float:
-        if size(tile) > shared_room(planner):
+        if size(tile) > room:
             return math.inf
         rows, columns, (down, across) = (
             tile.rows / INSTRUCTION,
