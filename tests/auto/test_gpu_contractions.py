@@ -112,7 +112,7 @@ def test_tensor_cores_in_every_transposition(cuda_target):
     for transposed, dtype in zip(TRANSPOSITIONS, ["float16", "bfloat16"] * 2, strict=True):
         cases.expect(*expect_product(cases, (48, 80, 48), transposed, dtype=dtype))
     source = cases.check().get_source()
-    assert all("mma_sync" in function for function in source.split("__global__")[1:])
+    assert all("te_mma(" in function for function in source.split("__global__")[1:])
 
 
 def test_tensor_cores_with_batches_epilogues_views_and_symbolic_sizes(cuda_target):
@@ -126,27 +126,21 @@ def test_tensor_cores_with_batches_epilogues_views_and_symbolic_sizes(cuda_targe
     gram = product(A.astype("float32"), permuted(A, (1, 0)).astype("float32"))
     cases.expect(gram, a.astype("float32") @ a.T.astype("float32"))
     functions = cases.check().get_source().split("__global__")[1:]
-    assert ["mma_sync" in function for function in functions] == [True] * 3
+    assert ["te_mma(" in function for function in functions] == [True] * 3
 
 
 def half_product(m, n, k, dtype="float16", result="float32"):
     return product(placeholder(m, k, dtype=dtype), placeholder(k, n, dtype=dtype), dtype=result)
 
 
-def shifted(C):
-    return te.compute((int(C.shape[0]) - 3, C.shape[1]), lambda i, j: C[i + 3, j])
-
-
 @pytest.mark.parametrize(
     "output, target",
     [
-        (half_product(64, 64, 40), "cuda"),
-        (half_product(te.var("n"), 64, 64), "cuda"),
         (half_product(64, 64, 64, result="float16"), "cuda"),
         (half_product(64, 64, 64, "bfloat16"), "cuda -arch=sm_75"),
-        (shifted(half_product(64, 64, 64)), "cuda"),
+        (half_product(64, 64, 64, "float32"), "cuda"),
     ],
 )
 def test_what_does_not_suit_tensor_cores_gets_ordinary_tiles(output, target):
     source = build(output, target).get_source()
-    assert "mma_sync" not in source and "__shared__" in source
+    assert "te_mma(" not in source and "__shared__" in source

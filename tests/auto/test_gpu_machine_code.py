@@ -10,7 +10,7 @@ from te.runtime.gpu import nvcc
 from tests.auto import gpu_operators as operators
 from tests.auto.gpu_checks import build
 from tests.auto.gpu_operators import placeholder, product
-from tests.cuda.test_nvcc import machine_code
+from tests.cuda.test_nvcc import GLOBAL_LOAD, machine_code, work_during_the_fetch
 
 pytestmark = pytest.mark.skipif(nvcc.find() is None, reason="nvcc is not installed")
 
@@ -26,9 +26,9 @@ def compiled(output, folder):
 def test_a_gemm_has_no_spills_wide_loads_and_overlaps_its_fetch(dtype, work, count, tmp_path):
     A, B = (placeholder(4096, 4096, dtype=dtype) for _ in range(2))
     code = compiled(product(A, B, dtype="float32"), tmp_path)
-    loads = re.findall(r"\bLD[GS]\b\S*" if work == "FFMA" else r"\bLDG\S*", code)
+    loads = re.findall(rf"(?:{GLOBAL_LOAD}|\bLDS\b(?! RZ))\S*", code)  # into RZ, it only orders
     assert loads and all(".128" in load for load in loads)
-    assert re.split(r"\bSTS", code.rpartition(" LDG")[2])[0].count(work) >= count
+    assert work_during_the_fetch(code, work) >= count
 
 
 def test_partial_tiles_have_no_tests_among_their_arithmetic(tmp_path):

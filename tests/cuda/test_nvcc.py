@@ -16,6 +16,7 @@ from tests.cuda.kernels import FEATURES
 
 pytestmark = pytest.mark.skipif(nvcc.find() is None, reason="nvcc is not installed")
 ARCHES = ["sm_75", "sm_80", "sm_90"]
+GLOBAL_LOAD = r"\bLDG(?:STS)?\b"
 
 
 def compile_strictly(kernel, folder, arch):
@@ -80,6 +81,12 @@ def machine_code(kernel, arch, folder):
     return disassemble(cubin)
 
 
+def work_during_the_fetch(code, work):
+    """In the main loop, between the last load of the next tiles and what waits for them."""
+    after_the_loads = re.split(GLOBAL_LOAD, code[: code.rindex(work)])[-1]
+    return re.split(r"\b(?:STS|DEPBAR)", after_the_loads)[0].count(work)
+
+
 @pytest.mark.sweep(cases=1)
 @pytest.mark.parametrize("arch", ARCHES)
 def test_ptxas_fuses_no_multiply_with_an_add(arch, tmp_path):
@@ -112,9 +119,7 @@ def test_a_gemm_has_no_spills_wide_loads_and_overlaps_its_fetch(schedule, work, 
     assert 64 < resources.registers < 256 and resources.shared_bytes > 16 << 10
 
     code = machine_code(kernel, arch, tmp_path)
-    loads = re.findall(r"\bLDG\S*", code)
+    loads = re.findall(GLOBAL_LOAD + r"\S*", code)
     assert loads and all(".128" in load for load in loads)
-    # In the main loop, the work stands between the loads of the next tiles and their stores.
-    after_the_loads = code.rpartition(" LDG")[2]
-    before_the_stores = re.split(r"\bSTS", after_the_loads)[0]
-    assert before_the_stores.count(work) >= (256 if work == "FFMA" else 8)
+    assert ("LDGSTS" in code) == (arch != "sm_75")
+    assert work_during_the_fetch(code, work) >= (256 if work == "FFMA" else 8)

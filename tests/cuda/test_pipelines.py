@@ -186,7 +186,7 @@ def test_the_state_of_a_scan_is_not_fetched_before_it_is_computed():
         bind(s[cache], tx=s[cache].split(cache.op.axis[1], 8)[1])
         s[cache].double_buffer()
     x = small(5, 32)
-    with pytest.warns(te.ScheduleWarning, match="state.shared is not double-buffered") as warned:
+    with pytest.warns(te.ScheduleWarning, match="state.shared is not pipelined") as warned:
         Case(s, [x], x[::2].sum(axis=0) + x[1::2, ::-1].sum(axis=0)).check()
     assert len(warned) == 1
 

@@ -133,7 +133,7 @@ def test_a_mistaken_call_changes_nothing(mistake, message):
 
 def test_the_time_axis_of_a_scan():
     stage = kernels.running_sum(3, 3).schedule.stages[-1]
-    with refused("time axis of a scan"):
+    with refused("in the time of S, .* another iteration of S.idx computes at the same time"):
         bind(stage, tx=stage.op.scan_axis)
 
 

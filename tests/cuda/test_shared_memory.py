@@ -147,8 +147,9 @@ def test_double_buffering_at_any_number_of_steps(k, symbolic):
     kernels.double_buffered(20, 17, k, symbolic).check()
 
 
-def test_double_buffering_loads_before_the_work_and_stores_after_it():
-    kernel = kernels.double_buffered(32, 32, 64).check()
+def test_before_sm_80_double_buffering_loads_before_the_work_and_stores_after_it():
+    case = kernels.double_buffered(32, 32, 64)
+    kernel = case.check(case.build("cuda -emulate -arch=sm_75"))
     loop = kernel.get_source().partition("for (int k_outer")[2]
     steps = [
         r"A_shared_next = A\[",
@@ -219,4 +220,5 @@ def test_a_cache_that_is_left_at_the_root_warns():
 def test_a_thread_computes_all_of_a_partial_tile_from_zeros():
     source = kernels.sgemm(130, 133, 16).check().get_source()
     arithmetic = source[source.index("// A_shared_local") : source.index("fmaf(")]
-    assert "if (" not in arithmetic and ": 0.0f" in source
+    assert "if (" not in arithmetic
+    assert "A_shared_next[i_k_fused_inner] = 0.0f" in source and "? 4 : 0);" in source

@@ -41,6 +41,8 @@ def pipeline(body: ir.Body, facts: Facts, has_async: bool) -> ir.Body:
 
     def change(stmt: ir.Stmt, known: Facts) -> ir.Body:
         def started(stage: ir.Produce, within: Facts) -> ir.Produce:
+            if _reads_what_it_writes(stage):
+                return stage
             return replace(
                 stage, body=copy_asynchronously(simplify_body(stage.body, within), within, sizes)
             )
@@ -48,6 +50,14 @@ def pipeline(body: ir.Body, facts: Facts, has_async: bool) -> ir.Body:
         return _pipeline(stmt, known, started if has_async else lambda stage, _: stage)
 
     return transform_with_facts(body, facts, change)
+
+
+def _reads_what_it_writes(stage: ir.Produce) -> bool:
+    """As a reduction does, or a stage with another inside it. Neither could wait for a copy."""
+    stores = [x for x in ir.statements(stage.body) if isinstance(x, ir.Store)]
+    written = {x.target.buffer for x in stores}
+    reads = (x for x in walk.memory_nodes([x.value for x in stores]) if isinstance(x, Access))
+    return not written <= {*stage.role.outputs} or any(x.buffer in written for x in reads)
 
 
 def _pipeline(

@@ -40,8 +40,12 @@ def widen_accesses(body: ir.Body, facts: Facts, sizes: frozenset[Var]) -> ir.Bod
 
 def copy_asynchronously(body: ir.Body, facts: Facts, sizes: frozenset[Var]) -> ir.Body:
     """Starts each copy from global to shared memory that is aligned, and does not wait for it."""
+    loops = (x for x in ir.statements(body) if isinstance(x, ir.For))
+    in_vectors = {x.var for x in loops if x.kind is LoopKind.VECTORIZED}
 
     def change(stmt: ir.Stmt, known: Facts) -> ir.Body:
+        if isinstance(stmt, ir.Store) and in_vectors.isdisjoint(stmt.target.variables):
+            return _Vector(Var("lane"), 1, known, sizes).started(stmt) or (stmt,)
         if not isinstance(stmt, ir.For) or stmt.begin is not ZERO:
             return (stmt,)
         guards, inner = _guards_and_body(stmt)
@@ -153,6 +157,10 @@ class _Vector:
     def registers(self, access: Access) -> ir.Buffer:
         return ir.Buffer(f"{access.buffer.name}.wide", access.type, (const(self.lanes),), "local")
 
+    def address_at(self, access: Access, lane: int) -> Expr:
+        offset = simple_form(access.buffer.offset(access.args), self.facts).expr()
+        return address(access.buffer, [walk.substitute(offset, {self.lane: const(lane)})])
+
     def started(self, stmt: ir.Stmt) -> ir.Body | None:
         """Asynchronous copies, which fill in zeros from where the tests of a padding fail."""
         assert isinstance(stmt, ir.Store)
@@ -162,7 +170,9 @@ class _Vector:
             value = value.args[1]
         if not isinstance(value, Load) or value.buffer.scope != "global":
             return None
-        (start, room), (first, width) = self.layout(stmt.target), self.layout(value)
+        (_, room), (_, width) = self.layout(stmt.target), self.layout(value)
+        if room == 1 < width:  # a transposition, which through registers needs only one load
+            return None
         width, itemsize = min(width, room), dtypes.itemsize(value.type)
         ends = [margin(test) for test in tests if self.lane in test.variables]
         if (
@@ -185,8 +195,7 @@ class _Vector:
                     whole.append(at_least_zero(left - 1))
                 else:
                     count = make.minimum(count, make.maximum(left.expr(), 0))
-            places = (stmt.target.buffer, start), (value.buffer, first)
-            ends_of_copy = (address(buffer, [(at + step).expr()]) for buffer, at in places)
+            ends_of_copy = (self.address_at(x, step) for x in (stmt.target, value))
             valid = make.select(make.all_of(whole), make.mul(count, itemsize), 0)
             copies.append(
                 instruction(f"te_copy_async<{size}>", *ends_of_copy, valid, aligned=(size, size))
