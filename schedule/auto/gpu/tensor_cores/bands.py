@@ -12,7 +12,7 @@ from typing import NamedTuple
 from te import dtypes
 from te.errors import ScheduleError
 from te.ir import walk
-from te.ir.expr import TRUE, ZERO, Expr, IterVar, Read, Var, integer
+from te.ir.expr import ONE, TRUE, ZERO, Expr, IterVar, Read, Var, integer
 from te.schedule.auto.gpu.planner import Planner
 from te.schedule.auto.gpu.reducers import reduction_of
 from te.schedule.auto.gpu.tensor_cores.products import INSTRUCTION, find_factors
