@@ -53,10 +53,22 @@ def test_a_ratio_is_the_peers_time_over_ours_and_a_bad_peer_is_left_out():
     assert "AssertionError: wrong" in line
 
 
-def test_the_timed_kernels_build_at_their_full_sizes():
-    for name, workload in workloads(is_small=False).items():
-        kernel = te.build(*workload.schedule(), target="cuda -arch=sm_90")
-        assert "__global__" in kernel.get_source(), name
+def test_an_aim_is_printed_beside_the_ratio_that_it_is_for():
+    rivals = {"Slow": lambda: 3e-3, "Fast": lambda: 1e-3, "Other": lambda: 1e-3}
+    line = timing.race(lambda: 2e-3, rivals, lambda call, _: call(), 20, {"Slow": 1.0, "Fast": 0.6})
+    assert line.split(" | ")[1:] == [
+        "Slow 3 ms, ratio 1.50, aim 1.0 met",
+        "Fast 1 ms, ratio 0.500, aim 0.6 MISSED",
+        "Other 1 ms, ratio 0.500",
+    ]
+
+
+@pytest.mark.sweep(cases=8)
+@pytest.mark.parametrize("name", workloads(is_small=False))
+def test_the_timed_kernels_build_at_their_full_sizes(name):
+    workload = workloads(is_small=False)[name]
+    target = workload.target if "-arch" in workload.target else "cuda -arch=sm_90"
+    assert "__global__" in te.build(*workload.schedule(target), target=target).get_source()
 
 
 @pytest.mark.parametrize("refuses", [True, False])

@@ -29,6 +29,18 @@ def triton(name: str, inputs: list[Any], require_right: Callable[[Any], object])
     return vetted(partial(function, *inputs), require_right)
 
 
+def inductor(
+    torch: Any, function: Callable[..., Any], inputs: list[Any], require: Callable[[Any], object]
+) -> Call | str:
+    """The same for `function(torch, *inputs)` under torch.compile."""
+    try:
+        options = {"compile_threads": 1}  # a pool of workers takes longer to start than it saves
+        compiled = torch.compile(function, dynamic=False, fullgraph=True, options=options)
+    except Exception as error:
+        return _reason(error)
+    return vetted(partial(compiled, torch, *inputs), require)
+
+
 def _reason(error: Exception) -> str:
     text = " ".join(str(error).split())[-300:]
     return text if isinstance(error, Skipped) else f"{type(error).__name__}: {text}"

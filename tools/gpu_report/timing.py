@@ -37,8 +37,14 @@ def on_host(torch: Any, call: Call, count: int) -> float:
     return (time.perf_counter() - start) / count
 
 
-def race(ours: Call, peers: Mapping[str, Call | str], stopwatch: Stopwatch, most_calls: int) -> str:
-    """Each median, and each peer's over te's. A peer that is a text is only quoted."""
+def race(
+    ours: Call,
+    peers: Mapping[str, Call | str],
+    stopwatch: Stopwatch,
+    most_calls: int,
+    aims: Mapping[str, float | None] | None = None,
+) -> str:
+    """Each median, and each peer's over te's with its aim. A peer that is a text is only quoted."""
     calls = {"te": ours} | {name: x for name, x in peers.items() if not isinstance(x, str)}
     counts = {}
     for name, call in calls.items():
@@ -54,4 +60,6 @@ def race(ours: Call, peers: Mapping[str, Call | str], stopwatch: Stopwatch, most
         else:
             ratio = medians[name] / medians["te"]
             cells.append(f"{name} {duration(medians[name])}, ratio {ratio:#.3g}")
+            if aim := (aims or {}).get(name):
+                cells[-1] += f", aim {aim} {'met' if ratio >= aim else 'MISSED'}"
     return " | ".join(cells)

@@ -33,7 +33,7 @@ PARTS = [
     Part(_HERE + "operators", "topi and gradients under auto_schedule, against NumPy", 70, 45),
     Part(_HERE + "programs", "an exported archive and an ONNX model", 60, 50, most_jobs=2),
     Part(_HERE + "interop", "threads, streams, PyTorch and CuPy", 100, 80, most_jobs=12),
-    Part(_HERE + "large", "the kernels that are timed, against float64", 100, 70, most_jobs=6),
-    Part(_HERE + "speed", "alone on the device", 120, 40, most_jobs=1),
+    Part(_HERE + "large", "the kernels that are timed, against float64", 120, 70, most_jobs=8),
+    Part(_HERE + "speed", "alone on the device", 170, 30, most_jobs=1),
     Part(_HERE + "sanitizer", "compute-sanitizer on the feature kernels", 100, 95, most_jobs=2),
 ]

@@ -15,12 +15,17 @@ def kernel_time(workload: Workload) -> str:
     torch, _ = need_torch()
     kernel, inputs, require_right, require_near = prepare(workload)
     require_right(kernel(*inputs))
-    rivals = {"PyTorch": peers.vetted(partial(workload.pytorch, torch, *inputs), require_near)}
+    eager = partial(workload.pytorch, torch, *workload.arranged(torch, *inputs))
+    rivals = {"PyTorch": peers.vetted(eager, require_near)}
     if is_emulated():
-        return _UNTIMED
+        aim = f"; the aim on a GPU is {workload.aim} of {workload.rival}'s speed"
+        return _UNTIMED + aim * bool(workload.aim)
+    if workload.rival == "Inductor":
+        rivals["Inductor"] = peers.inductor(torch, workload.pytorch, inputs, require_near)
     if workload.triton:
         rivals["Triton"] = peers.triton(workload.triton, inputs, require_near)
-    return timing.race(partial(kernel, *inputs), rivals, partial(timing.on_device, torch), 20)
+    stopwatch, aims = partial(timing.on_device, torch), {workload.rival: workload.aim}
+    return timing.race(partial(kernel, *inputs), rivals, stopwatch, 20, aims)
 
 
 def launch_cost(is_on_side_stream: bool) -> str:
