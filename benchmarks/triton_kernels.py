@@ -59,9 +59,11 @@ def convolution(
 @triton.jit
 def _tile(source, first, ROWS: tl.constexpr, DEPTH: tl.constexpr, TMA: tl.constexpr):
     if TMA:
-        return source.load([first, 0])
-    rows = first + tl.arange(0, ROWS)[:, None]
-    return tl.load(source + rows * DEPTH + tl.arange(0, DEPTH)[None, :])
+        tile = source.load([first, 0])
+    else:
+        rows = first + tl.arange(0, ROWS)[:, None]
+        tile = tl.load(source + rows * DEPTH + tl.arange(0, DEPTH)[None, :])
+    return tile
 
 
 @triton.jit

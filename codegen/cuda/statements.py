@@ -116,7 +116,7 @@ class StatementWriter:
             end = Text(name, operators.ATOM, end.dtype)
         if loop.kind is LoopKind.UNROLLED:
             self.write("#pragma unroll")
-        elif calls_in(loop.body, "te_mma") or calls_in(loop.body, "te_wgmma"):
+        elif any(calls_in(loop.body, name) for name in ("te_mma", "te_wgmma", "te_load_tile")):
             self.write("#pragma unroll 1")  # its body is long enough
         with self.block():
             declared = self.declare(loop.var, index_type(facts, loop.begin, loop.end))

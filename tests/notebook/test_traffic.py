@@ -147,6 +147,12 @@ def halves(*shapes):
     return [te.placeholder(shape, "float16") for shape in shapes]
 
 
+def causal_attention(depth):
+    return topi.nn.scaled_dot_product_attention(
+        *halves(*[(4, 16, 4096, depth)] * 3), is_causal=True
+    )
+
+
 AUTOMATIC = {
     "product": lambda: topi.matmul(*halves((4096, 4096), (4096, 4096))),
     "symbolic rows": lambda: topi.nn.dense(*halves((te.var("m"), 1024), (1024, 1024))),
@@ -155,6 +161,8 @@ AUTOMATIC = {
     ),
     "NHWC": lambda: topi.nn.conv2d_nhwc(*halves((32, 28, 28, 128), (3, 3, 128, 128)), 1, 1, 1),
     "NCHW": lambda: topi.nn.conv2d_nchw(*halves((32, 128, 28, 28), (128, 128, 3, 3)), 1, 1, 1),
+    "attention of depth 64": lambda: causal_attention(64),
+    "attention of depth 128": lambda: causal_attention(128),
 }
 
 
@@ -165,4 +173,5 @@ def test_automatic_kernels_on_tensor_cores_have_no_bank_conflicts(name, arch):
     found = counts(te.auto_schedule(AUTOMATIC[name](), target), target, kernels=slice(-1, None))
     assert any(x.access.instruction in ("ldmatrix", "wgmma") for x in found)
     assert all(x.access.is_known for x in found)
-    assert [x for x in found if x.is_wasteful and (x.access.is_shared or not x.access.writes)] == []
+    # Not the results and the queries, which a thread moves in the pairs that its registers hold.
+    assert not [x for x in found if x.is_wasteful and (x.access.is_shared or x.access.instruction)]
