@@ -71,6 +71,17 @@ def _next_half(name: str, type_: str, stem: str) -> str:
     )
 
 
+def _packing(dtype: str, type_: str, stem: str) -> str:
+    return _function(
+        f"void te_pack_{dtype}({type_}* pair, float low, float high)",
+        "#ifdef __CUDACC__",
+        f"*({type_}2*)pair = __floats2{stem}2_rn(low, high);",
+        "#else",
+        f"pair[0] = __float2{stem}(low), pair[1] = __float2{stem}(high);",
+        "#endif",
+    )
+
+
 # Each comes after those that it calls.
 _FUNCTIONS = {
     "te_add": _wrapping("te_add", "+"),
@@ -126,6 +137,8 @@ _FUNCTIONS = {
         "const float root = te_exp2(x * 0.72134752f);",
         "return root * root;",
     ),
+    "te_pack_float16": _packing("float16", "half", "half"),
+    "te_pack_bfloat16": _packing("bfloat16", "__nv_bfloat16", "bfloat16"),
     "te_ldexp": _for_floats(
         "te_ldexp", "T x, T n", "return ldexp$(x, n > 9999 ? 9999 : n > -9999 ? (int)n : -9999);"
     ),

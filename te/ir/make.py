@@ -30,6 +30,8 @@ def apply(op: str, *args: Expr, dtype: str | None = None) -> Expr:
         return b if a.payload == (op == "and") else a
     if op == "not" and args[0].op == "not":
         return args[0].args[0]
+    if op == "add" and type_ in ("float32", "float64") and args[1] is const(-0.0, type_):
+        return args[0]
     if constants and type_ == INDEX and len(args) == 2:
         kept = _without_identity(op, *args)
         if kept is not None and dtype in (None, kept.dtype):

@@ -1,16 +1,20 @@
 """Scaled dot-product attention."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import te
 from topi import _checks as checks
+from topi._operators import reductions
+from topi._operators.elementwise import cast
 from topi.nn._batches import batch_index, check_matrices, common_batch
-from topi.nn._fallback import differentiate_as
 from topi.nn._precision import scalar_as, sum_of_products, widened
 
 _OPERATOR = "nn.scaled_dot_product_attention"
+_HIGH = 2.0**15  # shares of at most 1, times this, use all the range of float16
+_Operands = Mapping[str, te.Tensor]
 
 
 def scaled_dot_product_attention(
@@ -40,11 +44,11 @@ def scaled_dot_product_attention(
     (queries, depth), keys = query.shape[-2:], key.shape[-2]
     operands["key"] = checks.shaped(_OPERATOR, "key", key, [*key.shape[:-1], depth])
     operands["value"] = checks.shaped(_OPERATOR, "value", value, [*value.shape[:-2], keys, None])
-    shares = {name: _heads_served(name, operand, query) for name, operand in operands.items()}
+    served = {name: _heads_served(name, operand, query) for name, operand in operands.items()}
     batch = common_batch(
         _OPERATOR,
         {
-            name: (*x.shape[:-3], query.shape[-3]) if shares[name] > 1 else x.shape[:-2]
+            name: (*x.shape[:-3], query.shape[-3]) if served[name] > 1 else x.shape[:-2]
             for name, x in operands.items()
         },
     )
@@ -53,11 +57,11 @@ def scaled_dot_product_attention(
     working = checks.accumulator(query.dtype)
     factor = _scale(scale, depth, working)
 
-    def read(name: str, outer: Sequence[Any], row: Any, column: Any) -> Any:
+    def read(given: _Operands, name: str, outer: Sequence[Any], row: Any, column: Any) -> Any:
         leading = batch_index(operands[name].shape[:-2], outer)
-        if shares[name] > 1:
-            leading[-1] = leading[-1] // shares[name]
-        return operands[name](*leading, row, column)
+        if served[name] > 1:
+            leading[-1] = leading[-1] // served[name]
+        return given[name](*leading, row, column)
 
     def stage(name: str, axes: dict[str, Any], body: Any, tag: str = "") -> te.Tensor:
         """The tensor of `body(batch_indices, *axes)`."""
@@ -71,11 +75,17 @@ def scaled_dot_product_attention(
         return result
 
     def hidden_unless(visible: Any) -> Any:
-        return te.if_then_else(visible, te.const(0, working), te.const(-math.inf, working))
+        """Adding -0 changes no float, so it costs nothing in the blocks that are all visible."""
+        return te.if_then_else(visible, te.const(-0.0, working), te.const(-math.inf, working))
 
-    def score(b: Any, i: Any, j: Any) -> Any:
+    def dot(given: _Operands, b: Any, i: Any, j: Any) -> Any:
         d = te.reduce_axis((0, depth), "d")
-        total = sum_of_products(read("query", b, i, d), read("key", b, j, d), d, working) * factor
+        return sum_of_products(
+            read(given, "query", b, i, d), read(given, "key", b, j, d), d, working
+        )
+
+    def score(b: Any, i: Any, j: Any, dots: Any = None) -> Any:
+        total = (dot(operands, b, i, j) if dots is None else dots(*b, i, j)) * factor
         # Masks are added: a choice around the sum would become a condition on each of its terms.
         if mask is not None:
             entry = mask(*batch_index(mask.shape, (*b, i, j)))
@@ -88,35 +98,87 @@ def scaled_dot_product_attention(
         j = te.reduce_axis((0, keys), "j")
         return te.max(te.max(scores(*b, i, j), axis=j), te.min_value(working))
 
-    def attend(dtype: str) -> te.Tensor:
-        """With the exponentials held in `dtype`."""
+    def shifted(b: Any, i: Any, j: Any) -> Any:
+        return scores(*b, i, j) - largest(*b, i)
 
-        def weight(b: Any, i: Any, j: Any) -> Any:
-            return te.exp(scores(*b, i, j) - largest(*b, i)).astype(dtype)
+    # Tensor cores need 16-bit operands for the second product too.
+    def weight(b: Any, i: Any, j: Any) -> Any:
+        return te.exp(shifted(b, i, j)).astype(query.dtype)
 
-        def row_sum(b: Any, i: Any) -> Any:
-            j = te.reduce_axis((0, keys), "j")
-            return te.max(te.sum(widened(exp(*b, i, j)), axis=j), te.const(0.5, working))
+    def row_sum(b: Any, i: Any) -> Any:
+        j = te.reduce_axis((0, keys), "j")
+        return te.max(te.sum(widened(exp(*b, i, j)), axis=j), te.const(0.5, working))
 
-        def output(b: Any, i: Any, d: Any) -> Any:
-            j = te.reduce_axis((0, keys), "j")
-            total = sum_of_products(exp(*b, i, j), read("value", b, j, d), j, working)
-            return (total / totals(*b, i)).astype(query.dtype)
+    def weighted(weights: te.Tensor, given: _Operands, b: Any, i: Any, d: Any) -> Any:
+        j = te.reduce_axis((0, keys), "j")
+        return sum_of_products(weights(*b, i, j), read(given, "value", b, j, d), j, working)
 
-        exp = stage("T_attention_exp", {"i": queries, "j": keys}, weight)
-        totals = stage("T_attention_sum", {"i": queries}, row_sum)
-        return stage("T_attention", {"i": queries, "d": value.shape[-1]}, output, tag="attention")
+    def output(b: Any, i: Any, d: Any) -> Any:
+        return (weighted(exp, operands, b, i, d) / totals(*b, i)).astype(query.dtype)
 
-    scores = stage("T_attention_scores", {"i": queries, "j": keys}, score)
+    wide, narrow = {"i": queries, "j": keys}, {"i": queries, "d": value.shape[-1]}
+    scores = stage("T_attention_scores", wide, score)
     largest = stage("T_attention_max", {"i": queries}, row_maximum)
     te.set_gradient(largest, scores, lambda _: None)  # the result is the same for any shift
-    definition = attend(working)
+    exp = stage("T_attention_exp", wide, weight)
+    totals = stage("T_attention_sum", {"i": queries}, row_sum)
     if working == query.dtype:
-        return definition
-    # Tensor cores need 16-bit exponentials for the second product. Their adjoints might overflow.
-    result = attend(query.dtype)
-    differentiate_as(result, definition, [scores, operands["value"]])
+        return stage("T_attention", narrow, output, tag="attention")
+
+    # The gradient is written out, so that each of its products has 16-bit operands too. What
+    # follows is computed only for that.
+    widest = {name: cast(x, working) for name, x in operands.items()}
+    dots, held = (stage("T_attention_dots", wide, partial(dot, x)) for x in (widest, operands))
+    te.set_gradient(held, [operands["query"], operands["key"]], lambda _: [None, None])
+    biased = stage("T_attention_biased", wide, partial(score, dots=held))  # for a mask or a scale
+    exact = stage("T_attention_exact", wide, lambda b, i, j: te.exp(shifted(b, i, j)))
+    weights = _rounded(exact, query.dtype)
+    inverse = stage("T_attention_inverse", {"i": queries}, lambda b, i: _HIGH / totals(*b, i))
+    shares = stage("T_attention_shares", wide, lambda b, i, j: weights(*b, i, j) * inverse(*b, i))
+    rounded = _rounded(shares, query.dtype)
+    mean = stage("T_attention_mean", narrow, partial(weighted, rounded, widest))
+    result = stage("T_attention", narrow, output, tag="attention")
+
+    def rule(head: te.Tensor) -> list[te.Tensor | None]:
+        wide_head = cast(head, working)
+        to_shares, to_value = te.gradient(mean, [rounded, widest["value"]], wide_head)
+        centre = reductions.sum(wide_head * cast(result, working), -1, keepdims=True)
+        to_scores = shares * (to_shares - centre)
+        boost = _boost(head, value)
+        to_dots = _rounded(to_scores * boost, query.dtype)
+        to_operands = te.gradient(dots, [widest["query"], widest["key"]], to_dots)
+        scaled = [*(x * (factor / _HIGH) / boost for x in to_operands), to_value * (1 / _HIGH)]
+        return [*(cast(x, query.dtype) for x in scaled), to_scores * (1 / _HIGH), None]
+
+    te.set_gradient(result, [*operands.values(), biased, scores], rule)
     return result
+
+
+def _rounded(tensor: te.Tensor, dtype: str) -> te.Tensor:
+    """Still in float32, as its own gradient is."""
+    result = cast(cast(tensor, dtype), tensor.dtype)
+    te.set_gradient(result, tensor, lambda head: head)
+    return result
+
+
+def _boost(head: te.Tensor, value: te.Tensor) -> Any:
+    """A power of two that brings the differences of `head @ value.T` below 1, and not far."""
+    if head.dtype == "bfloat16":  # which has the range of float32
+        return 1.0
+
+    def largest(tensor: te.Tensor) -> Any:
+        axes = [te.reduce_axis((0, size)) for size in tensor.shape]
+        size = te.abs(tensor(*axes).astype("float32"))
+        finite = te.if_then_else(te.isfinite(size), size, 0.0)
+        return te.compute((), lambda: te.max(finite, axis=axes), "T_attention_largest")()
+
+    bound = 2.0 * te.max(value.shape[-1], 1) * largest(head) * largest(value)
+    exponent = -te.ceil(te.log2(te.max(bound, 2.0**-48)))
+    boost = te.compute(
+        (), lambda: te.tir.ldexp(te.const(1, "float32"), exponent), "T_attention_boost"
+    )
+    te.set_gradient(boost, [head, value], lambda _: [None, None])
+    return boost()
 
 
 def _heads_served(name: str, operand: te.Tensor, query: te.Tensor) -> int:

@@ -14,7 +14,8 @@ from dataclasses import replace
 from te import dtypes
 from te.arith.facts import Facts
 from te.arith.simplify_body import inside
-from te.codegen.cuda.calls import call, pure_call
+from te.codegen.cuda.calls import call
+from te.codegen.cuda.tiles import narrow
 from te.codegen.cuda.tiles.operands import load_matrices
 from te.codegen.cuda.tiles.products import multiply
 from te.codegen.cuda.tiles.registers import Registers, unrolled
@@ -112,7 +113,9 @@ class Dealer:
                 for x in fragments_in((ir.Evaluate(expr),))
             }
             indices = {x: self.registers.index(layout, numbers[x]) for x, layout in spread.items()}
-            return walk.rewrite(walk.substitute(walk.replace(expr, held), indices), _with_rough_exp)
+            return walk.rewrite(
+                walk.substitute(walk.replace(expr, held), indices), narrow.with_rough_exp
+            )
 
         if isinstance(stmt, ir.Allocate):
             is_fragment = stmt.buffer.scope == ir.FRAGMENT
@@ -169,19 +172,25 @@ class Dealer:
             )
         layout, run = self.spreads.layout(*dimension), self.spreads.of(*dimension).run
         _require_apart(layout, spread, self.stage)
+        outer, inner = Var(loop.var.name), Var(f"{loop.var.name}.run")
+        is_whole = loop.end is dimension[0].shape[dimension[1]]
+        count, deeper = layout.count(layouts.REGISTER), {**spread, loop.var: layout}
+        if run == 2 and is_whole and narrow.rounds_into_fragment(loop):
+            pair = ({**numbers, loop.var: make.add(make.mul(outer, 2), n)} for n in (0, 1))
+            stores = [self.statement(loop.body[0], x, deeper, is_guarded)[0] for x in pair]
+            return (unrolled(outer, count // 2, narrow.packed(stores)),)
+        summed: ir.Body = ()
+        if run == 1 and not (is_guarded or spread):
+            summed, loop = narrow.with_row_sums(loop, outer, self.registers)
         before, body, after = self.with_own_sums(loop, layout, is_guarded)
-        if loop.end is not dimension[0].shape[dimension[1]]:
+        if not is_whole:
             body = (ir.If(make.lt(loop.var, loop.end), body),)
         stmts = list(ir.statements(body))
         is_wide = run > 1 and not before and all(isinstance(x, ir.Store | ir.If) for x in stmts)
         is_wide = is_wide and any(x.scope not in _IN_THREAD for x in ir.used_buffers(body))
-        outer, inner, lanes = Var(loop.var.name), Var(f"{loop.var.name}.run"), run if is_wide else 1
+        lanes = run if is_wide else 1
         within = {**numbers, loop.var: make.add(make.mul(outer, lanes), inner if is_wide else ZERO)}
-        body = tuple(
-            y
-            for x in body
-            for y in self.statement(x, within, {**spread, loop.var: layout}, is_guarded)
-        )
+        body = tuple(y for x in body for y in self.statement(x, within, deeper, is_guarded))
         if is_wide:
             body = (ir.For(inner, ZERO, make.index(lanes), ir.LoopKind.VECTORIZED, body),)
         ends = (
@@ -189,8 +198,9 @@ class Dealer:
             for part in (before, after)
         )
         return (
+            *summed,
             *next(ends),
-            unrolled(outer, layout.count(layouts.REGISTER) // lanes, *body),
+            unrolled(outer, count // lanes, *body),
             *next(ends),
         )
 
@@ -245,14 +255,6 @@ class Dealer:
             ir.transform(loop.body, lambda x: (update if x is store else x,)),
             tuple(after),
         )
-
-
-def _with_rough_exp(expr: Expr) -> Expr:
-    """An exponential that is rounded to 16 bits can do with the hardware's own."""
-    is_narrow = expr.op == "cast" and expr.type in ("float16", "bfloat16")
-    if not is_narrow or expr.args[0].op != "exp" or expr.args[0].type != "float32":
-        return expr
-    return make.cast(pure_call(f"te_exp_for_{expr.type}", expr.args[0].args[0]), expr.type)
 
 
 def _require_apart(layout: Layout, around: Mapping[Var, Layout], stage: str) -> None:

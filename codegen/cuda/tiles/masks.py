@@ -4,7 +4,7 @@ from te.arith.conditions import everywhere, usual_cases
 from te.arith.facts import Facts
 from te.arith.form import margin
 from te.arith.interval import Interval, Relaxer
-from te.arith.simplify_body import inside
+from te.arith.simplify_body import inside, simplify_body
 from te.codegen.cuda.tiles.spreads import is_spread
 from te.ir import make, walk
 from te.ir import stmt as ir
@@ -42,4 +42,5 @@ def _versions(nest: ir.Stmt, facts: Facts) -> ir.Body:
     if not values:
         return (nest,)
     plain = ir.transform_expressions((nest,), lambda expr: walk.replace(expr, values))
+    plain = simplify_body(plain, facts)
     return (ir.If(make.all_of(conditions.values()), plain, (nest,)),) if conditions else plain

@@ -91,7 +91,7 @@ class Spreads:
         self._same: dict[object, object] = {}  # a forest of loops and dimensions
         self._given: list[tuple[Dimension, Spread, str]] = []
         self._warps = set[int]()
-        self.second_operands = set[ir.Buffer]()
+        self.first_operands, self.second_operands = set[ir.Buffer](), set[ir.Buffer]()
         self._visit(kernel.body, kernel.name, {})
         if len(self._warps) != 1:
             raise ScheduleError(
@@ -138,6 +138,8 @@ class Spreads:
     def _fix(self, product: Product, stage: str) -> None:
         rows, columns, terms = product[:3]
         self._warps.add(product.intrinsic.warps[0] * product.intrinsic.warps[1])
+        if product.intrinsic.operands != "float32" and product.first.buffer.scope == ir.FRAGMENT:
+            self.first_operands.add(product.first.buffer)
         self.second_operands.add(product.second.buffer)
         loops = {loop.var: loop for loop in (rows, columns, terms)}
         for access, spreads in (

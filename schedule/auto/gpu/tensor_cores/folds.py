@@ -33,10 +33,12 @@ from te.tensor import ComputeOp, ScanOp, topological
 from te.tensor_cores import mma_intrinsics
 
 # Of a thread: the most for fragments, and those for addresses and operands on their way.
-_FRAGMENT_REGISTERS, _OTHER_REGISTERS = 192, 56
+_FRAGMENT_REGISTERS, _OTHER_REGISTERS = 176, 64
 _REGISTER_FILE = 1 << 16
 _CACHE_BYTES = 32 << 20  # a larger product is computed again, and not stored
 _UNKNOWN_ROWS = 4096
+# The warps of a block keep step, so tensor cores rest during their other work unless another runs.
+_ALONE_COST = 1.15
 
 
 class Sizes(NamedTuple):
@@ -87,11 +89,14 @@ def _choose_sizes(band: Band, target: Target, decisions: Decisions) -> Sizes | N
     )
     batch = math.prod(n for axis, n in shape if axis not in {*band.axes[leader]})
 
+    padding = 0 if band.is_narrow else 2 * device.WIDEST_BYTES
+    held, streamed = (sum(x + padding for x in sizes) for sizes in (band.held, band.streamed))
+
     def time(sizes: Sizes) -> float:
         rows, warps, terms, stages, holds = sizes
         threads = warps * gpus.WARP_SIZE
-        shared = rows * sum(band.held) * (not holds) + terms * stages * sum(band.streamed)
-        words = band.width + terms * (len(band.inner) + 0.5) + sum(band.held) / 4 * holds
+        shared = rows * held * (not holds) + terms * stages * streamed
+        words = band.width + terms * (len(band.inner) + 0.5) + held / 4 * holds
         registers = rows * words / threads
         most = _FRAGMENT_REGISTERS if warps < 8 or not by_groups else 168 - _OTHER_REGISTERS / 2
         if shared > shared_room(target) or registers > most or terms > length:
@@ -106,6 +111,7 @@ def _choose_sizes(band: Band, target: Target, decisions: Decisions) -> Sizes | N
         waits = (1 + 16 / terms + 0.02 / (stages - 1)) / math.sqrt(
             min(max(fitting, 1) * warps / 8, 1)
         )
+        waits *= 1 if fitting > 1 else _ALONE_COST
         work = step * waits * device.ceildiv(length, terms) * terms
         return device.time_of_grid(gpu, batch * device.ceildiv(height, rows), warps, work)
 
