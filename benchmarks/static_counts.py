@@ -144,7 +144,8 @@ def compare(name, arch, folder=None):
         compile_triton(WORK[name], arch, choices, bool(ours.producer)), listing("triton")
     )
     products = [sum(x in machine_code.PRODUCTS for x in each.loop) for each in (ours, theirs)]
-    assert products[0] == products[1] > 0, f"the loops of {name} do unequal work: {products}"
+    # Neither loop may be unrolled. te has a few products more where they also add up rows.
+    assert products[1] <= products[0] < 2 * products[1], f"{name} has unequal loops: {products}"
     return choices, ours, theirs
 
 
