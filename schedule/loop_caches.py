@@ -78,6 +78,8 @@ def cache_by_loops(
     if isinstance(source.op, ComputeOp) and source._coordinates is not None:
         _inherit(stage, source, dict(zip(source.op.axis, indices, strict=True)))
     stage._guards += tuple(guard.condition for guard in unfolding.guards(values))
+    stage._is_padded |= bool(tests)
+    stage._loop_reader = reader.source_op, call
 
     places = unfolding.leaves_at({axis: make.sub(axis, ranges[axis].min) for axis in ranges})
     held = read(copy.output(0), [places[loop] for loop in loops])

@@ -38,6 +38,7 @@ def _inherit(new: Stage, old: Stage, element: Mapping[Var, Expr]) -> None:
     """Notes which element of the user's operation `new` works on, given that of `old`."""
     assert isinstance(old.op, ComputeOp)
     new.source_op, new._source_slot = old.source_op, old._source_slot
+    new._is_padded = old._is_padded
     coordinates = old.op.axis if old._coordinates is None else old._coordinates
     placed = set[Var]().union(*(expr.variables for expr in (*coordinates, *old._guards)))
     ranges = (make.within(x, 0, x.bounds.extent) for x in old.op.axis if x not in placed)

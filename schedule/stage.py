@@ -74,6 +74,8 @@ class Stage:
         self._coordinates: tuple[Expr, ...] | None = None
         # What else an element must meet to exist: the range of an axis that `rfactor` added.
         self._guards: tuple[Expr, ...] = ()
+        self._is_padded = False  # then it has zeros where there is no such element
+        self._loop_reader: tuple[Operation, Call] | None = None  # of a `cache_read` with loops
         self.attachment: tuple[Stage, IterVar] | None = None
         self.is_inlined = False
         self._rolling = False

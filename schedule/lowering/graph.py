@@ -13,7 +13,7 @@ from te.arith.simplify import simplify
 from te.declare import spatial_axis
 from te.ir import make, walk
 from te.ir import stmt as ir
-from te.ir.expr import ONE, Expr, IterVar, Load, Range, Read, Var, fail, integer, load, read
+from te.ir.expr import ONE, Expr, IterVar, Load, Range, Read, Var, const, fail, integer, load, read
 from te.schedule.lowering.demand import Box, Demand, whole
 from te.schedule.masks import with_masks_as_conditions
 from te.schedule.relations import descendants
@@ -244,10 +244,17 @@ class _Expander:
             node.coordinates = [walk.substitute(expr, element) for expr in coordinates]
             limits = zip(coordinates, self.demand.box_of(stage), strict=True)
             own = [(axis, axis.bounds) for axis in stage.op.axis]
-            for expr, bounds in [*own, *limits]:
-                inside = make.within(expr, bounds.min, make.add(*bounds))
-                node.conditions.append(walk.substitute(inside, element))
-            node.conditions += [walk.substitute(guard, element) for guard in stage._guards]
+            inside = [make.within(x, ends.min, make.add(*ends)) for x, ends in (*own, *limits)]
+            tests = [walk.substitute(x, element) for x in (*inside, *stage._guards)]
+            if stage._is_padded:
+                tests, exists = tests[: len(own)], make.all_of(tests[len(own) :])
+                values = (make.select(exists, x, const(0, x.type)) for x in formula.values)
+                formula = Formula(tuple(values))
+            node.conditions += tests
+        if stage._loop_reader is not None:
+            reader, call = stage._loop_reader
+            if self.demand.checks.get((reader, stage.source_op, stage._source_slot or 0)):
+                call.refuse_late("the read may be out of range, which such a copy cannot report.")
         node.formula = formula.map(lambda expr: walk.rewrite(expr, self.expand, memo=self.memo))
         if stage.intrinsic is None and stage.scope != ir.FRAGMENT and not stage.tile_intrinsic:
             node.formula = with_masks_as_conditions(node.formula)
