@@ -43,7 +43,9 @@ def host_program(
     # All but the opening checks become one function, as LLVM takes its time over each.
     count = next((n for n, stmt in enumerate(body) if not _is_check(stmt)), len(body))
     body = (*body[:count], ir.Produce("host", body[count:]))
-    plan = plan_memory(body, function_facts(function), is_host_program=True)
+    plan = plan_memory(
+        body, function_facts(function), is_host_program=True, on_gpu=processor is None
+    )
     unit = Unit(
         Module(chosen.has_fma),
         chosen,

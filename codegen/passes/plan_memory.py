@@ -18,6 +18,7 @@ from te.ir import stmt as ir
 from te.ir.expr import ZERO, Const, Expr, Var, const, integer
 
 ALIGNMENT = 64
+_GPU_ALIGNMENT = 128  # which the maps of Hopper's copy engine need
 _LARGEST_ON_STACK = 4 << 10
 # For each root stage, and again for what lies between them. A thread's stack may be small.
 _STACK_BUDGET = 12 << 10
@@ -35,7 +36,9 @@ class Plan(NamedTuple):
     worker: Var  # the number of the thread, inside a parallel loop
 
 
-def plan_memory(body: ir.Body, facts: Facts, is_host_program: bool = False) -> Plan:
+def plan_memory(
+    body: ir.Body, facts: Facts, is_host_program: bool = False, on_gpu: bool = False
+) -> Plan:
     """A host program never reads its buffers, which may be on a GPU, so none is on the stack."""
     budget = -1 if is_host_program else _STACK_BUDGET
     body = _choose_places(body, _SHARED, [budget], budget)
@@ -45,11 +48,12 @@ def plan_memory(body: ir.Body, facts: Facts, is_host_program: bool = False) -> P
     # A stage is a function whose buffers are `noalias`, so no two of them may share memory.
     is_atomic: Callable[[ir.Stmt], bool] = _is_loop if is_host_program else lambda _: True
     lives = memory.lifetimes(body, wanted.__contains__, is_atomic) if placed else {}
+    step = _GPU_ALIGNMENT if on_gpu else 1
     shared, private = (
         memory.place(
             {
                 x.buffer: memory.Request(
-                    _bytes(x.buffer, facts), lives[x.buffer], offset=integer(x.offset)
+                    _bytes(x.buffer, facts), lives[x.buffer], step, integer(x.offset)
                 )
                 for x in placed
                 if x.offset is not None and (x.offset is _PRIVATE) == is_private
@@ -58,6 +62,9 @@ def plan_memory(body: ir.Body, facts: Facts, is_host_program: bool = False) -> P
         for is_private in (False, True)
     )
     worker, lets = Var("worker"), dict[int, ir.Let]()
+    calls = [stmt.workspace for stmt in statements if isinstance(stmt, ir.CallKernel)]
+    if on_gpu and any(needs[0] is not ZERO for needs in calls):
+        shared = shared._replace(total=make.mul(make.ceildiv(shared.total, step), step))
 
     def named(value: Expr) -> Expr:
         if isinstance(value, Const):
@@ -74,7 +81,6 @@ def plan_memory(body: ir.Body, facts: Facts, is_host_program: bool = False) -> P
             stmt = ir.Allocate(stmt.buffer, named(shared.offsets[stmt.buffer]))
         return (stmt,)
 
-    calls = [stmt.workspace for stmt in statements if isinstance(stmt, ir.CallKernel)]
     body = ir.transform(body, change) if placed else body
     return Plan(
         body,

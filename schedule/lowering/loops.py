@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from te.arith.facts import Facts
 from te.arith.form import form_of
 from te.arith.interval import Relaxer
-from te.arith.simplify import proves, simplify
+from te.arith.simplify import proves, simple_form, simplify
 from te.dtypes import INDEX
 from te.errors import ScheduleError
 from te.ir import make, walk
@@ -152,9 +152,11 @@ class Loops:
 
     @property
     def guards(self) -> list[Guard]:
-        if self.node.is_unguarded:
-            return []
         guards = self.unfolding.guards(self.offsets)
+        if self.node.is_unguarded:  # but for the steps that do not exist at all
+            tile = {x.var for x in self.levels if x.kind is ir.LoopKind.SPREAD}
+            steps = (self.at(x.condition) for x in guards if x.reduces)
+            return [Guard(x, True) for x in steps if tile.isdisjoint(x.variables)]
         guards += [Guard(condition, False) for condition in self.node.region.conditions]
         guards += [Guard(condition, True) for condition in self._conditions]
         if any(level.lets for level in self.levels):
@@ -167,13 +169,20 @@ class Loops:
         """The steps of the scans that enclose what is attached here."""
         return self.indices if isinstance(self.node.op, ScanOp) else self.outer
 
-    def with_elements(self, facts: Facts) -> Facts:
-        """Where the stage has any, what fused loops are divided by is positive."""
-        fuses = (
-            x for x in self.node.stage.relations if isinstance(x, Fuse) and not x.fused.reduces
-        )
-        widths = (form_of(self.at(self.unfolding.extents[x.inner])) for x in fuses)
-        return facts.adding(width - 1 for width in widths if width.terms)
+    def with_elements(self, facts: Facts, and_terms: bool = False) -> Facts:
+        """What holds for the elements that exist, or for the terms of their reductions.
+
+        What fused loops are divided by is positive. A tile stays within the part of an axis that
+        it was split from, such as a group of channels.
+        """
+        parts = [x for x in self.node.stage.relations if isinstance(x, Fuse | Split)]
+        parts = [x for x in parts if and_terms or not x.inner.reduces]
+        extents = {x.inner: form_of(self.at(self.unfolding.extents[x.inner])) for x in parts}
+        known = [extents[x.inner] - 1 for x in parts if isinstance(x, Fuse)]
+        if self.node.keeps_splits:
+            tiled = (x.inner for x in parts if isinstance(x, Split))
+            known += (extents[x] - 1 - simple_form(self.at(self.offsets[x]), facts) for x in tiled)
+        return facts.adding(x for x in known if x.terms)
 
     def relax(self, relaxer: Relaxer, begin: int, end: int | None = None) -> None:
         """Lets the loops from position `begin` range."""
@@ -194,7 +203,8 @@ class Loops:
         An axis that lies wholly in those loops ranges as one variable, which leaves out the
         overhang of its splits and needs no division.
         """
-        relaxer.facts = self.with_elements(relaxer.facts)
+        in_reduction = any(level.leaf.reduces for level in self.levels[:begin])
+        relaxer.facts = self.with_elements(relaxer.facts, in_reduction and self.node.is_tile)
         self.relax(relaxer, begin)
         given = self._counters()
         tight = dict(zip(self.node.axes, self.node.region.dimensions, strict=False))

@@ -10,7 +10,7 @@ from te.runtime.gpu import nvcc
 from tests.auto import gpu_operators as operators
 from tests.auto.gpu_checks import build
 from tests.auto.gpu_operators import placeholder, product
-from tests.cuda.test_nvcc import GLOBAL_LOAD, machine_code, work_during_the_fetch
+from tests.cuda.test_nvcc import GLOBAL_LOAD, compile_strictly, machine_code, work_during_the_fetch
 
 pytestmark = pytest.mark.skipif(nvcc.find() is None, reason="nvcc is not installed")
 
@@ -29,6 +29,40 @@ def test_a_gemm_has_no_spills_wide_loads_and_overlaps_its_fetch(dtype, work, cou
     loads = re.findall(rf"(?:{GLOBAL_LOAD}|\bLDS\b(?! RZ))\S*", code)  # into RZ, it only orders
     assert loads and all(".128" in load for load in loads)
     assert work_during_the_fetch(code, work) >= count
+
+
+def half(*shape, dtype="float16"):
+    return placeholder(*shape, dtype=dtype)
+
+
+ON_TENSOR_CORES = {
+    "square": lambda: topi.matmul(half(4096, 4096), half(4096, 4096)),
+    "odd": lambda: topi.matmul(half(2047, 2049), half(2049, 2051)),
+    "symbolic": lambda: topi.matmul(half(te.var("m"), 4096), half(4096, 4096)),
+    "all symbolic": lambda: topi.matmul(half(te.var("m"), k := te.var("k")), half(k, te.var("n"))),
+    "layer": lambda: topi.nn.relu(
+        topi.nn.dense(*(half(*x, dtype="bfloat16") for x in [(8192, 1024), (4096, 1024), (4096,)]))
+    ),
+    "skinny": lambda: topi.nn.dense(half(16, 8192), half(1024, 8192)),
+    "int8": lambda: topi.nn.dense(
+        *[half(4096, 4096, dtype="int8") for _ in "ab"], out_dtype="int32"
+    ),
+    "nhwc": lambda: topi.nn.conv2d_nhwc(half(32, 28, 28, 128), half(3, 3, 128, 128), 1, 1, 1),
+    "nchw": lambda: topi.nn.conv2d_nchw(half(32, 256, 14, 14), half(256, 256, 3, 3), 1, 1, 1),
+}
+
+
+@pytest.mark.sweep(cases=2)
+@pytest.mark.parametrize("arch", ["sm_80", "sm_90a"])
+@pytest.mark.parametrize("name", ON_TENSOR_CORES)
+def test_tensor_cores_have_no_spills_and_no_message_from_ptxas(name, arch, tmp_path):
+    kernel = build(ON_TENSOR_CORES[name](), f"cuda -arch={arch}")
+    assert {(x.spill_bytes, x.stack_bytes) for x in kernel.resources} == {(0, 0)}
+    compile_strictly(kernel, tmp_path, arch)
+    code = machine_code(kernel, arch, tmp_path)
+    by_groups = arch == "sm_90a" and name != "skinny"
+    assert ("IMMA" if name == "int8" else "HGMMA" if by_groups else "HMMA") in code
+    assert "LDGSTS" in code or "UTMALDG" in code
 
 
 def test_partial_tiles_have_no_tests_among_their_arithmetic(tmp_path):

@@ -6,16 +6,19 @@ import ml_dtypes  # noqa: F401  (teaches NumPy the name bfloat16)
 import numpy as np
 
 import te
+import topi
 from benchmarks import gpu_schedules
+from te.tensor_cores import MMA_TYPES
 
 
 class Case(NamedTuple):
     schedule: te.Schedule
     inputs: list
     expected: object
+    target: str = "cuda"
 
-    def build(self, target="cuda"):
-        return te.build(self.schedule, target=target)
+    def build(self, target=None):
+        return te.build(self.schedule, target=target or self.target)
 
     def check(self, kernel=None):
         kernel = kernel or self.build()
@@ -71,6 +74,10 @@ def tiled_matmul(m, n, k, symbolic=False, tile=16, depth=16, scope="shared", pre
 
 def double_buffered(m, n, k, symbolic=False):
     return tiled_matmul(m, n, k, symbolic, prepare=te.Stage.double_buffer)
+
+
+def pipelined(m, n, k, stages=3, symbolic=False):
+    return tiled_matmul(m, n, k, symbolic, prepare=lambda stage: stage.pipeline(stages))
 
 
 def sgemm(m, n, k, symbolic=False):
@@ -231,12 +238,62 @@ def byte_tiles():
     return Case(s, [a, a], a.astype("int32") @ a.T)
 
 
+def on_fragments(s, C, root, dtype="float16", tile=(32, 32, 32), warps=(1, 1), stages=3, blocks=0):
+    """Puts the product C on tensor cores, in tiles of `root`. Returns its stage and their copies.
+
+    So many `blocks` take all the tiles between them.
+    """
+    operands, (terms,) = C.op.input_tensors, C.op.reduce_axis
+    sums = s[s.cache_write(C, "fragment")]
+    if root is not C:
+        s[C].compute_inline()
+    block = place = s[root].fuse(*s[root].tile(*root.op.axis, *tile[:2])[:2])
+    if blocks:
+        block, place = s[root].split(block, nparts=blocks)
+    bind(s[root], bx=block)
+    sums.compute_at(s[root], place)
+    step, inner = sums.split(terms, tile[2])
+    sums.reorder(step, *sums.op.axis, inner)
+    sums.tensorize(sums.op.axis[0], te.mma_intrinsics(dtype, warps).mma)
+    copies = [s[s.cache_read(operand, "shared", [sums.origin_op])] for operand in operands]
+    for copy in copies:
+        copy.compute_at(sums, step)
+        copy.swizzle()
+        copy.pipeline(stages)
+    return sums, copies
+
+
+def fragment_gemm(m, n, k, dtype="float16", target="cuda", **options):
+    stored, summed, _ = MMA_TYPES[dtype]
+    _, _, C = widened_product((m, n, k), stored, summed)
+    s = te.create_schedule(C.op)
+    on_fragments(s, C, C, dtype, **options)
+    a, b = small(m, k, dtype=stored), small(k, n, dtype=stored)
+    return Case(s, [a, b], a.astype(summed) @ b.astype(summed), target)
+
+
+def automatic_convolution(target="cuda"):
+    x, w = small(2, 7, 9, 32, dtype="float16"), small(3, 3, 32, 40, dtype="float16")
+    X, W = (te.placeholder(array.shape, "float16") for array in (x, w))
+    s = te.auto_schedule(topi.nn.conv2d_nhwc(X, W, 1, 1, 1, "float32"), target)
+    padded = np.pad(x.astype("float32"), [(0, 0), (1, 1), (1, 1), (0, 0)])
+    windows = np.lib.stride_tricks.sliding_window_view(padded, (3, 3), (1, 2))
+    return Case(s, [x, w], np.einsum("nyxcuv,uvcf->nyxf", windows, w.astype("float32")), target)
+
+
+def on_hopper(k=160, n=64, **options):
+    """A block of two warp groups takes two tiles."""
+    options = {"tile": (128, 32, 32), "warps": (8, 1), "blocks": 2} | options
+    return fragment_gemm(200, n, k, target="cuda -arch=sm_90a", **options)
+
+
 # One of each feature, for the tests that go through all of them.
 FEATURES = {
     "shared tiles": lambda: tiled_matmul(32, 32, 48),
     "tails": lambda: tiled_matmul(20, 25, 40),
     "symbolic sizes": lambda: tiled_matmul(20, 25, 40, symbolic=True),
     "double buffer": lambda: double_buffered(32, 32, 64),
+    "pipeline": lambda: pipelined(20, 25, 90),
     "register tiles": lambda: sgemm(128, 128, 24),
     "halo": halo,
     "whole warps": lambda: row_sum(4, 200, 96, per_block=2),
@@ -248,7 +305,19 @@ FEATURES = {
     "reused shared": chained_shared,
     "tensor cores": lambda: tensor_core_gemm(64, 64, 96, warps=(2, 2), tiles=(2, 2)),
     "8-bit tensor cores": byte_tiles,
+    "fragments": lambda: fragment_gemm(40, 72, 136, warps=(2, 2), blocks=2),
+    "8-bit fragments": lambda: fragment_gemm(40, 48, 144, "int8", stages=2),
+    "tfloat32 fragments": lambda: fragment_gemm(33, 35, 70, "tfloat32"),
+    "implicit product": automatic_convolution,
     "scan": lambda: running_sum(5, 40, shift=1),
     "checked reads": gather,
     "two kernels": lambda: vector_sum(3000),
+}
+# These run on an H100 or H200 alone.
+HOPPER_FEATURES = {
+    "producer warp": on_hopper,
+    "producer warp for mma.sync": lambda: on_hopper(warps=(2, 1)),
+    "wgmma after asynchronous copies": lambda: on_hopper(k=130),
+    "wgmma after plain copies": lambda: on_hopper(k=95, n=63, stages=2),
+    "wgmma with no pipeline": lambda: on_hopper(stages=1),
 }

@@ -12,7 +12,7 @@ from benchmarks import gpu_schedules
 from te.codegen.cuda import names
 from te.ir import make, semantics
 from te.runtime.gpu import nvcc
-from tests.cuda.kernels import FEATURES
+from tests.cuda.kernels import FEATURES, HOPPER_FEATURES
 
 pytestmark = pytest.mark.skipif(nvcc.find() is None, reason="nvcc is not installed")
 ARCHES = ["sm_75", "sm_80", "sm_90"]
@@ -22,16 +22,27 @@ GLOBAL_LOAD = r"\bLDG(?:STS)?\b"
 def compile_strictly(kernel, folder, arch):
     """With every warning an error."""
     (source := folder / "kernel.cu").write_text(kernel.get_source())
-    command = [nvcc.find(), "-cubin", f"-arch={arch}", "-Werror=all-warnings", source]
+    command = [nvcc.find(), "-cubin", f"-arch={arch}", "-Werror=all-warnings", "-Xptxas=-v", source]
     result = subprocess.run([*command, "-o", folder / arch], capture_output=True, text=True)
     assert result.returncode == 0, result.stdout + result.stderr
+    assert not re.search(r"C75\d\d", result.stdout + result.stderr)  # ptxas has serialized a wgmma
 
 
 @pytest.mark.sweep
 @pytest.mark.parametrize("arch", ARCHES)
 @pytest.mark.parametrize("feature", FEATURES)
 def test_each_feature_compiles_with_no_warning(feature, arch, tmp_path):
-    compile_strictly(FEATURES[feature]().build(), tmp_path, arch)
+    if arch == "sm_75" and feature in ("8-bit fragments", "tfloat32 fragments"):
+        with pytest.raises(te.Error, match="sm_80"):
+            FEATURES[feature]().build(f"cuda -arch={arch}")
+    else:
+        compile_strictly(FEATURES[feature]().build(), tmp_path, arch)
+
+
+@pytest.mark.sweep(cases=2)
+@pytest.mark.parametrize("feature", HOPPER_FEATURES)
+def test_each_feature_of_hopper_compiles_with_no_warning(feature, tmp_path):
+    compile_strictly(HOPPER_FEATURES[feature]().build(), tmp_path, "sm_90a")
 
 
 def test_every_operator_and_cast_compiles(tmp_path):

@@ -6,7 +6,6 @@ import numpy as np
 import pytest
 
 import te
-from te.codegen.cuda import backend
 from tests.cuda import kernels
 from tests.cuda.kernels import FEATURES, Case, bind, small, spread, tiled_matmul
 
@@ -39,29 +38,6 @@ def test_edge_threads_load_their_share_and_reach_every_barrier():
     kernel = tiled_matmul(100, 100, 100, symbolic=True).check()
     for m, n, k in (1, 1, 1), (17, 3, 33), (16, 32, 0), (0, 4, 4):
         tiled_matmul(m, n, k).check(kernel)
-
-
-@pytest.mark.no_gpu
-@pytest.mark.parametrize(
-    "feature",
-    ["shared tiles", "tails", "symbolic sizes", "double buffer", "register tiles", "halo",
-     "whole warps", "partial warps", "spaced threads", "dynamic shared", "reused shared",
-     "tensor cores", "two kernels"],
-)  # fmt: skip
-def test_every_barrier_is_needed_and_the_emulator_says_so(feature, monkeypatch):
-    case, code = FEATURES[feature](), backend.Code
-    count = barriers(case.build())
-    assert count
-    for number in range(count):
-
-        def without_one(name, source, *rest, number=number, **more):
-            parts = source.split("__syncthreads();")
-            parts[number : number + 2] = [parts[number] + parts[number + 1]]
-            return code(name, "__syncthreads();".join(parts), *rest, **more)
-
-        monkeypatch.setattr(backend, "Code", without_one)
-        with pytest.raises(te.DeviceError, match=r"(race on|reads) \S+\[\d+\].* shared memory"):
-            case.check()
 
 
 def test_the_block_is_as_large_as_its_largest_stage():

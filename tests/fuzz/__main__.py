@@ -21,6 +21,7 @@ from tqdm import tqdm
 from tests.fuzz.automatic import run_automatic
 from tests.fuzz.floats import FloatProgram
 from tests.fuzz.folds import Folded
+from tests.fuzz.products import run_automatic_product, run_product_by_hand
 from tests.fuzz.programs import Program
 from tests.fuzz.recurrences import Recurrence
 from tests.fuzz.sparse import Sparse
@@ -39,12 +40,19 @@ CASES = [
     *[(Program, "for a GPU")] * 1,
     *[(kind, "by hand") for kind in (Recurrence, Folded, Sparse)] * 7,
     *[(kind, how) for kind in (Recurrence, Folded, Sparse) for how in _OTHER_WAYS],
+    *[("on tensor cores", how) for how in ("by hand", "automatically", "as the tuner may")],
 ]
 
 
 def run_case(seed, show=False):
     """Why the schedule was refused, or None."""
     (kind, how), rng = CASES[seed % len(CASES)], random.Random(seed)
+    if kind == "on tensor cores":
+        if how == "by hand":
+            run_product_by_hand(rng, show)
+        else:
+            run_automatic_product(rng, show, how != "automatically")
+        return None
     if how in ("automatically", "as the tuner may"):
         run_automatic(rng, show, how != "automatically", kind)
         return None

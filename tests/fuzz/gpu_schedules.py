@@ -45,7 +45,7 @@ class GpuScheduler(Scheduler):
         for _ in range(rng.choice([0, 0, 0, 1, 2])):
             self.attempt(rng.choice([*LOOPS[:3], GpuScheduler.fuse, GpuScheduler.shuffle]), stage)
         if attached and rng.random() < 0.4:
-            stage.double_buffer()
+            stage.pipeline(rng.choice([1, 2, 2, 3, 3, 4]))
         if attached and rng.random() < 0.15:
             self.attempt(Scheduler.align, stage)
         self.bind(stage, attached)

@@ -4,6 +4,7 @@ import random
 import signal
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -24,6 +25,7 @@ from te.schedule.scans.dependences import Order
 from tests.fuzz.automatic import run_automatic
 from tests.fuzz.floats import FloatProgram
 from tests.fuzz.folds import Folded
+from tests.fuzz.products import run_automatic_product, run_product_by_hand
 from tests.fuzz.programs import Program
 from tests.fuzz.recurrences import Recurrence
 from tests.fuzz.sparse import Sparse
@@ -52,6 +54,16 @@ def test_random_gpu_schedules_are_accepted_and_right(cuda_target, sweep_size):
     kinds = enumerate([Program, Program, FloatProgram] * sweep_size(7, 36))
     refusals = [run_trial(random.Random(n), [cuda_target], kind=kind)[0] for n, kind in kinds]
     assert refusals.count(None) > 0.85 * len(refusals)
+
+
+@pytest.mark.parametrize(
+    "run",
+    [run_product_by_hand, run_automatic_product, partial(run_automatic_product, at_random=True)],
+    ids=["by hand", "automatically", "as the tuner may"],
+)
+def test_random_products_on_tensor_cores_are_right(run, sweep_size):
+    sources = [run(random.Random(seed)).get_source() for seed in range(sweep_size(4, 60))]
+    assert sum("te_mma(" in x or "te_wgmma" in x for x in sources) >= len(sources) / 2
 
 
 def test_floats_keep_their_bits_under_any_schedule(sweep_size):

@@ -30,12 +30,16 @@ def _from_start(descriptor: Expr) -> Expr:
 def _fenced(body: ir.Body, read: set[ir.Buffer]) -> ir.Body:
     """wgmma reads by another path than threads write. So each fences before the next barrier."""
     result: list[ir.Stmt] = []
+    fence = instruction("te_fence_proxy")
     for stmt in body:
         result.append(ir.map_bodies(stmt, lambda inner: _fenced(inner, read)))
         is_wait = isinstance(stmt, ir.Evaluate) and calls_in((stmt,), "te_copy_wait")
         is_fill = isinstance(stmt, ir.Produce) and not read.isdisjoint(stmt.role.outputs)
         if is_wait or (is_fill and not _only_starts(stmt)):
-            result.append(instruction("te_fence_proxy"))
+            earlier = [x for x in result[:-1] if not isinstance(x, ir.Allocate)]
+            if is_fill and earlier[-1:] == [fence]:  # one serves a run of fills
+                result.remove(fence)
+            result.append(fence := instruction("te_fence_proxy"))
     return tuple(result)
 
 

@@ -153,9 +153,12 @@ def _mark_intrinsic(graph: Graph, node: Node, has_checks: bool) -> None:
         refuse(f"a read of {node.name} may be out of range, which tensor cores cannot report.")
 
     # A term that does not exist must be zero times zero. Any other condition is one on the result.
-    facts, on_result = node.loops.facts[-1], []
+    facts, on_result = node.loops.with_elements(node.loops.facts[-1], and_terms=True), []
     tests = [(x, node.loops.at(x)) for x in make.conjuncts(reduction.where)]
-    tests += [(TRUE, guard.condition) for guard in node.loops.guards if guard.reduces]
+    tile = {level.var for level in levels}
+    tests += [
+        (TRUE, x.condition) for x in node.loops.guards if x.reduces and x.condition.variables & tile
+    ]
     terms = {level.var for level in node.loops.levels if level.leaf.reduces}
     for own, test in tests:
         if test.variables.isdisjoint(terms) and own is not TRUE:

@@ -132,7 +132,8 @@ def _spread_over_blocks(
     if high * wide > processors and wide > _ROWS_OF_TILES:
         # Blocks beyond the last row only exit, but in a persistent kernel they would unbalance it.
         together = min(range(_ROWS_OF_TILES, 3, -1), key=lambda n: -high % n)
-    if (together := decide("rows_of_tiles", (1, 4, 8, 16), min(together, high))) > 1:
+    options = (min(n, high) for n in (1, 4, 8, 16))
+    if (together := decide("rows_of_tiles", options, min(together, high))) > 1:
         outer, inner = stage.split(down, together)
         order = [outer, across, inner]
         arrange(stage, order)
