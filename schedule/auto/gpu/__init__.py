@@ -10,6 +10,7 @@ from te.schedule.auto.gpu.inlining import inline_stages
 from te.schedule.auto.gpu.maps import schedule_map
 from te.schedule.auto.gpu.planner import Planner
 from te.schedule.auto.gpu.rows import schedule_rows
+from te.schedule.auto.gpu.scatters import schedule_scatter
 from te.schedule.auto.gpu.splitting import split_long_reduction
 from te.schedule.auto.gpu.stencils import schedule_stencil
 from te.schedule.auto.gpu.tensor_cores.folds import schedule_bands
@@ -43,6 +44,8 @@ def _schedule_kernel(planner: Planner, root: StageInfo) -> None:
     if root.fallback_axes:
         if root.axes and not root.in_scan:
             spread_over_grid(root.stage, fused(root.stage, root.axes))
+    elif root.scattered:
+        schedule_scatter(planner, root)
     elif schedule_product(planner, root):
         pass
     elif contraction := contraction_under(planner, root):

@@ -31,7 +31,10 @@ class Planner:
         self.placed = {
             info
             for info in pipeline.stages
-            if info.is_constant or info.scattered or _is_empty(info) or info.stage in placed
+            if info.is_constant
+            or (info.scattered and info.in_scan)
+            or _is_empty(info)
+            or info.stage in placed
         }
         self._order = {info: position for position, info in enumerate(pipeline.stages)}
         self._reads: dict[StageInfo, dict[StageInfo, list[Access]]] = {
@@ -72,6 +75,7 @@ class Planner:
 
     def can_join(self, producer: StageInfo, root: StageInfo) -> bool:
         free = not (producer.pinned or producer.fallback_axes or producer in self.placed)
+        free = free and not producer.scattered
         return free and producer.in_scan == root.in_scan
 
     def gather(

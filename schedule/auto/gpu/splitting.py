@@ -9,6 +9,7 @@ from te.schedule.auto.gpu.planner import Planner
 from te.schedule.auto.gpu.reducers import is_rectangular, may_regroup, may_reorder
 from te.schedule.auto.gpu.row_layout import choose_layout, stream_of
 from te.schedule.auto.gpu.rows import MOST_OF_ONE_BLOCK, fuse_reduction
+from te.schedule.auto.gpu.scatters import split_scatter
 from te.schedule.auto.gpu.tensor_cores.products import Product, find_product
 from te.schedule.auto.pipeline import StageInfo
 
@@ -25,6 +26,8 @@ def split_long_reduction(planner: Planner, info: StageInfo) -> bool:
     stage = info.stage
     if not info.reduce_axes or info in planner.placed or info.in_scan:
         return False
+    if info.scattered:
+        return split_scatter(planner, info)
     if not (is_rectangular(stage) and may_regroup(stage)):
         return False
     if product := find_product(planner, info):
