@@ -4,7 +4,7 @@ import re
 from typing import NamedTuple
 
 PRODUCTS = {"HMMA", "HGMMA", "IMMA"}
-_COPIES = {"LDGSTS", "UTMALDG"}
+_WORK = PRODUCTS | {"LDGSTS", "UTMALDG", "MUFU"}
 
 
 class Instruction(NamedTuple):
@@ -33,8 +33,9 @@ def parse(listing):
 def iteration(code, *kinds):
     """The opcodes of one iteration of the shortest loop that holds one of each kind, or [].
 
-    Where the loop branches, this is the shortest way that takes all its products and copies: that
-    of a tile with no mask, whose data have arrived. Predicated instructions all count.
+    Where the loop branches, this is the shortest way that takes all its products, copies and
+    exponentials: that of a tile with no mask, whose data have arrived. Predicated instructions
+    all count.
     """
     loops = [(x.target, n) for n, x in enumerate(code) if x.target is not None and x.target <= n]
     ways = [_way(code, *loop) for loop in loops]
@@ -51,5 +52,5 @@ def _way(code, first, last):
         ways = [best[x] for x in (target, n + 1 if falls_through else None) if x in best]
         if ways:
             work, rest = min(ways, key=lambda way: (way[0], len(way[1])))
-            best[n] = work - (opcode in PRODUCTS | _COPIES), [opcode, *rest]
+            best[n] = work - (opcode in _WORK), [opcode, *rest]
     return best.get(first, (0, []))[1]

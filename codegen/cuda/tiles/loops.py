@@ -16,6 +16,7 @@ from te.arith.facts import Facts
 from te.arith.simplify_body import inside
 from te.codegen.cuda.calls import call
 from te.codegen.cuda.tiles import narrow
+from te.codegen.cuda.tiles.masks import with_reset_apart
 from te.codegen.cuda.tiles.operands import load_matrices
 from te.codegen.cuda.tiles.products import multiply
 from te.codegen.cuda.tiles.registers import Registers, unrolled
@@ -121,6 +122,10 @@ class Dealer:
             is_fragment = stmt.buffer.scope == ir.FRAGMENT
             return (ir.Allocate(self.registers.array(stmt.buffer)) if is_fragment else stmt,)
         if isinstance(stmt, ir.For) and is_spread(stmt):
+            if parts := with_reset_apart(stmt):
+                return tuple(
+                    y for x in parts for y in self.statement(x, numbers, spread, is_guarded)
+                )
             return self.loop(stmt, numbers, spread, is_guarded)
         if isinstance(stmt, ir.Produce):
             raise ScheduleError(f"{stmt.name} is attached inside a loop over a fragment.")

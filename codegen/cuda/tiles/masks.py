@@ -1,4 +1,6 @@
-"""Gives the tiles that lie wholly inside a mask, or a tensor, a version with no tests."""
+"""Takes tests out of the loops over a tile, as for one that is wholly inside a mask or a tensor."""
+
+from dataclasses import replace
 
 from te.arith.conditions import everywhere, usual_cases
 from te.arith.facts import Facts
@@ -8,7 +10,7 @@ from te.arith.simplify_body import inside, simplify_body
 from te.codegen.cuda.tiles.spreads import is_spread
 from te.ir import make, walk
 from te.ir import stmt as ir
-from te.ir.expr import FALSE, TRUE, Expr, Var
+from te.ir.expr import FALSE, TRUE, Const, Expr, Load, Var
 
 
 def separate_full_tiles(body: ir.Body, facts: Facts) -> ir.Body:
@@ -20,6 +22,26 @@ def separate_full_tiles(body: ir.Body, facts: Facts) -> ir.Body:
             known = facts if isinstance(stmt, ir.If) and stmt.otherwise else inside(facts, stmt)
             result.append(ir.map_bodies(stmt, lambda x: separate_full_tiles(x, known)))  # noqa: B023
     return tuple(result)
+
+
+def with_reset_apart(loop: ir.For) -> ir.Body | None:
+    """Turns a row's `x = 0 if c else x * f` into `x *= f`, and then `if c: x = 0`.
+
+    nvcc would make it a branch with a second set of registers, and copy the row twice.
+    """
+    store = loop.body[0] if len(loop.body) == 1 else None
+    if not isinstance(store, ir.Store) or store.value.op != "select":
+        return None
+    target, (test, reset, scaled) = store.target, store.value.args
+    if not isinstance(reset, Const) or scaled.op != "mul" or scaled.args[0] is not target:
+        return None
+    factor = scaled.args[1]
+    if not isinstance(factor, Load) or {target.buffer.scope, factor.buffer.scope} != {ir.FRAGMENT}:
+        return None
+    if loop.var in test.variables or target.buffer in ir.used_buffers((ir.Evaluate(test),)):
+        return None
+    scale, clear = (replace(loop, body=(ir.Store(target, x),)) for x in (scaled, reset))
+    return scale, ir.If(test, (clear,))
 
 
 def _versions(nest: ir.Stmt, facts: Facts) -> ir.Body:
