@@ -1,1 +1,1 @@
-"""Operators under te.auto_schedule, beside NumPy, PyTorch and ONNX Runtime."""
+"""Operators under te.auto_schedule, beside libraries and other compilers."""

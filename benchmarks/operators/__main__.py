@@ -1,4 +1,4 @@
-"""te.auto_schedule beside the libraries: python -m benchmarks.operators [suite ...]
+"""te.auto_schedule beside its peers: python -m benchmarks.operators [suite ...]
 
 Each library has a process of its own. Its result is checked against float64, and then they take
 turns, each waiting for the last one's threads to stop spinning.
@@ -7,7 +7,7 @@ turns, each waiting for the last one's threads to stop spinning.
 import argparse
 
 from benchmarks.operators import report, suites
-from benchmarks.operators.race import PEERS, Contestant, Outcome, race
+from benchmarks.operators.race import LIBRARIES, PEERS, Contestant, Outcome, race
 from benchmarks.operators.workloads import Product, Workload
 
 
@@ -15,7 +15,7 @@ def run_suite(suite: str, rows: list[Workload], threads: int, turns: int) -> lis
     has_products = any(isinstance(row, Product) for row in rows)
     names = [name for name in PEERS if has_products or name != "NumPy"]
     names += ["Halide", "te"] if suite == "table" else ["te"]
-    absent = {"Halide"} & set(names) if report.version("Halide") is None else set()
+    absent = {name: reason for name in names if (reason := report.absence(name))}
     contestants = [Contestant(name, threads) for name in names if name not in absent]
     print(f"\n### {suite}\n\n{report.table_head(names)}", flush=True)
     outcomes = []
@@ -25,8 +25,8 @@ def run_suite(suite: str, rows: list[Workload], threads: int, turns: int) -> lis
     for contestant in contestants:
         contestant.stop()
     print(f"\n{report.summary(outcomes)}")
-    if absent:
-        print("Halide's column is empty, since the package `halide` is not installed.")
+    for name, reason in absent.items():
+        print(f"{name}'s column is empty, since {reason}.")
     return outcomes
 
 
@@ -42,7 +42,7 @@ def main() -> None:
         parser.error(f"no suite is called {min(unknown)}: choose from {', '.join(suites.NAMES)}")
     if min(options.turns, options.threads) < 1:
         parser.error("--turns and --threads must be at least 1")
-    if missing := [name for name in PEERS if report.version(name) is None]:
+    if missing := [name for name in LIBRARIES if report.version(name) is None]:
         parser.error(f"install {' and '.join(missing)}: pip install -e '.[dev,benchmarks]'")
     chosen = {x: suites.rows(x, options.only, options.seed) for x in options.suite or suites.NAMES}
     if not any(chosen.values()):

@@ -13,7 +13,8 @@ from benchmarks.operators import reference, worker
 from benchmarks.operators.arrays import random_operands
 from benchmarks.operators.workloads import Workload
 
-PEERS = ("NumPy", "PyTorch", "ONNX Runtime")
+LIBRARIES = ("NumPy", "PyTorch", "ONNX Runtime")
+PEERS = (*LIBRARIES, "Inductor", "OpenVINO")  # the compilers race only where they are installed
 
 
 @dataclass

@@ -3,6 +3,7 @@
 import os
 import platform
 import re
+import shutil
 import statistics
 from importlib import metadata
 from pathlib import Path
@@ -14,6 +15,7 @@ PACKAGES = {
     "NumPy": "numpy",
     "PyTorch": "torch",
     "ONNX Runtime": "onnxruntime",
+    "OpenVINO": "openvino",
     "Halide": "halide",
     "llvmlite": "llvmlite",
 }
@@ -26,13 +28,23 @@ def version(name: str) -> str | None:
         return None
 
 
+def absence(name: str) -> str | None:
+    """Why a contestant cannot run here."""
+    if name == "Inductor":
+        compiler = os.environ.get("CXX", "clang++" if platform.system() == "Darwin" else "g++")
+        return None if shutil.which(compiler) else f"the C++ compiler `{compiler}` is not installed"
+    if name in PACKAGES and version(name) is None:
+        return f"the package `{PACKAGES[name]}` is not installed"
+    return None
+
+
 def heading(threads: int, turns: int) -> str:
     versions = ", ".join(f"{name} {version(name) or 'not installed'}" for name in PACKAGES)
     return (
         f"{_processor()}. Threads: {threads}. Turns: {turns}.\n{versions}.\n\n"
-        "Times are medians, in ms. The ratio is the time of the fastest of NumPy, PyTorch and\n"
-        "ONNX Runtime over te's. Build is scheduling plus an uncached build. * marks constant\n"
-        "weights. A dense product has its weight transposed, and a convolution has a bias."
+        "Times are medians, in ms. The ratio is the time of the fastest peer over te's, with\n"
+        "Halide left out. Build is scheduling plus an uncached build. * marks constant weights.\n"
+        "A dense product has its weight transposed, and a convolution has a bias."
     )
 
 
