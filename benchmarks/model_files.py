@@ -1,5 +1,6 @@
-"""The models of `benchmarks.models` as ONNX files. They are fetched or exported once, and kept."""
+"""The models of `benchmarks.models` as ONNX files. They are written or fetched once, and kept."""
 
+import functools
 import warnings
 from collections.abc import Callable
 from pathlib import Path
@@ -7,7 +8,10 @@ from typing import Any, NamedTuple
 from unittest import mock
 
 import numpy as np
+import onnx
 import platformdirs
+
+from benchmarks import networks
 
 FOLDER = platformdirs.user_cache_path("te-benchmarks")
 
@@ -17,46 +21,17 @@ class ModelFile(NamedTuple):
     inputs: dict[str, Any]
 
 
-def _exported(name: str, make: Callable[[], Any]) -> ModelFile:
+def written(name: str, make: Callable[..., onnx.ModelProto], *arguments: Any) -> ModelFile:
+    """A network of `benchmarks.networks`, and an input for it."""
     path = FOLDER / f"{name}.onnx"
-    image = np.random.default_rng(0).standard_normal((1, 3, 224, 224), "float32")
     if not path.exists():
-        import torch
-
         FOLDER.mkdir(parents=True, exist_ok=True)
-        partial, names = path.with_suffix(".partial"), {"input_names": ["image"]}
-        with warnings.catch_warnings(action="ignore"):
-            torch.onnx.export(make().eval(), (torch.tensor(image),), partial, dynamo=False, **names)
+        proto, partial = make(*arguments), path.with_suffix(".partial")
+        partial.write_bytes(proto.SerializeToString())
+        shape = [size.dim_value for size in proto.graph.input[0].type.tensor_type.shape.dim]
+        np.savez(f"{path}.npz", x=np.random.default_rng(0).standard_normal(shape, "float32"))
         partial.replace(path)
-    return ModelFile(path, {"image": image})
-
-
-def resnet50() -> ModelFile:
-    def make() -> Any:
-        from transformers import ResNetForImageClassification
-
-        return ResNetForImageClassification.from_pretrained("microsoft/resnet-50")
-
-    return _exported("resnet-50", make)
-
-
-def mobilenet() -> ModelFile:
-    def make() -> Any:
-        import torch
-        from transformers import MobileNetV2Config, MobileNetV2ForImageClassification
-
-        torch.manual_seed(0)
-        config = MobileNetV2Config(num_labels=1000, tf_padding=False)
-        model = MobileNetV2ForImageClassification(config).train()
-        # One batch sets the norms' statistics, or else the activations would fade to nothing.
-        for module in model.modules():
-            if isinstance(module, torch.nn.BatchNorm2d):
-                module.momentum = 1.0
-        with torch.no_grad():
-            model(torch.randn(4, 3, 224, 224))
-        return model
-
-    return _exported("mobilenet-v2", make)
+    return ModelFile(path, dict(np.load(f"{path}.npz")))
 
 
 def minilm() -> ModelFile:
@@ -117,4 +92,30 @@ def distilgpt2() -> Path:
     return partial.replace(path)
 
 
-MODELS = {"ResNet-50": resnet50, "MobileNetV2": mobilenet, "all-MiniLM-L6-v2": minilm}
+_NETWORKS: dict[str, Any] = {
+    "ResNet-18": (networks.resnet, (2, 2, 2, 2), False),
+    "ResNet-34": (networks.resnet, (3, 4, 6, 3), False),
+    "ResNet-50": (networks.resnet, (3, 4, 6, 3), True),
+    "ResNet-101": (networks.resnet, (3, 4, 23, 3), True),
+    "ResNet-152": (networks.resnet, (3, 8, 36, 3), True),
+    "DenseNet-121": (networks.densenet, (6, 12, 24, 16)),
+    "DenseNet-161": (networks.densenet, (6, 12, 36, 24), 48),
+    "DenseNet-169": (networks.densenet, (6, 12, 32, 32)),
+    "DenseNet-201": (networks.densenet, (6, 12, 48, 32)),
+    "VGG-11": (networks.vgg, (1, 1, 2, 2, 2)),
+    "VGG-13": (networks.vgg, (2, 2, 2, 2, 2)),
+    "VGG-16": (networks.vgg, (2, 2, 3, 3, 3)),
+    "VGG-19": (networks.vgg, (2, 2, 4, 4, 4)),
+    "MobileNet-0.25": (networks.mobilenet, 0.25),
+    "MobileNet-0.5": (networks.mobilenet, 0.5),
+    "MobileNet-1.0": (networks.mobilenet, 1.0),
+    "MobileNetV2": (networks.mobilenet_v2,),
+    "MNASNet-0.5": (networks.mnasnet, 0.5),
+    "MNASNet-1.0": (networks.mnasnet, 1.0),
+    "ViT-S": (networks.vit_small,),
+    "Whisper-tiny-encoder": (networks.whisper_tiny_encoder,),
+}
+MODELS: dict[str, Callable[[], ModelFile]] = {
+    **{name: functools.partial(written, name, *recipe) for name, recipe in _NETWORKS.items()},
+    "all-MiniLM-L6-v2": minilm,
+}

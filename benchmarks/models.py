@@ -1,13 +1,16 @@
-"""Whole models at batch 1, beside ONNX Runtime: python -m benchmarks.models [words of a name]
+"""Whole models at batch 1, beside ONNX Runtime and OpenVINO: python -m benchmarks.models [names]
 
-Each contestant has its own process, and they take turns. A compile is timed from the file, in a new
-process that has imported `onnx` and not te: first with an empty cache, then with what that left.
+Each contestant has its own process, and they take turns. The ratio is the faster peer's time over
+te's. A compile is timed from the file. The cache starts empty, and the models of a run share it, so
+name one model to time a cold compile.
 """
 
+import argparse
+import contextlib
+import importlib.util
 import multiprocessing
 import os
 import statistics
-import sys
 import tempfile
 import time
 from collections.abc import Callable
@@ -19,7 +22,7 @@ import numpy as np
 from benchmarks.model_files import MODELS, ModelFile
 from benchmarks.operators.worker import median_seconds, wait_until_idle
 
-TURNS = 15
+WARM_UP_SECONDS, TURN_SECONDS = 0.03, 0.08
 
 
 def peak_live_bytes(model: Any) -> int:
@@ -37,11 +40,9 @@ def peak_live_bytes(model: Any) -> int:
 
 
 def with_te(file: ModelFile, threads: int) -> tuple[Callable[[], Any], dict[str, float]]:
-    import onnx  # noqa: F401
+    import te.frontend.onnx
 
     start = time.perf_counter()
-    import te
-
     shapes = {name: array.shape for name, array in file.inputs.items()}
     model = te.frontend.onnx.compile(file.path, "llvm", shapes, progress=False)
     figures = {"compile": time.perf_counter() - start, "live": peak_live_bytes(model)}
@@ -58,70 +59,100 @@ def with_onnxruntime(file: ModelFile, threads: int) -> tuple[Callable[[], Any], 
     return lambda: runner.run(None, file.inputs), {}
 
 
-def serve(prepare: Callable[..., Any], file: ModelFile, threads: int, pipe: Connection) -> None:
-    run, figures = prepare(file, threads)
-    answer: Any = run(), figures
-    while True:
+def with_openvino(file: ModelFile, threads: int) -> tuple[Callable[[], Any], dict[str, float]]:
+    import openvino
+
+    core = openvino.Core()
+    model = core.read_model(file.path)
+    model.reshape({name: list(array.shape) for name, array in file.inputs.items()})
+    options = {"INFERENCE_NUM_THREADS": threads, "INFERENCE_PRECISION_HINT": "f32"}
+    request = core.compile_model(model, "CPU", options).create_infer_request()
+    return lambda: request.infer(file.inputs, share_inputs=True, share_outputs=True).to_tuple(), {}
+
+
+PEERS = {"ONNX Runtime": with_onnxruntime, "OpenVINO": with_openvino}
+
+
+def serve(prepare: Callable[..., Any], threads: int, pipe: Connection) -> None:
+    """Answers a file with its outputs and figures, and "turn" with seconds."""
+    while request := pipe.recv():
+        if request != "turn":
+            run, figures = prepare(request, threads)
+            answer: Any = run(), figures
+            is_short = median_seconds(run, 0) < TURN_SECONDS
+        else:
+            if is_short:  # its weights may fit a cache, which the others have filled since
+                median_seconds(run, WARM_UP_SECONDS)
+            answer = median_seconds(run, TURN_SECONDS)
         wait_until_idle()
         pipe.send(answer)
-        if not pipe.recv():
-            return
-        run()
-        answer = median_seconds(run, 0.15)
 
 
-def started(prepare: Callable[..., Any], file: ModelFile, threads: int) -> tuple[Any, Any, Any]:
+def started(prepare: Callable[..., Any], threads: int) -> Connection:
     context = multiprocessing.get_context("spawn")
     ours, theirs = context.Pipe()
-    process = context.Process(target=serve, args=(prepare, file, threads, theirs), daemon=True)
-    process.start()
+    context.Process(target=serve, args=(prepare, threads, theirs)).start()
     theirs.close()
-    return process, ours, ours.recv()
+    return ours
 
 
-def stop(process: Any, pipe: Connection) -> None:
-    pipe.send(None)
-    process.join()
-
-
-def race(name: str, file: ModelFile, threads: int) -> str:
-    with tempfile.TemporaryDirectory() as os.environ["TE_CACHE_DIR"]:
-        process, pipe, (_, cold) = started(with_te, file, threads)
-        stop(process, pipe)
-        contestants = [started(prepare, file, threads) for prepare in (with_te, with_onnxruntime)]
-    (found, figures), (wanted, _) = (first for *_, first in contestants)
-    error = max(
-        np.linalg.norm(a - b) / np.linalg.norm(b) for a, b in zip(found, wanted, strict=True)
-    )
-    if not error < 1e-3:
+def race(name: str, pipes: list[Connection], turns: int) -> float:
+    """Prints a row, and returns its ratio. te is the first contestant."""
+    file = MODELS[name]()
+    pipes[0].send(file)
+    found, figures = pipes[0].recv()
+    for pipe in pipes[1:]:
+        pipe.send(file)
+    errors = [
+        np.linalg.norm(ours - theirs) / np.linalg.norm(theirs)
+        for pipe in pipes[1:]
+        for ours, theirs in zip(found, pipe.recv()[0], strict=True)
+    ]
+    if not (error := np.max(errors)) < 1e-3:
         raise SystemExit(f"The outputs of {name} differ by {error:.1e}.")
-    times: list[list[float]] = [[], []]
-    for _ in range(TURNS):
-        for own, (_, pipe, _) in zip(times, contestants, strict=True):
+    times: list[list[float]] = [[] for _ in pipes]
+    for _ in range(turns):
+        for own, pipe in zip(times, pipes, strict=True):
             pipe.send("turn")
             own.append(pipe.recv())
-    for process, pipe, _ in contestants:
-        stop(process, pipe)
-    ours, theirs = map(statistics.median, times)
+    ours, *theirs = map(statistics.median, times)
     cells = [
-        name, f"{theirs * 1e3:.3g}", f"{ours * 1e3:.3g}", f"{theirs / ours:.2f}", f"{error:.0e}",
-        f"{cold['compile']:.1f} / {figures['compile']:.1f}",
+        name, *(f"{seconds * 1e3:.3g}" for seconds in (*theirs, ours)), f"{min(theirs) / ours:.2f}",
+        f"{error:.0e}", f"{figures['compile']:.1f}",
         f"{figures['arena'] / 1e6:.1f} ({figures['arena'] / figures['live']:.2f})",
         f"{(figures['workspace'] - figures['arena']) / 1e6:.1f}",
     ]  # fmt: skip
-    return f"| {' | '.join(cells)} |"
+    print(f"| {' | '.join(cells)} |", flush=True)
+    return min(theirs) / ours
 
 
 def main() -> None:
     import te
 
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("names", nargs="*", help=f"parts of {', '.join(MODELS)}")
+    parser.add_argument("--turns", type=int, default=7)
+    parser.add_argument("--cached", action="store_true", help="compile with the usual cache")
+    options = parser.parse_args()
+    names = [x for x in MODELS if any(part.lower() in x.lower() for part in options.names or [""])]
+    if not names or options.turns < 1:
+        parser.error("it needs a model and a turn")
+    peers = [x for x in PEERS if importlib.util.find_spec(x.lower().replace(" ", ""))]
     print(
-        "| Model | ONNX Runtime, ms | te, ms | ratio | error | compile, s: cold / cached "
-        f"| arena, MB (over the least possible) | scratch, MB |\n{'|---' * 8}|"
+        f"| Model | {''.join(f'{x}, ms | ' for x in peers)}te, ms | ratio | error | compile, s "
+        f"| arena, MB (over the least possible) | scratch, MB |\n{'|---' * (7 + len(peers))}|"
     )
-    for name, fetch in MODELS.items():
-        if " ".join(sys.argv[1:]) in name:
-            print(race(name, fetch(), te.runtime.num_threads()), flush=True)
+    with tempfile.TemporaryDirectory() as cache:
+        if not options.cached:
+            os.environ["TE_CACHE_DIR"] = cache
+        pipes = [started(x, te.runtime.num_threads()) for x in (with_te, *map(PEERS.get, peers))]
+        try:
+            ratios = [race(name, pipes, options.turns) for name in names]
+        finally:
+            for pipe in pipes:
+                with contextlib.suppress(BrokenPipeError):
+                    pipe.send(None)
+    print(f"\nGeometric mean {statistics.geometric_mean(ratios):.2f}, worst {min(ratios):.2f}")
 
 
 if __name__ == "__main__":
