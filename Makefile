@@ -52,6 +52,7 @@ benchmarks: .venv/installed-benchmarks
 	$(BIN)/python -m benchmarks.build_time
 	$(BIN)/python -m benchmarks.math_functions
 	$(BIN)/python -m benchmarks.operators
+	$(BIN)/python -m benchmarks.sweep
 	$(BIN)/python -m benchmarks.gradients
 	$(BIN)/python -m benchmarks.models
 	$(BIN)/python -m benchmarks.any_size

@@ -129,14 +129,6 @@ _FUNCTIONS = {
         "return x < -126 ? 0 : exp2f(x);",
         "#endif",
     ),
-    "te_exp_for_float16": _function(
-        "float te_exp_for_float16(float x)", "return te_exp2(x * 1.44269504f);"
-    ),
-    "te_exp_for_bfloat16": _function(
-        "float te_exp_for_bfloat16(float x)",
-        "const float root = te_exp2(x * 0.72134752f);",
-        "return root * root;",
-    ),
     "te_pack_float16": _packing("float16", "half", "half"),
     "te_pack_bfloat16": _packing("bfloat16", "__nv_bfloat16", "bfloat16"),
     "te_ldexp": _for_floats(

@@ -57,6 +57,10 @@ def scaled_dot_product_attention(
     working = checks.accumulator(query.dtype)
     factor = _scale(scale, depth, working)
 
+    # With no sum to take part in, the scale can wait for the exponent, which has a factor anyway.
+    is_fixed = scale is None and checks.fixed(depth) is not None
+    is_late = working != query.dtype and is_fixed and (mask is None or mask.dtype == "bool")
+
     def read(given: _Operands, name: str, outer: Sequence[Any], row: Any, column: Any) -> Any:
         leading = batch_index(operands[name].shape[:-2], outer)
         if served[name] > 1:
@@ -85,7 +89,8 @@ def scaled_dot_product_attention(
         )
 
     def score(b: Any, i: Any, j: Any, dots: Any = None) -> Any:
-        total = (dot(operands, b, i, j) if dots is None else dots(*b, i, j)) * factor
+        total = dot(operands, b, i, j) if dots is None else dots(*b, i, j)
+        total = total if is_late else total * factor
         # Masks are added: a choice around the sum would become a condition on each of its terms.
         if mask is not None:
             entry = mask(*batch_index(mask.shape, (*b, i, j)))
@@ -99,7 +104,8 @@ def scaled_dot_product_attention(
         return te.max(te.max(scores(*b, i, j), axis=j), te.min_value(working))
 
     def shifted(b: Any, i: Any, j: Any) -> Any:
-        return scores(*b, i, j) - largest(*b, i)
+        difference = scores(*b, i, j) - largest(*b, i)
+        return difference * factor if is_late else difference
 
     # Tensor cores need 16-bit operands for the second product too.
     def weight(b: Any, i: Any, j: Any) -> Any:

@@ -1,5 +1,6 @@
 """Cheaper ways to make and to sum the 16-bit floats of a fragment, such as attention's weights."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -18,7 +19,15 @@ def with_rough_exp(expr: Expr) -> Expr:
     wide = _unrounded(expr) if expr.op == "cast" else None
     if wide is None or wide.op != "exp":
         return expr
-    return make.cast(pure_call(f"te_exp_for_{expr.type}", wide.args[0]), expr.type)
+    (power,), factor = wide.args, math.log2(math.e)
+    if power.op == "mul" and isinstance(scale := power.args[1], Const) and abs(scale.value) <= 1:
+        power, factor = power.args[0], factor * scale.value
+    # The instruction has no subnormal results, and bfloat16 does. A square has them.
+    is_halved = expr.type == "bfloat16"
+    root = pure_call(
+        "te_exp2", make.apply("mul", power, const(factor / (1 + is_halved), "float32"))
+    )
+    return make.cast(make.apply("mul", root, root) if is_halved else root, expr.type)
 
 
 def _unrounded(value: Expr) -> Expr | None:
