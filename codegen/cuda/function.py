@@ -6,6 +6,7 @@ from collections.abc import Callable
 
 from te import dtypes
 from te.arith.form import form_of
+from te.codegen.cuda.calls import calls_in
 from te.codegen.cuda.expressions import ExpressionWriter, Scope, index_type
 from te.codegen.cuda.geometry import BLOCK, GRID
 from te.codegen.cuda.kernel import Kernel
@@ -57,7 +58,9 @@ def write_function(
 
     most = (kernel.facts.limits(form_of(kernel.geometry.extents[kind]))[1] for kind in BLOCK)
     threads = int(min(math.prod(most), gpus.MOST_THREADS))
-    head = f'extern "C" __global__ void __launch_bounds__({threads})\n{symbol}('
+    # Left to itself, ptxas may spill a tile to fit a third block. Two still get all 255 registers.
+    has_tiles = threads <= 128 and any(calls_in(kernel.body, x) for x in ("te_mma", "te_wgmma"))
+    head = f'extern "C" __global__ void __launch_bounds__({threads}{", 2" * has_tiles})\n{symbol}('
     listed = ", ".join(parameters)
     if len(symbol) + len(listed) > LINE_LENGTH:
         listed = f",\n{' ' * (len(symbol) + 1)}".join(parameters)

@@ -11,10 +11,10 @@ from te import dtypes
 from te.arith.form import Form, form_of, margin
 from te.codegen.llvm.arithmetic import Arithmetic, literal, memory_element, register_element
 from te.codegen.llvm.builder import I32, Function, Type, Value, constant, sequence
-from te.codegen.llvm.memory import Memory, Place
+from te.codegen.llvm.memory import WIDEST_STRIDE, Memory, Place
 from te.ir import make, walk
 from te.ir import stmt as ir
-from te.ir.expr import Access, Address, Call, Const, Expr, Var
+from te.ir.expr import Access, Address, Call, Const, Expr, Load, Var
 from te.targets.hardware import Processor
 
 # Lane conditions are compared in 32 bits, with their scalar part clamped to this.
@@ -81,6 +81,21 @@ class Expressions:
             return None
         return rest, 0 if self.lane is None else form.terms.get(self.lane, 0)
 
+    def _pattern(self, expr: Expr) -> tuple[Form, list[int]] | None:
+        """If the lanes pick from a short run, as `lane // 2` does: its start, and the picks."""
+        if not isinstance(expr, Load) or self.lane is None or expr.buffer.scope == ir.REGISTER:
+            return None
+        form = form_of(expr.args[0])
+        own = {x: n for x, n in form.terms.items() if not x.variables.isdisjoint(self.varying)}
+        moving = Form(own).expr()
+        if self._linear(form) or moving.variables != {self.lane} or moving.reads_memory:
+            return None
+        moving = walk.rewrite(moving, _signed)
+        picks = [int(walk.evaluate([moving], {self.lane: n})[0]) for n in range(self.lanes)]
+        if max(picks) - min(picks) >= WIDEST_STRIDE * self.lanes:
+            return None
+        return form - Form(own) + min(picks), [n - min(picks) for n in picks]
+
     def _lane_test(self, expr: Expr) -> tuple[Form, int] | None:
         form = margin(expr) if self.lane in expr.variables else None
         linear = form and self._linear(form)
@@ -99,6 +114,8 @@ class Expressions:
         return Form((linear[0] if linear else form).terms).expr()
 
     def _operands(self, expr: Expr) -> Sequence[Expr]:
+        if pattern := self._pattern(expr):
+            return pattern[0].expr(), *expr.args[1:]
         if isinstance(expr, Access):
             return self.address_operand(expr), *expr.args[1:]
         if test := self._lane_test(expr):
@@ -143,14 +160,21 @@ class Expressions:
         return self.arithmetic.apply(expr.op, expr.args[-1].type, args)
 
     def _access(self, expr: Access, args: list[Value], lanes: int) -> Value:
-        f, place = self.function, self.place(expr, args[0], lanes)
+        f = self.function
         if isinstance(expr, Address):
+            place = self.place(expr, args[0], lanes)
             return place.pointer if lanes == 1 else self.memory.pointers(place)
         # Every lane of a register tile exists, and a scalar is safe since some lane is active.
         mask = self.mask if lanes > 1 and expr.buffer.scope != ir.REGISTER else None
         if len(args) > 1:
             own = f.broadcast(args[1], lanes)
             mask = own if mask is None else f.select(mask, own, 0)
+        if pattern := self._pattern(expr):
+            type_, size = Type(memory_element(expr.type), lanes), dtypes.itemsize(expr.type)
+            start = f.offset(self.names[expr.buffer], args[0], type_.element)
+            picked = self.memory.load_picks(Place(start, type_, 1, size), pattern[1], mask)
+            return self.arithmetic.from_memory(picked, expr.type)
+        place = self.place(expr, args[0], lanes)
         load = self.memory.load if expr.buffer.scope == ir.REGISTER else self.memory.load_whole
         return self.arithmetic.from_memory(load(place, mask), expr.type)
 
@@ -173,3 +197,9 @@ class Expressions:
             results.append(f.phi(called, (constant(result, 0), skipped)))
         value = f.pack(results)
         return self.arithmetic.rounded(value, expr.type)
+
+
+def _signed(expr: Expr) -> Expr:
+    """Undoes `flatten`'s choice of unsigned division, which only LLVM can evaluate."""
+    op = {"udiv": "floordiv", "urem": "floormod"}.get(expr.op)
+    return expr if op is None else make.apply(op, *expr.args)

@@ -1,5 +1,7 @@
 """Loads and stores of scalars and vectors. A lane that is masked off never touches memory."""
 
+import itertools
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from te.codegen.llvm.builder import I32, VOID, Function, Type, Value, constant, sequence
@@ -30,6 +32,18 @@ class Memory:
         wide = place._replace(type=Type(place.type.element, -(-lanes // 4) * 4))
         spread = self._spread(mask, lanes, 1, wide.type.lanes)
         return f.shuffle(self.load(wide, spread), range(lanes))
+
+    def load_picks(self, place: Place, picks: Sequence[int], mask: Value | None) -> Value:
+        """Lane `n` gets the element `picks[n]` of the run that starts at `place`."""
+        f, span, needed = self.function, max(*picks, 1) + 1, None
+        users = [[lane for lane, pick in enumerate(picks) if pick == n] for n in range(span)]
+        if mask is not None or not users[-1]:
+            mask = mask or constant(Type("i1", len(picks)), 1)
+            for turn in itertools.zip_longest(*users, fillvalue=len(picks)):
+                each = f.shuffle(mask, turn, constant(mask.type, 0))
+                needed = each if needed is None else f.binary("or", needed, each)
+        run = self.load(place._replace(type=Type(place.type.element, span)), needed)
+        return f.shuffle(run, picks)
 
     def _masks(self, place: Place) -> bool:
         return self.masks_are_cheap and place.align >= 4

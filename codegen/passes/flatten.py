@@ -56,7 +56,7 @@ def _flatten(root: Expr, facts: Facts) -> Expr:
         return root
     nodes = walk.postorder([root])
     lazy = any(expr.op in ("select", "and", "or") for expr in nodes)
-    certain = {x.serial for x in walk.postorder([root], _eager_operands)} if lazy else None
+    certain = {x.serial for x in walk.postorder([root], walk.eager_operands)} if lazy else None
     reached: dict[int, Expr] = {}
     if 0 < sum(expr.op == "select" for expr in nodes) <= _FEW_CONDITIONS:
         found = walk.reaching_conditions(root, lambda expr: isinstance(expr, Load))
@@ -99,10 +99,6 @@ def _offset(access: Access, facts: Facts) -> Expr:
         return offset
     # `f // n * n + f % n` is `f` unless `n` is 0, and an empty buffer is never accessed.
     return simplify(offset, facts.adding(form_of(size) - 1 for size in access.buffer.shape))
-
-
-def _eager_operands(expr: Expr) -> list[Expr]:
-    return [arg for position, arg in enumerate(expr.args) if walk.guard_of(expr, position) is None]
 
 
 def _guard_calls(root: Expr) -> Expr:

@@ -5,17 +5,19 @@
             if i > 0 and j > 0 else 0)            else:     P[i, j] = 0
 
 A padding or a concatenation then has constant masks, or none. Where the lanes choose among several
-loads, each arm also gets a branch of its own, for the vectors whose lanes all take it.
+loads, each arm also gets a branch of its own, for the vectors whose lanes all take it. A load
+that is masked off is not free: outside the mapped pages, it takes hundreds of cycles.
 """
 
 from collections.abc import Iterator
 
 from te.arith.form import at_least_zero, margin
-from te.ir import make
+from te.ir import make, walk
 from te.ir import stmt as ir
 from te.ir.expr import TRUE, Expr
 
-_MOST_ARMS = 8
+_MOST_ARMS = 32
+_LARGEST_COPY = 64  # nodes around a choice, which each of its arms repeats
 
 
 def split_selects(body: ir.Body, lanes: ir.For | None = None) -> ir.Body:
@@ -35,19 +37,27 @@ def split_selects(body: ir.Body, lanes: ir.For | None = None) -> ir.Body:
     return tuple(result)
 
 
-def _branched(store: ir.Store, lanes: ir.For) -> ir.Stmt:
+def _branched(store: ir.Store, lanes: ir.For, room: int = _MOST_ARMS) -> ir.Stmt:
+    """`room` is how many versions it may get."""
     value = store.value
-    if (
-        value.op != "select"
-        or value.args[0].reads_memory
-        or store.target.buffer.scope == ir.REGISTER
-    ):
+    if store.target.buffer.scope == ir.REGISTER or room < 2:
         return store
-    condition, then, otherwise = value.args
-    if then.reads_memory and otherwise.reads_memory and len(arms := list(_arms(value, lanes))) > 1:
+    nodes = walk.postorder([value], walk.eager_operands)
+    choices = (x for x in reversed(nodes) if x.op == "select" and not x.args[0].reads_memory)
+    choice = next(
+        (x for x in choices if x is value or all(y.reads_memory for y in x.args[1:])), None
+    )
+    if choice is None or (choice is not value and len(nodes) > _LARGEST_COPY):
+        return store
+
+    def with_(arm: Expr) -> ir.Store:
+        return ir.Store(store.target, walk.replace(value, {choice.serial: arm}))
+
+    condition, then, otherwise = choice.args
+    if then.reads_memory and otherwise.reads_memory and len(arms := list(_arms(choice, lanes))) > 1:
         result: ir.Stmt = store
         for taken, arm in reversed(arms):
-            result = ir.If(taken, (ir.Store(store.target, arm),), (result,))
+            result = ir.If(taken, (with_(arm),), (result,))
         return result
     parts = make.conjuncts(condition)
     shared = make.all_of(part for part in parts if lanes.var not in part.variables)
@@ -55,8 +65,8 @@ def _branched(store: ir.Store, lanes: ir.For) -> ir.Stmt:
     # The other arm is in the code twice, unless the lanes have no condition of their own.
     if shared is TRUE or (own is not TRUE and otherwise.reads_memory):
         return store
-    first = ir.Store(store.target, make.select(own, then, otherwise))
-    return ir.If(shared, (first,), (ir.Store(store.target, otherwise),))
+    rest = _branched(with_(otherwise), lanes, room - 1)
+    return ir.If(shared, (with_(make.select(own, then, otherwise)),), (rest,))
 
 
 def _arms(value: Expr, lanes: ir.For) -> Iterator[tuple[Expr, Expr]]:

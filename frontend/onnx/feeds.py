@@ -111,6 +111,13 @@ def check_names(names: Sequence[str], given: Iterable[str]) -> None:
         )
 
 
+def kinds_of(given: Any) -> object:
+    """All that the checks see of a dict of NumPy arrays. None for other inputs."""
+    if type(given) is not dict or not all(type(x) is np.ndarray for x in given.values()):
+        return None
+    return [(name, x.dtype, x.shape) for name, x in given.items()]
+
+
 def checked_arrays(inputs: Sequence[Input], given: Any) -> dict[str, Any]:
     """The kernel's inputs by name, in order. A list has the inputs that have no default."""
     required = [each.name for each in inputs if not each.has_default]

@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import te
 from te.frontend.onnx import feeds
@@ -67,6 +67,15 @@ def name_from(source: object) -> str | None:
     return None if name in ("", _UNNAMED) else name
 
 
+class _Usual(NamedTuple):
+    """What served the latest run. One with the same kinds of arrays needs no checks in Python."""
+
+    kinds: object
+    program: CompiledGraph
+    inputs: list[str]
+    outputs: list[str]
+
+
 class Model:
     """See `compile`. Several threads may run one model."""
 
@@ -86,6 +95,10 @@ class Model:
         self._programs = Programs(proto, weights, tensors, options, name or _UNNAMED, progress)
         # The case of the latest run, with the values of its dimensions.
         self._latest = self._programs.prepare(), dict[str, int]()
+        self._usual: _Usual | None = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_usual": None}
 
     @property
     def input_names(self) -> list[str]:
@@ -98,7 +111,17 @@ class Model:
 
     def run(self, inputs: Any = ()) -> list[Any]:
         """The outputs for these inputs, which are a dict by name, or a list, or one array."""
-        results = self._apply(inputs, CompiledGraph.run).result
+        kinds = feeds.kinds_of(inputs)
+        if (usual := self._usual) is not None and usual.kinds == kinds:
+            try:
+                results = usual.program.run([inputs[name] for name in usual.inputs])
+                return [from_outputs(name, results) for name in usual.outputs]
+            except (te.ArgumentError, te.BoundsError):
+                pass  # the long way words the error, or finds another program
+        results, program, case, _ = self._apply(inputs, CompiledGraph.run)
+        names = [name for name, _ in case.shapes]
+        if kinds is not None and not case.values and inputs.keys() == {*names}:
+            self._usual = _Usual(kinds, program, names, self.output_names)
         return [from_outputs(name, results) for name in self.output_names]
 
     def benchmark(self, inputs: Any = ()) -> Any:
@@ -139,7 +162,7 @@ class Model:
         case, sizes, programs = self._case(), self._latest[1], self._programs
         if not sizes:
             feeds.require_shapes([each for each in self.declared if not each.has_default])
-        self._latest = case.fixed(sizes), sizes  # a record is for fixed sizes
+        self._latest, self._usual = (case.fixed(sizes), sizes), None  # a record is for fixed sizes
         groups = (
             x for x in self._current().groups if not x.dimensions and not is_control(x.nodes[-1])
         )
@@ -170,5 +193,5 @@ class Model:
 
     def _apply(self, inputs: Any, work: Callable[[CompiledGraph, list[Any]], Any]) -> Outcome:
         found = self._programs.apply(feeds.checked_arrays(self.declared, inputs), work)
-        self._latest = found.case, found.sizes
+        self._latest, self._usual = (found.case, found.sizes), None
         return found

@@ -134,6 +134,11 @@ def _contains(path: Path, part: Path) -> bool:
     return all(any(a is b and x == y for a, x in path) for b, y in part)
 
 
+def eager_operands(expr: Expr) -> list[Expr]:
+    """Those that are evaluated whenever `expr` is."""
+    return [arg for position, arg in enumerate(expr.args) if guard_of(expr, position) is None]
+
+
 def reaching_conditions(root: Expr, wanted: Callable[[Expr], bool]) -> list[tuple[Expr, Expr]]:
     """Each wanted node, operands first, with the exact condition for its being evaluated."""
     nodes = postorder([root])

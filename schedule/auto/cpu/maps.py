@@ -4,9 +4,10 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from te.ir.stmt import WIDEST_VECTOR
 from te.schedule.auto.cpu.loops import Block, fuse
 from te.schedule.auto.cpu.machine import CACHE_LINE, Machine
-from te.schedule.auto.cpu.strides import Orders, long_axes, order_of, stride, trailing_run
+from te.schedule.auto.cpu.strides import Orders, long_axes, order_of, period, stride, trailing_run
 from te.schedule.auto.pipeline import StageInfo
 from te.tensor import Tensor
 
@@ -106,11 +107,13 @@ def plan_map(info: StageInfo, machine: Machine, orders: Orders) -> Map:
             unrolled += [position[axis]] if copies <= _MOST_UNROLLED else []
     run = trailing_run(info, stored, info.reads, orders)
     lanes, across = machine.lanes(info.itemsize), None
-    cost = 1 + info.element_cost / 2
+    cost, vectors = 1 + info.element_cost / 2, 1 if unrolled else 2
     for read in info.reads if run else ():
         step = abs(stride(read, run[-1], orders))
         along = [x for x in stored if x not in set(run) and stride(read, x, orders) == 1]
-        if step <= 4:
+        if 0 < (repeats := period(read, run[-1])) <= 2 * lanes:  # a load and a shuffle
+            cost, vectors = cost + 1, max(vectors, repeats // math.gcd(repeats, lanes))
+        elif step <= 4:
             cost += (0.5 + read.guarded) * max(step, 1) * (1 + (step > 1))
         elif along and not unrolled and across in (None, position[along[0]]):
             across, cost = position[along[0]], cost + 2.5
@@ -123,7 +126,7 @@ def plan_map(info: StageInfo, machine: Machine, orders: Orders) -> Map:
     )
     extents = tuple(info.extents[axis] for axis in info.axes)
     vector = tuple(position[axis] for axis in run)
-    vectors = info.decide("vectors", (1, 2, 4), 1 if unrolled else 2)
+    vectors = info.decide("vectors", (1, 2, 4), min(vectors, WIDEST_VECTOR // lanes))
     inside = () if across is None else order[order.index(across) + 1 :]
     is_exact = all(info.is_exact(info.axes[n]) for n in inside)
     aliases = is_exact and math.prod(extents[n] for n in inside) * info.itemsize % _PAGE == 0

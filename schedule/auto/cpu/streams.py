@@ -47,6 +47,7 @@ def find_streams(group: Group, plans: Plans, machine: Machine) -> dict[StageInfo
                 plans.pipeline.producer(read) not in group.members and read.tensor not in taken
             )
             along = stride(read, info.axes[maps[info].run[-1]], {}) == 1 and not read.guarded
+            along = along and not any(x.expr().reads_memory for x in read.indices)
             lead = math.prod(group.regions[info])
             is_near = lead * info.itemsize <= machine.caches[1] // 4
             if (

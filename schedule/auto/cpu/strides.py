@@ -4,6 +4,7 @@ import math
 from collections.abc import Mapping, Sequence
 
 from te.arith.form import form_of
+from te.ir import walk
 from te.ir.expr import IterVar, integer
 from te.schedule.auto.pipeline import Access, StageInfo
 from te.tensor import Tensor
@@ -81,3 +82,11 @@ def flat_count(info: StageInfo) -> int:
 
 def long_axes(info: StageInfo, axes: Sequence[IterVar]) -> list[IterVar]:
     return [axis for axis in axes if info.extents[axis] > 1]
+
+
+def period(read: Access, axis: IterVar) -> int:
+    """The `n` of a read that moves with `axis // n` along its last dimension. Otherwise 0."""
+    if not read.indices or any(axis in index.variables for index in read.indices[:-1]):
+        return 0
+    users = [x for x in walk.postorder([read.indices[-1].expr()]) if any(y is axis for y in x.args)]
+    return integer(users[0].args[1]) or 0 if [x.op for x in users] == ["floordiv"] else 0
