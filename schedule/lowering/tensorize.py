@@ -276,6 +276,8 @@ class _Matcher:
         columns = zip(*([offset, *strides] for offset, strides in layouts), strict=True)
         parts = [{form.expr().serial: form.expr() for form in column if form} for column in columns]
         one_buffer = all(actual.buffer is buffer for _, actual in uses)
+        if len(layouts) < len(uses) and buffer.layout:
+            self.refuse(f"{buffer.name} is swizzled, but the intrinsic needs plain strides.")
         if len(layouts) < len(uses) or not one_buffer or any(len(part) > 1 for part in parts):
             self.refuse(f"{buffer.name} is not indexed as the intrinsic indexes {tensor.name}.")
         start, strides = layouts[0][0].expr(), [next(iter(x.values()), None) for x in parts[1:]]

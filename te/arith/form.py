@@ -15,7 +15,7 @@ from te.ir.expr import Const, Expr, Var, const, node
 
 # Larger products stay unexpanded, which keeps repeated squaring from exploding.
 _MOST_PRODUCT_TERMS = 24
-_HIGHEST_DEGREE = 12
+_TALLEST_FACTOR = 40  # which bounds the degree, and has room for the index of a deep fuse
 
 
 class Form:
@@ -53,7 +53,7 @@ class Form:
             return self * other.constant
         if not self.terms:
             return other * self.constant
-        too_high = max(a.height for a in (*self.terms, *other.terms)) > _HIGHEST_DEGREE
+        too_high = max(a.height for a in (*self.terms, *other.terms)) > _TALLEST_FACTOR
         if too_high or len(self.terms) * len(other.terms) > _MOST_PRODUCT_TERMS:
             return atom_form(_node("mul", self.expr(), other.expr()))
         result = self * other.constant + Form(other.terms) * self.constant
@@ -123,7 +123,7 @@ def atom_form(atom: Expr) -> Form:
 
 
 def factors(atom: Expr) -> list[Expr]:
-    if atom.op == "mul" and atom.height <= _HIGHEST_DEGREE:
+    if atom.op == "mul" and atom.height <= _TALLEST_FACTOR:
         return [*factors(atom.args[0]), *factors(atom.args[1])]
     return [atom]
 

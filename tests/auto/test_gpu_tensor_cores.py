@@ -86,6 +86,7 @@ OPERATORS = {
     ),
     "1-D": lambda: nn.conv1d(X(2, 16, 50), X(32, 16, 5), 1, 2),
     "3-D": lambda: nn.conv3d_ndhwc(X(1, 4, 5, 5, 16), X(2, 3, 3, 16, 32), 1, 1, 1),
+    "3-D of any size": lambda: nn.conv3d_ncdhw(X(2, 16, K, N, 5), X(32, 16, 2, 1, 2), 2, 2, 1),
     "dense gradients": lambda: gradients(nn.dense, (70, 48), (40, 48)),
     "nchw gradients": lambda: gradients(
         lambda *x: nn.conv2d_nchw(*x, 1, 1, 1), (2, 16, 6, 6), (32, 16, 3, 3)

@@ -34,6 +34,26 @@ def test_every_shape_and_layout(tile, transpose_a, transpose_b):
         Case(s, given, exact(a, b).astype("float32")).check()
 
 
+@pytest.mark.parametrize("stages", [1, 4])
+def test_the_tiles_may_come_through_a_pipeline_of_any_length(stages):
+    case = tensor_core_gemm(48, 80, 208, warps=(2, 2), tiles=(2, 2))
+    for stage in (x for x in case.schedule.stages if x.scope == "shared"):
+        stage.pipeline(stages)
+    source = case.check().get_source()
+    assert "mma_sync" in source and ("te_copy_wait<2>" in source) == (stages == 4)
+
+
+def test_wmma_cannot_read_a_swizzled_tile():
+    A, B, C = widened_product((32, 32, 32))
+    s = warp_per_tile(A, B, C, te.wmma_intrinsics())
+    fragment = next(x for x in s.stages if x.scope == "wmma.matrix_a")
+    copy = s[s.cache_read(A, "shared", [fragment.origin_op])]
+    copy.compute_at(s[C], s[C].leaf_iter_vars[0])
+    copy.swizzle()
+    with pytest.raises(te.ScheduleError, match="swizzle"):
+        te.build(s, target="cuda")
+
+
 def test_float16_sums():
     s = warp_per_tile(
         *widened_product((32, 32, 32), result="float16"), te.wmma_intrinsics(accumulator="float16")

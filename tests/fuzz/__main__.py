@@ -14,6 +14,7 @@ import traceback
 from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
+from functools import partial
 from pathlib import Path
 
 from tqdm import tqdm
@@ -21,13 +22,19 @@ from tqdm import tqdm
 from tests.fuzz.automatic import run_automatic
 from tests.fuzz.floats import FloatProgram
 from tests.fuzz.folds import Folded
-from tests.fuzz.products import run_automatic_product, run_product_by_hand
+from tests.fuzz.products import run_automatic_product, run_plain_product, run_product_by_hand
 from tests.fuzz.programs import Program
 from tests.fuzz.recurrences import Recurrence
 from tests.fuzz.sparse import Sparse
 from tests.fuzz.trial import run_trial
 
 _OTHER_WAYS = "automatically", "as the tuner may", "for a GPU"
+_PRODUCTS = {
+    "by hand": run_product_by_hand,
+    "without tensor cores": run_plain_product,
+    "automatically": run_automatic_product,
+    "as the tuner may": partial(run_automatic_product, at_random=True),
+}
 # In each run of seeds: the values, and how they are scheduled. A GPU case is the slowest.
 CASES = [
     *[(FloatProgram, "by hand")] * 60,
@@ -40,18 +47,15 @@ CASES = [
     *[(Program, "for a GPU")] * 1,
     *[(kind, "by hand") for kind in (Recurrence, Folded, Sparse)] * 7,
     *[(kind, how) for kind in (Recurrence, Folded, Sparse) for how in _OTHER_WAYS],
-    *[("on tensor cores", how) for how in ("by hand", "automatically", "as the tuner may")],
+    *[("a product", how) for how in _PRODUCTS],
 ]
 
 
 def run_case(seed, show=False):
     """Why the schedule was refused, or None."""
     (kind, how), rng = CASES[seed % len(CASES)], random.Random(seed)
-    if kind == "on tensor cores":
-        if how == "by hand":
-            run_product_by_hand(rng, show)
-        else:
-            run_automatic_product(rng, show, how != "automatically")
+    if kind == "a product":
+        _PRODUCTS[how](rng, show)
         return None
     if how in ("automatically", "as the tuner may"):
         run_automatic(rng, show, how != "automatically", kind)

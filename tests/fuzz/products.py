@@ -1,4 +1,4 @@
-"""Random products and convolutions on tensor cores, scheduled by hand and automatically.
+"""Random products and convolutions for a GPU, scheduled by hand and automatically.
 
 Inputs are small whole numbers, with now and then one that is not finite. So sums are exact in any
 order, and the plain schedule on the CPU gives the answer.
@@ -225,11 +225,7 @@ def run_product_by_hand(rng, show=False):
     for copy, _ in copies:
         if rng.random() < 0.25:
             fragments.append(s[s.cache_read(copy.op.output(0), "fragment", [sums.origin_op])])
-    needed = {x.op for stage in s.stages for x in stage.op.input_tensors}
-    for stage in s.stages:
-        is_own = stage.scope in ("shared", "fragment") or stage is s[out]
-        if isinstance(stage.op, te.ComputeOp) and not is_own and stage.origin_op in needed:
-            stage.compute_inline()
+    _inline_the_rest(s, out)
 
     root = s[out]
     down, across, *_ = root.tile(*root.op.axis[-2:], *tile)
@@ -254,6 +250,47 @@ def run_product_by_hand(rng, show=False):
     for fragment in fragments:
         fragment.compute_at(sums, steps[-1])
     return made.check(s, [out], show)
+
+
+def run_plain_product(rng, show=False):
+    """A thread for each element, with random fetches into swizzled rings. Returns the kernel."""
+    made = Definition(rng)
+    C = made.product(SIDES[1:9])
+    s, (terms,) = te.create_schedule(C.op), C.op.reduce_axis
+    *batch, rows, columns = C.op.axis
+    tile, depth = [rng.choice([4, 8, 16]) for _ in "ij"], rng.choice([3, 8, 16, 32])
+    copies = []
+    for read, own, extent in zip(_factors(s, s[C]), (rows, columns), tile, strict=True):
+        order = rng.choice([1, -1])
+        loops = [*(x for x in batch if x in read.variables), *(own, terms)[::order]]
+        copy = s[s.cache_read(read.tensor, "shared", [C], loops)]
+        width, whole = (extent, depth)[::order][1], copy.op.axis[-1].bounds.extent
+        is_regular = not any(x.bounds.extent.variables for x in copy.op.axis)
+        if is_regular and min(width, int(whole)) * te.dtypes.itemsize(made.dtype) % 32 == 0:
+            copy.swizzle()
+        copies.append(copy)
+    down, across, *inside = s[C].tile(rows, columns, *tile)
+    s[C].bind(s[C].fuse(*batch, down, across), te.thread_axis("blockIdx.x"))
+    s[C].bind(s[C].fuse(*inside), te.thread_axis("threadIdx.x"))
+    step, _ = s[C].split(terms, depth)
+    step = s[C].split(step, 3)[1] if rng.random() < 0.2 else step
+    for copy in copies:
+        copy.compute_at(s[C], step)
+        copy.pipeline(rng.randint(1, 4))
+        rest, lane = copy.split(copy.op.axis[-1], rng.choice([1, 2, 4, 8]))
+        thread = copy.split(copy.fuse(*copy.op.axis[:-1], rest), tile[0] * tile[1])[1]
+        copy.bind(thread, te.thread_axis("threadIdx.x"))
+        copy.vectorize(lane)
+    _inline_the_rest(s, C)
+    return made.check(s, [C], show)
+
+
+def _inline_the_rest(s, out):
+    needed = {x.op for stage in s.stages for x in stage.op.input_tensors}
+    for stage in s.stages:
+        is_own = stage.scope in ("shared", "fragment") or stage is s[out]
+        if isinstance(stage.op, te.ComputeOp) and not is_own and stage.origin_op in needed:
+            stage.compute_inline()
 
 
 def _factors(s, sums):

@@ -25,7 +25,7 @@ from te.schedule.scans.dependences import Order
 from tests.fuzz.automatic import run_automatic
 from tests.fuzz.floats import FloatProgram
 from tests.fuzz.folds import Folded
-from tests.fuzz.products import run_automatic_product, run_product_by_hand
+from tests.fuzz.products import run_automatic_product, run_plain_product, run_product_by_hand
 from tests.fuzz.programs import Program
 from tests.fuzz.recurrences import Recurrence
 from tests.fuzz.sparse import Sparse
@@ -64,6 +64,11 @@ def test_random_gpu_schedules_are_accepted_and_right(cuda_target, sweep_size):
 def test_random_products_on_tensor_cores_are_right(run, sweep_size):
     sources = [run(random.Random(seed)).get_source() for seed in range(sweep_size(4, 60))]
     assert sum("te_mma(" in x or "te_wgmma" in x for x in sources) >= len(sources) / 2
+
+
+def test_random_pipelines_and_swizzles_are_right(sweep_size):
+    sources = [run_plain_product(random.Random(n)).get_source() for n in range(sweep_size(4, 60))]
+    assert any("te_copy_async" in x for x in sources)
 
 
 def test_floats_keep_their_bits_under_any_schedule(sweep_size):
