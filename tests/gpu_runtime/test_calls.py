@@ -167,7 +167,7 @@ def test_scalars_of_every_size_are_packed_as_the_kernel_expects():
 def test_temporaries_share_memory_once_they_are_dead():
     chain = programs.chain("cuda", 5)
     assert_array_equal(chain(A), A + 5)
-    assert chain.runner.workspace_bytes([A.shape] * 2) == 2 * 320 + 256
+    assert chain.runner.workspace_bytes([A.shape] * 2) == 384 + 320 + 256  # each starts at 128 n
 
 
 def test_a_loop_on_the_host():

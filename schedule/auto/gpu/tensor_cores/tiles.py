@@ -66,8 +66,13 @@ def choose_tile(planner: Planner, product: Product) -> Tile:
     def size(tile: Tile) -> int:
         return (tile.rows + tile.columns) * tile.depth * itemsize * tile.stages
 
+    def spills(tile: Tile) -> bool:
+        """A ninth warp leaves each thread 168 registers, and mma.sync has operands in them too."""
+        is_full = tile.rows * tile.columns == _MOST_WARPS * gpus.WARP_SIZE * MOST_SUMS
+        return is_full and not by_groups and uses_engine(planner, product)
+
     def time(tile: Tile) -> float:
-        if size(tile) > room:
+        if size(tile) > room or spills(tile):
             return math.inf
         rows, columns, (down, across) = (
             tile.rows / INSTRUCTION,
