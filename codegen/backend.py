@@ -30,17 +30,6 @@ class Backend(abc.ABC):
         self, function: ir.Function, constants: Sequence[Array], target: Target
     ) -> Kernel: ...
 
-    def build_cached(
-        self,
-        key: Callable[[], str],
-        lowered: Callable[[], ir.Function],
-        weights: Sequence[Array],
-        args: Sequence[object],
-        target: Target,
-    ) -> Kernel | None:
-        """Builds through a cache that does not depend on the weights, if this back end has one."""
-        return None
-
 
 class Compiler(Backend):
     """A back end that makes programs, which can be stored and composed."""

@@ -2,14 +2,14 @@
 
 import itertools
 import os
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import te
 from te.graph import operators as ops
 from te.graph.control import is_control, subgraphs
-from te.graph.emitter import CAPACITY, Emitter, storage_of
+from te.graph.emitter import CAPACITY, Emitter, Track, storage_of
 from te.graph.execution import SCRATCH_BYTES, SHAPES, CompiledGraph
 from te.graph.ir import Graph, Node, Value, call
 from te.graph.kernels import FusedGroup
@@ -93,9 +93,8 @@ def compile_graph(
     graph: Graph,
     options: Options,
     name: str = "model",
-    track: Callable[[Sequence[FusedGroup]], Iterable[FusedGroup]] = iter,
+    track: Track = iter,
 ) -> CompiledGraph:
-    """`track` may show the progress of the builds."""
     known = dimensions_in([x.shape for x in graph.inputs])
     emitter = Emitter(options.target, options.log, known, lambda each: partition(each, options))
     late = [x.shape for x in graph.outputs.values() if emitter.is_late(x.shape)]
@@ -107,7 +106,7 @@ def compile_graph(
     named = [*((x.name, x) for x in graph.inputs), *graph.outputs.items()]
     args: list[Any] = [emitter.placeholder(x, label) for label, x in named]
     tensors = {storage_of(x): arg for (_, x), arg in zip(named, args, strict=True)}
-    steps = emitter.steps(graph, track(groups), tensors, known)
+    steps = emitter.steps(graph, groups, tensors, known, track)
     offsets, has_capacity = None, emitter.uses_capacity
     is_straight = not any(x.defines or is_control(x) for x in graph.nodes)
     if "plan_memory" in options.disabled and is_straight:  # each gets a place of its own

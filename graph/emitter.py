@@ -2,20 +2,23 @@
 
 import functools
 import os
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Sequence
+from contextlib import closing
+from dataclasses import replace
 from typing import Any
 
 import te
 import topi
 from te.graph import operators as ops
 from te.graph import storage
-from te.graph.control import BRANCH, LOOP, sizes_output
+from te.graph.control import BRANCH, LOOP, is_control, sizes_output
 from te.graph.ir import Graph, Node, Value
 from te.graph.kernels import FusedGroup
 from te.graph.sizes import Shape, Size, dimensions_in
 
 CAPACITY = te.size_var("capacity", "int64")
 Tensors = dict[Value, te.Tensor]  # the memory of each value that has its own
+Track = Callable[[Sequence[FusedGroup]], Iterable[FusedGroup]]  # may show the progress of builds
 
 
 def storage_of(value: Value) -> Value:
@@ -50,10 +53,16 @@ class Emitter:
         return tensor
 
     def steps(
-        self, graph: Graph, groups: Iterable[FusedGroup], tensors: Tensors, known: Collection[Size]
+        self,
+        graph: Graph,
+        groups: Sequence[FusedGroup],
+        tensors: Tensors,
+        known: Collection[Size],
+        track: Track = iter,
     ) -> list[Any]:
         """`known` are the dimensions that have values before the first."""
         _store_weights(graph)
+        kernels = self._build([x for x in groups if not is_control(x.nodes[-1])], track)
         known, pending, steps = set(known), dict(graph.assumptions), list[Any]()
 
         def check() -> None:
@@ -68,7 +77,7 @@ class Emitter:
             elif node.operator is LOOP:
                 steps.append(self._loop(node, tensors, known))
             else:
-                steps.append(self._call(group, tensors))
+                steps.append(self._call(group, kernels[group], tensors))
             if node.defines:
                 steps += _reads(node, self._tensor(sizes_output(node), tensors))
                 known.update(node.defines)
@@ -87,11 +96,15 @@ class Emitter:
     def _operand(self, tensor: te.Tensor, shape: Shape) -> Any:
         return te.steps.Part(tensor, shape) if tensor in self._flat else (tensor, shape)
 
-    def _call(self, group: FusedGroup, tensors: Tensors) -> Any:
-        inputs, outputs = group.define()
-        args = [*inputs, *outputs, *group.scalars]
-        kernel = te.auto_build(outputs, args, self._target, name=group.name, log=self._log)
-        storage.release(x.array for x in group.weights if x.array is not None)
+    def _build(self, groups: Sequence[FusedGroup], track: Track) -> dict[FusedGroup, Any]:
+        kernels, computations = {}, _computations(groups)
+        with closing(te.auto_build_all(computations, self._target, log=self._log)) as built:
+            for group, kernel in zip(track(groups), built, strict=True):
+                kernels[group] = kernel
+                storage.release(x.array for x in group.weights if x.array is not None)
+        return kernels
+
+    def _call(self, group: FusedGroup, kernel: Any, tensors: Tensors) -> Any:
         # Its stages may then need scratch memory of a size that is not known before the call.
         self.uses_capacity |= self.is_late(group.dimensions)
         operands = [
@@ -145,6 +158,19 @@ class Emitter:
             return te.auto_build(result, [source, result], self._target, name="copy")
         # With no wide accesses, a row may start anywhere.
         return te.build(te.create_schedule(result.op), [source, result], self._target, name="copy")
+
+
+def _computations(groups: Iterable[FusedGroup]) -> Iterator[te.Computation]:
+    """Groups of one structure share the definition of the first."""
+    first: dict[Hashable, tuple[te.Computation, Iterable[te.Tensor]]] = {}
+    for group in groups:
+        constants = group.constants()
+        if (structure := group.structure) not in first:
+            inputs, outputs = group.define(constants)
+            args = [*inputs, *outputs, *group.scalars]
+            first[structure] = te.Computation(outputs, args, group.name), constants.values()
+        computation, replaced = first[structure]
+        yield replace(computation, constants=dict(zip(replaced, constants.values(), strict=True)))
 
 
 def _reads(node: Node, tensor: te.Tensor) -> list[Any]:

@@ -1,10 +1,12 @@
 """Groups of nodes as kernels."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
+
+import numpy as np
 
 import te
 import topi
@@ -75,13 +77,39 @@ class FusedGroup:
         """What the kernel takes after its outputs."""
         return [] if self.merged else self.dimensions
 
-    def define(self) -> tuple[list[te.Tensor], list[te.Tensor]]:
+    @cached_property
+    def _held(self) -> list[Value]:
+        """The weights, in the order of their use."""
+        read = (x for node in self.nodes for x in node.inputs)
+        return list(dict.fromkeys(x for x in read if x in self.weights))
+
+    @property
+    def structure(self) -> Hashable:
+        """It is equal for groups that differ only in the values of their weights."""
+        given = [*self.inputs, *self._held]
+        made = (x for node in self.nodes for x in node.outputs)
+        numbers = {value: n for n, value in enumerate([*given, *made])}
+        scalars = ((numbers[x], np.asarray(x.array).tobytes()) for x in self._held if x.size == 1)
+        nodes = (
+            # The text tells 1 from 1.0 and True.
+            (x.operator, *map(numbers.get, x.inputs), *x.attributes.items(), repr(x.attributes))
+            for x in self.nodes
+        )
+        return len(self.inputs), *((x.shape, x.dtype) for x in numbers), *scalars, *nodes
+
+    def constants(self) -> dict[Value, te.Tensor]:
+        """A new tensor for each weight that is more than a number."""
+        return {x: _constant(x) for x in self._held if x.size != 1}
+
+    def define(
+        self, constants: Mapping[Value, te.Tensor] | None = None
+    ) -> tuple[list[te.Tensor], list[te.Tensor]]:
         """Its inputs and outputs. Equal groups use equal names, so that they share a kernel."""
         inputs = [
             te.placeholder(substituted(x.shape, self.merged), x.dtype, f"input{n}")
             for n, x in enumerate(self.inputs)
         ]
-        tensors = dict(zip(self.inputs, inputs, strict=True))
+        tensors = dict(zip(self.inputs, inputs, strict=True)) | dict(constants or {})
         for node in self.nodes:
             for value in node.inputs:
                 if value not in tensors:

@@ -82,7 +82,7 @@ if _typing.TYPE_CHECKING:
     from te.codegen.composition import compose
     from te.codegen.driver import build
     from te.external import decl_tensor_intrin, extern
-    from te.frontend.building import auto_build
+    from te.frontend.building import Computation, auto_build, auto_build_all
     from te.frontend.loading import load_module
     from te.frontend.notebook.compare.comparison import compare
     from te.frontend.notebook.explain.explanation import explain
@@ -110,12 +110,12 @@ __all__ = [  # noqa: RUF022
     "runtime", "thread_axis", "wmma_intrinsics", "mma_intrinsics", "auto_schedule", "load_module",
     "require",
     "compose", "explain", "compare", "autotune", "tune", "auto_build", "gradient", "set_gradient",
-    "fma", "CapacityError", "steps",
+    "fma", "CapacityError", "steps", "auto_build_all", "Computation",
 ]  # fmt: skip
 
 # These are imported when first used, which keeps `import te` quick.
 _LAZY = {
-    "te.frontend.building": ("auto_build",),
+    "te.frontend.building": ("auto_build", "auto_build_all", "Computation"),
     "te.autodiff": ("gradient", "set_gradient"),
     "te.autotune": ("tune",),
     "te.external": ("decl_tensor_intrin", "extern"),

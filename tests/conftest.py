@@ -4,6 +4,7 @@ import sys
 
 import pytest
 
+from te.frontend import build_workers
 from te.ir import verify
 from tests import sweeps
 
@@ -107,3 +108,5 @@ def cuda_target(request, monkeypatch):
 
 
 verify.is_enabled = True
+# The tests keep all cores busy already, and a worker would not verify.
+build_workers.LEAST_JOBS = sys.maxsize

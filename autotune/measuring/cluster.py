@@ -17,7 +17,7 @@ from te.autotune.measuring import hardware
 from te.autotune.measuring.hardware import Hardware
 from te.autotune.measuring.jobs import Job, Outcome
 from te.autotune.measuring.pools import Pool
-from te.autotune.measuring.process import WorkerProcess
+from te.autotune.measuring.process import MeasuringProcess
 from te.errors import ArgumentError, DeviceError
 from te.forks import fork_safe_lock
 from te.targets.target import Target
@@ -29,7 +29,7 @@ _MOST_JOBS = 256
 _IDLE_SECONDS = 300  # after which a process ends, since a tuner that was killed cannot end it
 
 # On a Dask worker: te's processes, by the pool and the worker that they serve.
-_processes: dict[tuple[str, str], WorkerProcess] = {}
+_processes: dict[tuple[str, str], MeasuringProcess] = {}
 _timers: dict[tuple[str, str], threading.Timer] = {}  # of those that are idle
 _lock = fork_safe_lock()
 
@@ -49,7 +49,7 @@ def _run_here(pool: str, address: str, job: Job) -> Outcome:
     with _lock:
         if timer := _timers.pop(key, None):
             timer.cancel()
-        process = _processes.setdefault(key, WorkerProcess())
+        process = _processes.setdefault(key, MeasuringProcess())
     try:
         return process.run(job)
     finally:

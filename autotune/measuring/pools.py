@@ -8,7 +8,7 @@ from typing import Self
 
 from te.autotune.measuring import hardware
 from te.autotune.measuring.jobs import Job, Outcome
-from te.autotune.measuring.process import WorkerProcess
+from te.autotune.measuring.process import MeasuringProcess
 from te.errors import DeviceError
 from te.targets import cores
 from te.targets.target import Target
@@ -58,8 +58,8 @@ class LocalPool(Pool):
                     "Pass executor= with workers that have its hardware."
                 )
         self.size = min(cores.default_count(), _MOST_WORKERS)
-        self._workers = [WorkerProcess() for _ in range(self.size)]
-        self._idle: queue.LifoQueue[WorkerProcess] = queue.LifoQueue()
+        self._workers = [MeasuringProcess() for _ in range(self.size)]
+        self._idle: queue.LifoQueue[MeasuringProcess] = queue.LifoQueue()
         self._threads = ThreadPoolExecutor(self.size)
         for worker in self._workers:
             self._idle.put(worker)

@@ -8,6 +8,8 @@ import pickle
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from te.ir import stmt as ir
 from te.ir import walk
 from te.ir.expr import Expr, Var, node
@@ -17,8 +19,8 @@ from te.tensor import ComputeOp, ExternOp, Operation, Tensor
 _NOT_CARRIED = frozenset(["attrs", "gradient_rule", "output_tensors", "read_tensors"])
 
 
-def pack(schedule: Schedule, *others: Any) -> bytes:
-    """`others` may refer to the schedule's tensors and variables."""
+def pack(schedule: Schedule, *others: Any, with_constants: bool = True) -> bytes:
+    """`others` may refer to the schedule's tensors and variables. Constants may be left blank."""
     # Whatever refers to a thing comes after it, so that pickle need not recurse along the graph.
     ordered: list[Any] = []
     for stage in schedule.stages:
@@ -27,7 +29,8 @@ def pack(schedule: Schedule, *others: Any) -> bytes:
     # Sums are sorted by the age of their variables, and the code should be the same there.
     variables = sorted({x for x in ordered if isinstance(x, Var)}, key=lambda var: var.serial)
     file = io.BytesIO()
-    _Pickler(file, pickle.HIGHEST_PROTOCOL).dump((variables, ordered, (schedule, *others)))
+    kind = _Pickler if with_constants else _BlankingPickler
+    kind(file, pickle.HIGHEST_PROTOCOL).dump((variables, ordered, (schedule, *others)))
     return file.getvalue()
 
 
@@ -59,6 +62,17 @@ class _Pickler(pickle.Pickler):
             state = {name: x for name, x in vars(value).items() if name not in _NOT_CARRIED}
             return _operation, (type(value), outputs), state
         return NotImplemented
+
+
+class _BlankingPickler(_Pickler):
+    def reducer_override(self, value: Any) -> Any:
+        if isinstance(value, np.ndarray):
+            return _blank, (value.shape, value.dtype)
+        return super().reducer_override(value)
+
+
+def _blank(shape: Sequence[int], dtype: Any) -> Any:
+    return np.broadcast_to(np.zeros((), dtype), shape)
 
 
 def _variable(kind: type[Var], *parts: Any) -> Var:

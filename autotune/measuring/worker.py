@@ -4,14 +4,9 @@ Before each step it sends the step's name, which starts the clock of the time-ou
 while it waits for the machine, and last the outcome.
 """
 
-import os
-import resource
 import statistics
-import sys
-import threading
 import warnings
 from collections.abc import Callable, Sequence
-from multiprocessing.connection import Connection
 from typing import Any, NamedTuple
 
 from te import runtime
@@ -20,7 +15,7 @@ from te.autotune.measuring.jobs import Job, Outcome
 from te.autotune.measuring.samples import Sample
 from te.codegen.driver import build
 from te.errors import DeviceError, ScheduleError
-from te.runtime import timing
+from te.runtime import timing, worker_process
 from te.runtime.callbacks import UnregisteredError
 from te.runtime.kernel import Kernel
 from te.schedule import Schedule
@@ -133,24 +128,6 @@ def _rescheduled(original: Schedule, args: Sequence[Any], target: Target) -> Sch
     return schedule
 
 
-def _exit_with_parent() -> None:
-    """Standard input closes when the parent dies, even of a kill. A hung kernel would run on."""
-    os.read(0, 1)
-    os._exit(1)
-
-
 def main() -> None:
-    threading.Thread(target=_exit_with_parent, daemon=True).start()
-    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     warnings.simplefilter("ignore")
-    pipe = Connection(int(sys.argv[1]))
-    worker = Worker(pipe.send)
-    while True:
-        try:
-            pipe.send(worker.serve(pipe.recv()))
-        except (EOFError, OSError):
-            os._exit(0)
-
-
-if __name__ == "__main__":
-    main()
+    worker_process.serve(lambda pipe: Worker(pipe.send).serve)

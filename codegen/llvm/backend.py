@@ -8,10 +8,9 @@ import numpy as np
 
 from te.codegen.backend import Compiler
 from te.codegen.driver import constants_of
-from te.codegen.llvm.program import cpu_kernel, host_program
+from te.codegen.llvm.program import cpu_kernel, host_program, refuse_threads
 from te.codegen.llvm.recipes import Recipe
 from te.codegen.variants import FunctionVariants
-from te.errors import ScheduleError
 from te.ir import make
 from te.ir import stmt as ir
 from te.ir.expr import Call, Callee, Failure, Var, address, const, node
@@ -37,23 +36,15 @@ class CpuBackend(Compiler):
 
         return compile_
 
-    def build_cached(
+    def fill(
         self,
-        key: Callable[[], str],
+        recipe: Recipe,
         lowered: Callable[[], ir.Function],
         weights: Sequence[Array],
         args: Sequence[object],
         target: Target,
     ) -> Kernel:
-        processor = target.processor
-        machine = [processor.cpu, processor.flags, processor.cache_bytes]
-        machine += [self.constant_folder.processor.flags]  # which packs the weights
-        whole_key = f"{key()} {machine}"
-        if (recipe := Recipe.load(whole_key, processor)) is None:
-            function = lowered()
-            refuse_threads(function.body, target)
-            recipe = Recipe.of(function, weights, processor)
-            recipe.store(whole_key)
+        """The recipe's kernel with these weights. Only its variants need `lowered`."""
 
         def lowered_again() -> tuple[ir.Function, Sequence[Array]]:
             # The number of threads may have changed, and with it the packing of the weights.
@@ -62,7 +53,7 @@ class CpuBackend(Compiler):
 
         variants = FunctionVariants(lowered_again, self.compiler(target))
         if not weights:
-            variants = _shared_variants.setdefault(whole_key, variants)
+            variants = _shared_variants.setdefault(recipe.key, variants)
         return self.kernel(replace(recipe.program(weights), variants=variants), args)
 
     def kernel(self, program: Program, args: Sequence[object]) -> Kernel:
@@ -103,18 +94,6 @@ class CpuBackend(Compiler):
 
 
 BACKEND = CpuBackend()
-
-
-def refuse_threads(body: ir.Body, target: Target) -> None:
-    stage = ""
-    for stmt in ir.statements(body):
-        stage = stmt.name if isinstance(stmt, ir.Produce) else stage
-        if isinstance(stmt, ir.For) and stmt.kind in ir.BOUND:
-            raise ScheduleError(
-                f"The loop {stmt.var.name} of {stage} is bound to {stmt.kind.value}, and the "
-                f'target {target} has no GPU threads. Build for "cuda", or for "cuda -emulate" '
-                "to run it on the CPU."
-            )
 
 
 def _polled(stmt: ir.Stmt) -> ir.Body:

@@ -11,6 +11,7 @@ from te.codegen.llvm.statements import Unit
 from te.codegen.passes import run_cpu_passes
 from te.codegen.passes.plan_memory import Plan, plan_memory
 from te.codegen.signatures import describe, in_terms_of_arguments
+from te.errors import ScheduleError
 from te.ir import stmt as ir
 from te.ir import walk
 from te.ir.expr import Call, Failure
@@ -19,6 +20,7 @@ from te.runtime.arrays.memory import Array
 from te.runtime.native.compiler import Source
 from te.runtime.program import Program
 from te.targets.hardware import Processor, baseline
+from te.targets.target import Target
 
 
 def cpu_kernel(function: ir.Function, constants: Sequence[Array], processor: Processor) -> Program:
@@ -30,6 +32,18 @@ def cpu_kernel(function: ir.Function, constants: Sequence[Array], processor: Pro
     program = _emit(function, plan, Unit(Module(processor.has_fma), processor, plan.worker))
     host = replace(program.host, libraries=tuple(libraries), has_user_calls=has_calls)
     return replace(program, host=host, constants=constants)
+
+
+def refuse_threads(body: ir.Body, target: Target) -> None:
+    stage = ""
+    for stmt in ir.statements(body):
+        stage = stmt.name if isinstance(stmt, ir.Produce) else stage
+        if isinstance(stmt, ir.For) and stmt.kind in ir.BOUND:
+            raise ScheduleError(
+                f"The loop {stmt.var.name} of {stage} is bound to {stmt.kind.value}, and the "
+                f'target {target} has no GPU threads. Build for "cuda", or for "cuda -emulate" '
+                "to run it on the CPU."
+            )
 
 
 def host_program(

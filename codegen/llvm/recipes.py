@@ -9,7 +9,7 @@ from typing import Any
 import te
 from te.codegen.constants import shared
 from te.codegen.driver import aligned_zeros, stored_shape
-from te.codegen.llvm.program import cpu_kernel
+from te.codegen.llvm.program import cpu_kernel, refuse_threads
 from te.ir import stmt as ir
 from te.runtime import cache
 from te.runtime.cpu_kernel import kernel_of
@@ -24,17 +24,20 @@ from te.targets.target import Target
 class Recipe:
     """Arrays are numbered: first the weights, and then those that are computed from them."""
 
+    key: str
     parts: Sequence[Program]  # the kernel, and then its prelude if it has one
     constants: Sequence[Sequence[int]]  # the arrays that each part holds
     computed: Sequence[tuple[Sequence[int], str]]  # the shapes and dtypes of the prelude's results
 
     @staticmethod
-    def of(function: ir.Function, weights: Sequence[Any], processor: Processor) -> "Recipe":
+    def of(key: str, function: ir.Function, weights: Sequence[Any], target: Target) -> "Recipe":
+        """Compiles it down to object code, and stores it."""
+        refuse_threads(function.body, target)
         places = {id(array): number for number, array in enumerate(weights)}
         numbers: dict[object, int] = {
             x: places[id(array)] for x, array in function.constants.items()
         }
-        functions = [(function, processor)]
+        functions = [(function, target.processor)]
         computed: list[Any] = []
         if function.prelude is not None:
             functions.append((function.prelude, Target("llvm").processor))
@@ -46,7 +49,13 @@ class Recipe:
             [numbers[x.target] for x in each.parameters if x.role == "constant"]
             for each, _ in functions
         ]
-        return Recipe([cpu_kernel(each, (), own) for each, own in functions], constants, computed)
+        parts = [cpu_kernel(each, (), own) for each, own in functions]
+        for part in parts:
+            _ = part.host.object_code  # it stays with the source, also in a pickle
+        recipe = Recipe(key, parts, constants, computed)
+        texts = "\0".join(part.host.text for part in parts)
+        cache.store(key, recipe._described(), texts.encode())
+        return recipe
 
     def program(self, weights: Sequence[Any]) -> Program:
         results = [aligned_zeros(shape, dtype) for shape, dtype in self.computed]
@@ -56,36 +65,44 @@ class Recipe:
             kernel_of(replace(self.parts[1], constants=held[1]), ())(*results)
         return replace(self.parts[0], constants=list(map(shared, held[0])))
 
-    def store(self, key: str) -> None:
+    def _described(self) -> dict[str, Any]:
         parts = [
             [metadata.Writer().kernel(x.signature, ()), x.host.symbol, x.host.has_user_calls]
             for x in self.parts
         ]
-        described = {"parts": parts, "constants": self.constants, "computed": self.computed}
-        texts = "\0".join(part.host.text for part in self.parts)
-        cache.store(_versioned(key), described, texts.encode())
+        return {"parts": parts, "constants": self.constants, "computed": self.computed}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _restore, (self.key, self._described(), [part.host for part in self.parts])
 
     @staticmethod
     def load(key: str, processor: Processor) -> "Recipe | None":
         """It has LLVM IR, whose object code the cache holds too."""
-        if (entry := cache.load(_versioned(key))) is None:
+        if (entry := cache.load(key)) is None:
             return None
         described, texts = entry[0], entry[1].decode().split("\0")
         processors = processor, Target("llvm").processor
-        parts = [
-            Program(
-                metadata.Reader(signature, memoryview(b"")).signature(),
-                Source(text, symbol, own, (), calls),
-            )
-            for (signature, symbol, calls), text, own in zip(
+        sources = [
+            Source(text, symbol, own, (), calls)
+            for (_, symbol, calls), text, own in zip(
                 described["parts"], texts, processors, strict=False
             )
         ]
-        return Recipe(parts, described["constants"], described["computed"])
+        return _restore(key, described, sources)
 
 
-def _versioned(key: str) -> str:
-    return cache.make_key("recipe", _compiler_version(), key)
+def _restore(key: str, described: dict[str, Any], sources: Sequence[Source]) -> Recipe:
+    parts = [
+        Program(metadata.Reader(signature, memoryview(b"")).signature(), source)
+        for (signature, *_), source in zip(described["parts"], sources, strict=True)
+    ]
+    return Recipe(key, parts, described["constants"], described["computed"])
+
+
+def recipe_key(computation: str, processor: Processor) -> str:
+    machine = [processor.cpu, processor.flags, processor.cache_bytes]
+    machine += [Target("llvm").processor.flags]  # which packs the weights
+    return cache.make_key("recipe", _compiler_version(), computation, str(machine))
 
 
 @functools.cache

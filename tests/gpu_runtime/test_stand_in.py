@@ -187,7 +187,7 @@ def test_the_tuner_compiles_before_it_takes_the_timing_lock(run):
 def test_tuning_measures_by_the_drivers_events(run, paths):
     install = f"from tests.gpu_runtime import stand_in; stand_in.install(*{paths}); "
     script = f"""
-        from te.autotune.measuring import process
+        from te.runtime import worker_process as process
         from tests.gpu_runtime.stand_in.driver import SECONDS_PER_LAUNCH
         process._START = {install!r} + process._START.replace("sys.path[:] =", "sys.path +=")
         doubled = te.placeholder((2000,)) * 2

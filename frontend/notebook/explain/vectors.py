@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 
 import te
 from te.arith.form import form_of
-from te.codegen.llvm.backend import refuse_threads
 from te.codegen.llvm.memory import WIDEST_STRIDE
+from te.codegen.llvm.program import refuse_threads
 from te.codegen.passes import run_cpu_passes
 from te.codegen.passes.vectorize import find_obstacle
 from te.frontend.notebook.explain.report import Section
