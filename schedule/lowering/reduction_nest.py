@@ -25,6 +25,7 @@ from te.schedule import reassociation
 from te.schedule.lowering.gpu.fragments import product_position
 from te.schedule.lowering.loops import Level
 from te.schedule.lowering.nest import Nest, assign
+from te.schedule.lowering.rising_index import without_tie_break
 from te.schedule.relations import Guard, mixes_kinds
 from te.tensor import Formula
 
@@ -63,6 +64,20 @@ class ReductionNest:
 
     def update(self, accumulators: Sequence[Load]) -> ir.Body:
         return self.nest.guard(self.count, self.fold(accumulators, self.reduction.sources))
+
+    def run(self, start: int, tile: Sequence[Load]) -> ir.Body:
+        """The loops from `start`, around the update of a tile."""
+        nest, loops = self.nest, range(start, self.count)
+        usual = nest.wrap(loops, self.update(tile))
+        combiner, holds = without_tie_break(
+            self.reduction, nest.levels[nest.first_reduction :], nest.node.loops.plain_facts
+        )
+        has_stages = any(n >= start for n in nest.node.attached)  # which must not be there twice
+        if holds is FALSE or (has_stages and holds is not TRUE):
+            return usual
+        update = assign(tile, combiner.combine(tile, self.reduction.sources))
+        cheaper = nest.wrap(loops, nest.guard(self.count, update))
+        return cheaper if holds is TRUE else (ir.If(holds, cheaper, usual),)
 
     def fold(self, accumulators: Sequence[Load], terms: Sequence[Expr]) -> ir.Body:
         """Marks sums of floats as such, so that a back end may fuse them and sum in blocks."""
@@ -189,8 +204,7 @@ class ReductionNest:
             after = (ir.If(is_first_pass, copy(home, first), later),)
         else:
             before, after = (ir.If(is_first_pass, before, copy(tile, home)),), copy(home, tile)
-        update = nest.wrap(range(start, self.count), self.update(tile))
-        return (*(ir.Allocate(x.buffer) for x in tile), *before, *update, *after)
+        return (*(ir.Allocate(x.buffer) for x in tile), *before, *self.run(start, tile), *after)
 
     def across_threads(self, first: int) -> ir.Body:
         """Each thread folds its own terms, and then the threads fold their results."""

@@ -101,3 +101,24 @@ def test_the_automatic_schedule_keeps_ties_and_masked_rows(target):
 def test_the_reducers_of_topi_stay_vectorized(operator, dtype):
     source = te.auto_schedule(operator(te.placeholder((4096,), dtype))).as_python()
     assert "rfactor" in source and "vectorize" in source
+
+
+@pytest.mark.parametrize(
+    ("length", "dtype", "is_swapped", "compares_indices"),
+    [(120, "int8", False, False), (120, "int8", True, True), (200, "int8", False, True)],
+    ids=["in order", "out of order", "wrapping"],
+)
+def test_a_tie_break_goes_only_where_indices_rise(length, dtype, is_swapped, compares_indices):
+    def combine(a, b):
+        keep = te.if_then_else(a[0] <= b[0], a[1] >= b[1], a[1] > b[1])
+        return te.if_then_else(keep, a[0], b[0]), te.if_then_else(keep, a[1], b[1])
+
+    argmax = te.comm_reducer(combine, lambda *_: (0, -1))
+    A, k = te.placeholder((length,), "int32"), te.reduce_axis((0, length))
+    Index = te.compute((), lambda: argmax((k.astype(dtype), A[k]), k)[0])
+    s = te.create_schedule(Index.op)
+    outer, inner = s[Index].split(k, 10)
+    s[Index].reorder(*((inner, outer) if is_swapped else (outer, inner)))
+    a = np.int32(np.arange(length) % 7 == 5)
+    assert te.build(s, [A, Index])(a) == np.flatnonzero(a).astype(dtype).min()
+    assert ("<= int8(" in str(te.lower(s))) == compares_indices

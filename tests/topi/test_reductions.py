@@ -124,3 +124,17 @@ def test_cumsum_of_halves_bools_and_nothing(batch):
     for axis in (0, 1):
         batch.expect(topi.cumsum(batch.input(signed(0, 3)), axis), signed(0, 3))
     batch.check()
+
+
+def test_vectorized_arg_reductions_keep_ties_nan_and_the_worst_value():
+    random = np.random.default_rng(0)
+    A = te.placeholder((40, te.var("n")))
+    outs = [topi.argmax(A, 1), topi.argmin(A, 1, select_last_index=True)]
+    kernel = te.build(te.auto_schedule(outs), [A, *outs])
+    for length in (1, 7, 32, 33, 301):
+        a = random.integers(-40, 40, (40, length)).astype("float32")
+        a[:10][a[:10] > 37] = np.nan
+        a[10], a[11], a[12], a[13, ::2] = -np.inf, np.inf, 0.0, -0.0
+        first, last = kernel(a)
+        np.testing.assert_array_equal(first, a.argmax(1))
+        np.testing.assert_array_equal(last, length - 1 - a[:, ::-1].argmin(1))

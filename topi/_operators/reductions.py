@@ -120,15 +120,15 @@ def _index_reducer(name: str, largest: bool, last: bool) -> Callable[..., Any]:
         return te.any(a >= b if largest else a <= b, te.isnan(a))
 
     def combine(a: Sequence[Scalar], b: Sequence[Scalar]) -> tuple[Scalar, Scalar]:
-        wins_ties = a[0] > b[0] if last else a[0] < b[0]
+        wins_ties = a[0] > b[0] if last else a[0] <= b[0]
         keep = te.if_then_else(wins_ties, no_worse(a[1], b[1]), ~no_worse(b[1], a[1]))
         return te.if_then_else(keep, a[0], b[0]), te.if_then_else(keep, a[1], b[1])
 
     def identity(index_type: str, dtype: str) -> tuple[Scalar, Scalar]:
-        index = -1 if last else te.max_value(index_type)
+        # The start ties only with the worst value. If it wins that tie, every element is as bad.
         if _checks.is_float(dtype):
-            return index, -math.inf if largest else math.inf
-        return index, te.min_value(dtype) if largest else te.max_value(dtype)
+            return 0, -math.inf if largest else math.inf
+        return 0, te.min_value(dtype) if largest else te.max_value(dtype)
 
     return te.comm_reducer(combine, identity, name)
 
@@ -141,8 +141,11 @@ def _locate(
     _checks.one_of(operator, "dtype", name, ["int32", "int64"])
 
     def fold(value: Scalar, axes: list[Any]) -> Scalar:
-        index = te.tir.Cast(name, flattened(axes, [item.dom.extent for item in axes]))
-        return _index_reducer(operator, operator == "argmax", last)((index, value), axes)[0]
+        # An index as wide as the value shares its mask in vector code.
+        working = "int64" if value.dtype.endswith("64") else name
+        index = te.tir.Cast(working, flattened(axes, [item.dom.extent for item in axes]))
+        reducer = _index_reducer(operator, operator == "argmax", last)
+        return reducer((index, value), axes)[0].astype(name)
 
     result = _reduce(operator, data, axis, keepdims, fold)
     empty = _checks.error(operator, f"data of shape {data.shape} is empty along axis")

@@ -43,11 +43,14 @@ class Dot:
                 info.tensor, stage.split(reduce_loop, self.lanes * self.vectors)[1], -1
             )
         ]
-        if self.vectors > 1:  # the vectors are combined before the horizontal reduction
+        widths = [self.lanes] if self.vectors > 1 else []  # combined before the lanes are
+        # Lane by lane, a reducer that picks would branch on the data. Halving keeps it in vectors.
+        reduction = info.op.formula.reduction
+        if reduction is not None and reduction.combiner.slot_operators is None:
+            widths += [self.lanes >> n for n in range(1, self.lanes.bit_length() - 1)]
+        for width in widths:
             (reduce_loop,) = stage.leaf_iter_vars[-1:]
-            parts.insert(
-                0, schedule.rfactor(info.tensor, stage.split(reduce_loop, self.lanes)[1], -1)
-            )
+            parts.insert(0, schedule.rfactor(info.tensor, stage.split(reduce_loop, width)[1], -1))
         return [part[0] if isinstance(part, list) else part for part in parts]
 
     def apply(self, block: Block, schedule: Schedule, parts: Sequence[Tensor]) -> None:
