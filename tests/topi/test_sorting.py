@@ -74,3 +74,26 @@ def test_a_few_of_a_long_row(batch):
     batch.expect(topi.topk(A, 5, ret_type="values"), values[:, :5])
     batch.expect(topi.topk(A, 64, ret_type="indices"), indices[:, :64])
     batch.check()
+
+
+def test_selection_agrees_with_a_stable_sort_on_any_data(target):
+    A, k = te.placeholder((6, te.var("n"))), te.var("k")
+    outs = topi.topk(A, k, is_ascend=True)
+    kernel = te.build(te.auto_schedule(outs, target), [A, k, *outs], target=target)
+    random = np.random.default_rng(0)
+    for length, count in (256, 32), (515, 1), (1100, 70), (5003, 600):
+        a = random.standard_normal((6, length), "float32")
+        a[1], a[2], a[3] = np.sort(a[1])[::-1], with_ties(length), np.copysign(0, a[3])
+        a[4, random.random(length) < 0.99] = np.nan
+        a[5, -1] = -np.inf
+        values, indices = kernel(a, count)
+        np.testing.assert_array_equal(indices, a.argsort(kind="stable")[:, :count])
+        assert values.tobytes() == np.take_along_axis(a, indices, 1).tobytes()
+
+
+def test_selection_along_columns_of_other_dtypes(batch):
+    for dtype in ("bool", "uint64", "float16"):
+        a = np.random.default_rng(0).integers(0, 200, (300, 2)).astype(dtype)
+        expected = np.argsort(-a.astype("float64"), 0, kind="stable")[:9]
+        batch.expect(topi.topk(batch.input(a), 9, 0, "indices"), expected)
+    batch.check()

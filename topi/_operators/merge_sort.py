@@ -1,4 +1,4 @@
-"""A stable merge sort of rows, as the body of an extern stage.
+"""A stable merge sort of rows, as statements of an extern stage.
 
 A row is cut into pieces. A task sorts each by insertion. Then every round merges pairs of sorted
 runs, again with one task for each piece of the result, which finds its inputs by bisection. So
@@ -6,121 +6,148 @@ one long row is as parallel as many short ones. A run keeps only as many element
 which makes the first k of n cost O(n log k).
 """
 
-import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from typing import Any
 
 import te
-from topi._checks import Scalar, Size, fixed
-from topi._indices import inserted, spliced, unflattened
+from topi._checks import Scalar, Size
 
-_PIECE = 32
-# Where at most so many are wanted, insertion drops most elements at once, so pieces are longer.
-_FEW, _PIECE_FOR_FEW = 64, 512
+# Where few elements are kept, insertion drops most at once, so pieces are longer.
+_PIECE, LONG_PIECE, _FEW = 32, 512, 64
 _MOST_ROUNDS = 40  # for rows longer than any memory
 
 
-class MergeSort:
-    """Fills the outputs "values" and "indices", or one of them, with the start of each sorted row.
+@dataclass(frozen=True)
+class KeyRows:
+    """What is sorted, and in which direction."""
 
-    A second input says how many leading elements of each row take part. The rest stay in place.
-    """
+    count: Size
+    length: Size
+    dtype: str
+    key: Callable[[Scalar, Scalar], Scalar]  # of a row and an index
+    ascending: bool
 
-    def __init__(self, ins: list[Any], outs: dict[str, Any], axis: int, ascending: bool) -> None:
-        self.builder = te.tir.ir_builder.create()
-        self.data, self.counts = ins[0], ins[1] if len(ins) > 1 else None
-        self.outs = {name: self.builder.buffer_ptr(out) for name, out in outs.items()}
-        self.axis, self.ascending = axis, ascending
-        self.others = spliced(self.data.shape, axis)
-        self.length, self.wanted = self.data.shape[axis], next(iter(outs.values())).shape[axis]
-        few = (fixed(self.wanted) or math.inf) <= _FEW < (fixed(self.length) or math.inf)
-        self.piece = _PIECE_FOR_FEW if few else _PIECE
-        # Each round reads one side and writes the other.
-        shape = (2, math.prod(self.others), self.length)
-        self.keys = self.builder.allocate(self.data.dtype, shape, "keys")
-        self.arrays = {"values": self.keys}
-        if "indices" in outs:
-            self.arrays["indices"] = self.builder.allocate(outs["indices"].dtype, shape, "origins")
-
-    def body(self) -> Any:
-        # A logarithm, written in the operations that the host of a GPU can evaluate.
-        widths = (self.piece << number for number in range(_MOST_ROUNDS))
-        rounds = sum(te.if_then_else(self.length > width, 1, 0) for width in widths)
-        with self._tasks(self.length) as (row, start):
-            self._insert(row, start)
-        with (
-            self.builder.for_range(0, rounds, "round") as number,
-            self._tasks(self.length) as (row, start),
-        ):
-            width = self.builder.let("width", te.const(self.piece, "int64") << number)
-            self._merge(row, start, width, number % 2)
-        with self._tasks(self.wanted) as (row, start):
-            self._store(row, start, self.builder.let("side", rounds % 2))
-        return self.builder.get()
-
-    @contextmanager
-    def _tasks(self, length: Size) -> Iterator[tuple[Scalar, Scalar]]:
-        """A parallel loop over the row and the start of each piece."""
-        pieces = te.tir.ceildiv(length, self.piece)
-        count = math.prod(self.others) * pieces
-        with self.builder.for_range(0, count, "task", kind="parallel") as task:
-            yield (
-                self.builder.let("row", task // pieces),
-                self.builder.let("start", task % pieces * self.piece),
-            )
-
-    def _variable(self, name: str, value: Scalar) -> Any:
-        cell = self.builder.allocate("int64", (1,), name, "local")
-        cell[0] = value
-        return cell
-
-    def _count(self, row: Scalar) -> Scalar:
-        if self.counts is None:
-            return self.length
-        return self.builder.let("count", te.max(te.min(self.counts[row], self.length), 0))
-
-    def _place(self, row: Scalar, index: Scalar) -> tuple[Scalar, ...]:
-        return inserted(unflattened(row, self.others), self.axis, index)
-
-    def _precedes(self, a: Scalar, b: Scalar) -> Scalar:
+    def precedes(self, a: Scalar, b: Scalar) -> Scalar:
         """Whether `a` is strictly before `b`, with NaN as the largest value."""
         small, large = (a, b) if self.ascending else (b, a)
         return te.all(~(small >= large), ~te.isnan(small))
 
-    def _insert(self, row: Scalar, start: Scalar) -> None:
-        builder, keys = self.builder, self.keys
-        with builder.for_range(
-            start, te.min(start + self.piece, self._count(row)), "index"
-        ) as index:
-            key = builder.let("key", self.data[self._place(row, index)])
-            # The place after the wanted ones takes whatever drops out.
-            gap = self._variable("gap", te.min(index, start + self.wanted))
-            before = (0, row, gap[0] - 1)
-            with builder.while_loop(te.all(gap[0] > start, self._precedes(key, keys[before]))):
-                for array in self.arrays.values():
-                    array[0, row, gap[0]] = array[before]
-                gap[0] -= 1
-            for name, array in self.arrays.items():
-                array[0, row, gap[0]] = key if name == "values" else index
 
-    def _merge(self, row: Scalar, start: Scalar, width: Scalar, side: Scalar) -> None:
-        builder, count = self.builder, self._count(row)
-        left = builder.let("left", start & -(2 * width))
-        right = builder.let("right", left + width)
-        left_end, right_end = (
-            builder.let("end", te.max(te.min(run + te.min(width, self.wanted), count), run))
-            for run in (left, right)
+# Given a row and the ends of a piece, calls the function on each index that takes part, in order.
+Visit = Callable[[Scalar, Scalar, Scalar, Callable[[Scalar], None]], None]
+
+
+@contextmanager
+def tasks(builder: Any, rows: Size, pieces: Size) -> Iterator[tuple[Scalar, Scalar]]:
+    """A parallel loop over the rows and the pieces of each."""
+    with builder.for_range(0, rows * pieces, "task", kind="parallel") as task:
+        yield builder.let("row", task // pieces), builder.let("piece", task % pieces)
+
+
+def variable(builder: Any, name: str, value: Scalar, dtype: str = "int64") -> Any:
+    cell = builder.allocate(dtype, (1,), name, "local")
+    cell[0] = value
+    return cell
+
+
+class MergeSort:
+    """Sorts the first `wanted` of each row: their "values", and "indices" if those have a dtype.
+
+    `is_sparse` says that few elements of a piece will take part.
+    """
+
+    def __init__(
+        self,
+        builder: Any,
+        rows: KeyRows,
+        wanted: Size,
+        index_dtype: str | None = None,
+        is_sparse: Scalar = False,
+    ) -> None:
+        self.builder, self.rows, self.wanted = builder, rows, wanted
+        is_long = te.any(is_sparse, te.all(wanted <= _FEW, wanted < rows.length))
+        self.piece = te.if_then_else(is_long, LONG_PIECE, _PIECE)
+        self.pieces = te.tir.ceildiv(rows.length, self.piece)
+        self.room = te.min(self.piece, wanted)  # that a run has for each of its pieces
+        # A logarithm, written in the operations that the host of a GPU can evaluate.
+        steps = (te.if_then_else(self.pieces > 1 << n, 1, 0) for n in range(_MOST_ROUNDS))
+        self.rounds = builder.let("rounds", sum(steps))
+        # Each round reads one side and writes the other.
+        shape = (2, rows.count, self.pieces * self.room)
+        self.keys = builder.allocate(rows.dtype, shape, "keys")
+        self.arrays = {"values": self.keys}
+        if index_dtype is not None:
+            self.arrays["indices"] = builder.allocate(index_dtype, shape, "origins")
+        # Of each run, at its first piece.
+        self.sizes = builder.allocate("int64", (2, rows.count, self.pieces), "sizes")
+
+    def run(self, visit: Visit | None = None) -> None:
+        builder, count = self.builder, self.rows.count
+        with tasks(builder, count, self.pieces) as (row, piece):
+            self._insert(row, piece, visit or self.visit_all)
+        with builder.for_range(0, self.rounds, "round") as number:
+            width = builder.let("width", te.const(1, "int64") << number)  # of a run, in pieces
+            pairs = builder.let("pairs", (self.pieces + 2 * width - 1) >> (number + 1))
+            parts = builder.let("parts", te.min(2 * width, te.tir.ceildiv(self.wanted, self.piece)))
+            with tasks(builder, count, pairs * parts) as (row, task):
+                first = builder.let("first", task // parts * 2 * width)
+                self._merge(row, first, width, task % parts * self.piece, number % 2)
+
+    def result(self, name: str, row: Scalar, index: Scalar) -> Scalar:
+        return self.arrays[name][self.rounds % 2, row, index]
+
+    def visit_all(
+        self, row: Scalar, start: Scalar, end: Scalar, offer: Callable[[Scalar], None]
+    ) -> None:
+        with self.builder.for_range(start, end, "index") as index:
+            offer(index)
+
+    def _insert(self, row: Scalar, piece: Scalar, visit: Visit) -> None:
+        builder, keys, precedes = self.builder, self.keys, self.rows.precedes
+        base = builder.let("base", piece * self.room)
+        end = variable(builder, "end", base)
+
+        def offer(index: Scalar) -> None:
+            key, last = builder.let("key", self.rows.key(row, index)), base + self.room - 1
+            with builder.if_scope(te.any(end[0] <= last, precedes(key, keys[0, row, last]))):
+                gap = variable(builder, "gap", te.min(end[0], last))
+                end[0] = gap[0] + 1
+                before = (0, row, gap[0] - 1)
+                with builder.while_loop(te.all(gap[0] > base, precedes(key, keys[before]))):
+                    for array in self.arrays.values():
+                        array[0, row, gap[0]] = array[before]
+                    gap[0] -= 1
+                for name, array in self.arrays.items():
+                    array[0, row, gap[0]] = key if name == "values" else index
+
+        start = builder.let("start", piece * self.piece)
+        visit(row, start, te.min(start + self.piece, self.rows.length), offer)
+        self.sizes[0, row, piece] = end[0] - base
+
+    def _merge(self, row: Scalar, first: Scalar, width: Scalar, done: Scalar, side: Scalar) -> None:
+        """One piece, after `done` elements, of the merge of the two runs from piece `first`."""
+        builder, second = self.builder, first + width
+        left, right = (builder.let("run", piece * self.room) for piece in (first, second))
+        left_size = builder.let("left_size", self.sizes[side, row, first])
+        right_size = builder.let(
+            "right_size", te.if_then_else(second < self.pieces, self.sizes[side, row, second], 0)
         )
-        stop = te.min(start + self.piece, left_end + (right_end - right), left + self.wanted)
+        size = builder.let("size", te.min(left_size + right_size, self.wanted))
+        left_end, right_end = left + left_size, right + right_size
+        start = builder.let("start", left + done)
+        stop = te.min(start + self.piece, left + size)
+        with builder.if_scope(start == left):
+            self.sizes[1 - side, row, first] = size
 
         def right_first(i: Scalar, j: Scalar) -> Scalar:
-            return self._precedes(self.keys[side, row, j], self.keys[side, row, i])
+            return self.rows.precedes(self.keys[side, row, j], self.keys[side, row, i])
 
         with builder.if_scope(start < stop):
             # The next elements of the two runs, i and j, have i + j = right + the place to fill.
-            i = self._variable("i", te.max(left, start - (right_end - right)))
-            high = self._variable("high", te.min(start, left_end))
+            i = variable(builder, "i", te.max(left, start - right_size))
+            high = variable(builder, "high", te.min(start, left_end))
             with builder.while_loop(i[0] < high[0]):
                 middle = builder.let("middle", (i[0] + high[0]) >> 1)
                 too_far = builder.let("too_far", right_first(middle, right + start - middle - 1))
@@ -134,15 +161,3 @@ class MergeSort:
                 for array in self.arrays.values():
                     array[1 - side, row, place] = array[side, row, source]
                 i[0] += (~from_right).astype("int64")
-
-    def _store(self, row: Scalar, start: Scalar, side: Scalar) -> None:
-        count = self._count(row)
-        with self.builder.for_range(
-            start, te.min(start + self.piece, self.wanted), "index"
-        ) as index:
-            place = self._place(row, index)
-            for name, out in self.outs.items():
-                unsorted = self.data[place] if name == "values" else index.astype(out.dtype)
-                out[place] = te.if_then_else(
-                    index < count, self.arrays[name][side, row, index], unsorted
-                )

@@ -1,13 +1,53 @@
 """Sorting along an axis. Equal elements keep their order, and NaN is the largest value."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import te
 from topi import _checks
-from topi._checks import Size
-from topi._indices import checked, compute, spliced
-from topi._operators.merge_sort import MergeSort
+from topi._checks import Scalar, Size
+from topi._indices import checked, compute, inserted, spliced, unflattened
+from topi._operators.merge_sort import KeyRows, MergeSort, tasks
+from topi._operators.sieve import Sieve, is_worth_sieving
+
+_COPIED = 32  # by one task, to the outputs
+
+
+def _body(ins: list[Any], outs: dict[str, Any], axis: int, ascending: bool, is_whole: bool) -> Any:
+    """Fills the outputs "values" and "indices", or one of them, with the start of each sorted row.
+
+    A second input says how many leading elements of each row take part. The rest stay in place.
+    """
+    builder, (data, *counts) = te.tir.ir_builder.create(), ins
+    others, wanted = spliced(data.shape, axis), next(iter(outs.values())).shape[axis]
+
+    def place(row: Scalar, index: Scalar) -> tuple[Scalar, ...]:
+        return inserted(unflattened(row, others), axis, index)
+
+    def visit_valid(row: Scalar, start: Scalar, end: Scalar, offer: Callable[..., None]) -> None:
+        sorter.visit_all(row, start, te.min(end, counts[0][row]), offer)
+
+    rows = KeyRows(
+        math.prod(others), data.shape[axis], data.dtype, lambda *at: data[place(*at)], ascending
+    )
+    is_sparse = False if is_whole else is_worth_sieving(rows.length, wanted)
+    visit = visit_valid if counts else None
+    if getattr(is_sparse, "value", is_sparse) is not False:
+        visit = Sieve(builder, rows, wanted).visit
+    index_dtype = outs["indices"].dtype if "indices" in outs else None
+    sorter = MergeSort(builder, rows, wanted, index_dtype, is_sparse)
+    sorter.run(visit)
+    with tasks(builder, rows.count, te.tir.ceildiv(wanted, _COPIED)) as (row, piece):
+        end = te.min((piece + 1) * _COPIED, wanted)
+        with builder.for_range(piece * _COPIED, end, "index") as index:
+            for name, out in outs.items():
+                found = sorter.result(name, row, index)
+                if counts:
+                    unsorted = rows.key(row, index) if name == "values" else index.astype(out.dtype)
+                    found = te.if_then_else(index < counts[0][row], found, unsorted)
+                builder.buffer_ptr(out)[place(row, index)] = found
+    return builder.get()
 
 
 def _sorted(
@@ -33,7 +73,8 @@ def _sorted(
     shape = spliced(shape, axis, te.if_then_else(k < 1, shape[axis], te.min(k, shape[axis])))
 
     def body(ins: list[Any], outs: list[Any]) -> Any:
-        return MergeSort(ins, dict(zip(results, outs, strict=True)), axis, bool(is_ascend)).body()
+        named = dict(zip(results, outs, strict=True))
+        return _body(ins, named, axis, bool(is_ascend), _checks.fixed(k) == 0)
 
     dtypes = [data.dtype if result == "values" else name for result in results]
     with te.tag_scope(operator):
