@@ -16,7 +16,7 @@ import functools
 import itertools
 
 from te.arith.facts import Facts
-from te.arith.form import form_of
+from te.arith.form import Form, form_of
 from te.arith.simplify import proves, simplify
 from te.arith.simplify_body import under
 from te.dtypes import INDEX
@@ -25,6 +25,7 @@ from te.ir import stmt as ir
 from te.ir.expr import TRUE, ZERO, Access, Call, Expr, Load, integer, node
 
 _FEW_CONDITIONS = 4
+_LAZY = frozenset(["select", "and", "or"])
 
 
 def flatten(body: ir.Body, facts: Facts) -> ir.Body:
@@ -55,15 +56,16 @@ def _flatten(root: Expr, facts: Facts) -> Expr:
     if not root.args and not isinstance(root, Access):
         return root
     nodes = walk.postorder([root])
-    lazy = any(expr.op in ("select", "and", "or") for expr in nodes)
+    ops = [expr.op for expr in nodes]
+    lazy = not _LAZY.isdisjoint(ops)
     certain = {x.serial for x in walk.postorder([root], walk.eager_operands)} if lazy else None
     reached: dict[int, Expr] = {}
-    if 0 < sum(expr.op == "select" for expr in nodes) <= _FEW_CONDITIONS:
+    if 0 < ops.count("select") <= _FEW_CONDITIONS:
         found = walk.reaching_conditions(root, lambda expr: isinstance(expr, Load))
         reached = {load.serial: when for load, when in found if not when.reads_memory}
     done: dict[int, Expr] = {}
-    for expr in nodes:
-        new = make.rebuild(expr, [done[arg.serial] for arg in expr.args])
+    for expr in (x for x in nodes if x.reads_memory):
+        new = make.rebuild(expr, [done.get(arg.serial, arg) for arg in expr.args])
         if isinstance(new, Access):
             offset = _offset(new, facts)
             operands = [offset]
@@ -75,11 +77,16 @@ def _flatten(root: Expr, facts: Facts) -> Expr:
                 operands += [] if inside is TRUE else [when]
             new = new.with_args(operands)
         done[expr.serial] = new
-    flat = done[root.serial]
+    flat = done.get(root.serial, root)
     if lazy and any(isinstance(expr, Call) for expr in nodes):
         flat = _guard_calls(flat)
-    if any(expr.op in ("floordiv", "floormod") for expr in walk.postorder([flat])):
-        flat = walk.rewrite(flat, lambda expr: _unsigned(expr, facts))
+    nodes = walk.postorder([flat])
+    if any(expr.op in ("floordiv", "floormod") for expr in nodes):
+        done = {}
+        for expr in (x for x in nodes if x.args):
+            args = [done.get(arg.serial, arg) for arg in expr.args]
+            done[expr.serial] = _unsigned(make.rebuild(expr, args), facts)
+        flat = done[flat.serial]
     return flat
 
 
@@ -93,7 +100,12 @@ def _is_inside(access: Access, offset: Expr) -> Expr:
 def _offset(access: Access, facts: Facts) -> Expr:
     if access.buffer.view and len(access.args) > 1:
         return access.buffer.offset([simplify(index, facts) for index in access.args])
-    offset = simplify(access.buffer.offset(access.args), facts)
+    buffer, strides = access.buffer, list(map(integer, access.buffer.strides))
+    if len(access.args) > 1 and buffer.layout is None and None not in strides:
+        # The same as below, without the nodes of a sum that is only taken apart again.
+        pairs = zip(access.args, strides, strict=False)
+        return simplify(sum((form_of(x) * (y or 0) for x, y in pairs), Form()).expr(), facts)
+    offset = simplify(buffer.offset(access.args), facts)
     divisors = (x.args[1] for x in walk.postorder([offset]) if x.op == "floormod")
     if all(integer(divisor) is not None for divisor in divisors):
         return offset

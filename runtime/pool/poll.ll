@@ -3,7 +3,7 @@
 ; Signal handlers run on the calling thread, which is worker 0. About four times a second it asks
 ; the context's callback, with the index -1. A failure reaches the other workers through the status.
 
-define internal i1 @te.poll(ptr %context, i64 %worker) cold noinline nounwind {
+define internal i1 @te.poll(ptr %context, i64 %worker) cold noinline optnone nounwind {
 start:
   %time = alloca {i64, i64}
   ; The last detail is free until the status is set, so it holds the time of the last question.

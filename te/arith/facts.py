@@ -26,7 +26,7 @@ _Key = tuple[int, ...]
 
 
 def _key(form: Form) -> _Key:
-    return form.constant, *form.terms.values(), *(atom.serial for atom in form.terms)
+    return form.constant, *form.terms.values(), *[atom.serial for atom in form.terms]
 
 
 def _direction(form: Form) -> tuple[_Direction, int]:
@@ -72,7 +72,7 @@ class Facts:
         self._relations: dict[Expr, tuple[Form, ...]] = {}  # by their innermost atom
         self._cache: dict[Expr, Limits] = {}
         self._proved: dict[_Key, bool] = {}
-        self._with: dict[tuple[_Key, ...], Facts] = {}  # so that their memos are shared too
+        self._with: dict[object, Facts] = {}  # so that their memos are shared too
         self.simplified: dict[int, Expr] = {}  # the simplifier's memo
 
     def _copy(self) -> Facts:
@@ -84,6 +84,12 @@ class Facts:
 
     def bind(self, var: Var, begin: Expr, end: Expr) -> Facts:
         """Inside a loop of `var` over [begin, end)."""
+        key = var.serial, begin.serial, end.serial  # unrolling repeats a loop
+        if key not in self._with:
+            self._with[key] = self._bound(var, begin, end)
+        return self._with[key]
+
+    def _bound(self, var: Var, begin: Expr, end: Expr) -> Facts:
         other = self._copy()
         other._depths = {**self._depths, var: len(self._depths) + 1}
         first, last = form_of(begin), form_of(end) - 1
@@ -150,7 +156,7 @@ class Facts:
                 least, greatest = greatest, least
             low += least * coefficient
             high += greatest * coefficient
-        if len(form.terms) > 1:
+        if len(form.terms) > 1 and self._relations:
             key, scale = _direction(form)
             if key in self._limits:
                 least, greatest = _multiply(self._limits[key], (scale, scale))

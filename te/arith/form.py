@@ -30,6 +30,8 @@ class Form:
     def __add__(self, other: Form | int) -> Form:
         if isinstance(other, int):
             return Form(self.terms, self.constant + other)
+        if not other.terms:
+            return Form(self.terms, self.constant + other.constant)
         terms = dict(self.terms)
         for atom, coefficient in other.terms.items():
             if combined := terms.get(atom, 0) + coefficient:
@@ -42,6 +44,8 @@ class Form:
         return self * -1
 
     def __sub__(self, other: Form | int) -> Form:
+        if isinstance(other, int):
+            return Form(self.terms, self.constant - other)
         return self + other * -1
 
     def __mul__(self, other: Form | int) -> Form:
@@ -138,18 +142,15 @@ def _is_sum(expr: Expr) -> bool:
 
 def form_of(expr: Expr) -> Form:
     """The form of an index expression."""
+    if (known := expr.form) is not None:
+        return known  # type: ignore[no-any-return]
     if isinstance(expr, Const):
-        return Form(None, expr.value)
+        return Form(None, expr.payload)
     if not _is_sum(expr):
         return Form({expr: 1})
-    if expr.form is None:
-        if any(_is_sum(arg) and arg.form is None for arg in expr.args):
-            for item in walk.postorder([expr], _unformed_operands):
-                item.form = _combine(item)
-        else:
-            expr.form = _combine(expr)
-    assert isinstance(expr.form, Form)
-    return expr.form
+    for item in walk.postorder([expr], _unformed_operands):
+        item.form = form = _combine(item)
+    return form
 
 
 def _unformed_operands(expr: Expr) -> list[Expr]:

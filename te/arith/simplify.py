@@ -19,6 +19,8 @@ def simplify(root: Expr, facts: Facts) -> Expr:
     done = facts.simplified
     if root.serial in done:
         return done[root.serial]
+    if not root.args:
+        return _plain(root)
 
     def operands(expr: Expr) -> list[Expr]:
         return [x for x in _parts(expr) if x.args and x.serial not in done]

@@ -36,9 +36,14 @@ if TYPE_CHECKING:
     from te.ir.buffer import Buffer
 
 _serials = itertools.count()
-_shared: weakref.WeakValueDictionary[Hashable, Any] = weakref.WeakValueDictionary()
+# Dead entries are swept out in batches. A WeakValueDictionary runs Python code as each node dies,
+# which is slow, and swallows any Ctrl-C that arrives then.
+_shared: dict[Hashable, weakref.ref[Any]] = {}
+_sweep_at = _FIRST_SWEEP = 1 << 14
 _sharing = fork_safe_lock()
 _NOT_FIXED_BY_OPERANDS = frozenset(["read", "load", "address", "call", "fail", "reduce"])
+_HOLD_MEMORY = frozenset(["read", "load", "address"])
+_NO_VARIABLES: frozenset[Var] = frozenset()
 _Node = TypeVar("_Node", bound="Expr")
 
 
@@ -68,20 +73,21 @@ class Expr(Operand):
 
     def _fill(self, op: str, type_: str, dtype: str, args: tuple[Expr, ...], payload: Any) -> None:
         self.op, self.type, self.dtype, self.args, self.payload = op, type_, dtype, args, payload
-        variables: frozenset[Var] = frozenset()
-        reads_memory, height = op in _NOT_FIXED_BY_OPERANDS, 0
+        variables: frozenset[Var] = _NO_VARIABLES
+        reads_memory, height, newest = op in _NOT_FIXED_BY_OPERANDS, 0, -1
+        parts = [zlib.crc32(op.encode()), payload if op == "const" and payload == payload else 0]
         for arg in args:
             if not arg.variables <= variables:
                 variables = variables | arg.variables if variables else arg.variables
             reads_memory = reads_memory or arg.reads_memory
-            height = max(height, arg.height)
+            height = arg.height if arg.height > height else height
+            age, _, digest = arg.order
+            newest = age if age > newest else newest
+            parts.append(digest)
         self.variables, self.reads_memory, self.height = variables, reads_memory, height + 1
         self.serial = next(_serials)
         self.form = self.weak = None
-        parts = [arg.order for arg in args]
-        newest = self.serial if op == "var" else max(parts)[0] if parts else -1
-        number = payload if op == "const" and payload == payload else 0
-        self.order = newest, height, hash((zlib.crc32(op.encode()), number, *[x[2] for x in parts]))
+        self.order = self.serial if op == "var" else newest, height, hash(tuple(parts))
 
     def with_args(self, args: Sequence[Expr]) -> Expr:
         """This node on other operands of the same types."""
@@ -118,16 +124,34 @@ def node(
 ) -> _Node:
     """The one node with these parts. It folds nothing: see `te.ir.make`."""
     dtype = dtype or ("int32" if type_ == INDEX else type_)
-    # The text of a float tells the two zeros apart, and makes NaN equal to itself.
-    label = payload.hex() if isinstance(payload, float) else payload
-    key = (op, type_, dtype, label, *[arg.serial for arg in args])
-    found: _Node | None = _shared.get(key)
-    if found is None:
-        found = object.__new__(kind)
-        found._fill(op, type_, dtype, tuple(args), payload)
-        with _sharing:
-            found = _shared.setdefault(key, found)
+    if payload is None and len(args) == 2:  # as most are
+        key: Hashable = op, type_, dtype, None, args[0].serial, args[1].serial
+    else:
+        # A dead entry must not keep a tensor alive. The text of a float tells the two zeros apart,
+        # and makes NaN equal to itself.
+        label = id(payload) if op in _HOLD_MEMORY else payload
+        label = payload.hex() if isinstance(payload, float) else label
+        key = (op, type_, dtype, label, *[arg.serial for arg in args])
+    found: _Node | None
+    if (entry := _shared.get(key)) is not None and (found := entry()) is not None:
+        return found
+    made = object.__new__(kind)
+    made._fill(op, type_, dtype, tuple(args), payload)
+    own = weakref.ref(made)
+    with _sharing:
+        if (found := _shared.setdefault(key, own)()) is None:
+            _shared[key], found = own, made
+        if len(_shared) > _sweep_at:
+            _sweep()
     return found
+
+
+def _sweep() -> None:
+    global _sweep_at
+    for key, entry in _shared.copy().items():
+        if entry() is None and _shared.get(key) is entry:
+            del _shared[key]
+    _sweep_at = max(2 * len(_shared), _FIRST_SWEEP)
 
 
 class Var(Expr):

@@ -13,23 +13,28 @@ def postorder(
     """Every node once, operands first and from left to right."""
     order: list[Expr] = []
     seen: set[int] = set()
-    pending = [(root, False) for root in roots][::-1]
-    while pending:
-        expr, finished = pending.pop()
-        if finished:
+    parents: list[tuple[Expr, Iterator[Expr]]] = []  # each with the nodes that follow it
+    rest = iter(list(roots))
+    while True:
+        for expr in rest:
+            if expr.serial not in seen:
+                seen.add(expr.serial)
+                if args := expr.args if operands is None else operands(expr):
+                    parents.append((expr, rest))
+                    rest = iter(args)
+                    break
+                order.append(expr)
+        else:
+            if not parents:
+                return order
+            expr, rest = parents.pop()
             order.append(expr)
-        elif expr.serial not in seen:
-            seen.add(expr.serial)
-            pending.append((expr, True))
-            for arg in reversed(expr.args if operands is None else operands(expr)):
-                pending.append((arg, False))
-    return order
 
 
 def memory_nodes(roots: Iterable[Expr]) -> Iterator[Expr]:
     """The nodes that read memory or stand on one that does."""
-    nodes = postorder(roots, lambda expr: [arg for arg in expr.args if arg.reads_memory])
-    return (expr for expr in nodes if expr.reads_memory)
+    reading = [root for root in roots if root.reads_memory]
+    return iter(postorder(reading, lambda expr: [arg for arg in expr.args if arg.reads_memory]))
 
 
 class Again(NamedTuple):
@@ -75,11 +80,19 @@ def replace(root: Expr, replacements: Mapping[int, Expr]) -> Expr:
 
 def substitute(root: Expr, values: Mapping[Var, Expr]) -> Expr:
     """Replaces variables, all at once."""
+    if not values:
+        return root
     memo = {var.serial: values[var] for var in root.variables if var in values}
     if not memo:
         return root
     names = frozenset(values)
-    return rewrite(root, lambda expr: expr, lambda expr: names.isdisjoint(expr.variables), memo)
+
+    def changing(expr: Expr) -> list[Expr]:
+        return [x for x in expr.args if x.args and not names.isdisjoint(x.variables)]
+
+    for expr in postorder([root], changing) if root.args else ():
+        memo[expr.serial] = make.rebuild(expr, [memo.get(x.serial, x) for x in expr.args])
+    return memo[root.serial]
 
 
 Path = tuple[tuple[Expr, bool], ...]
