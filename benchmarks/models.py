@@ -30,7 +30,10 @@ def peak_live_bytes(model: Any) -> int:
     from te.graph.emitter import storage_of
 
     outputs = set(map(storage_of, model.graph.outputs.values()))
-    steps = [set(map(storage_of, (*x.inputs, *x.outputs))) for x in model._current().groups]
+    steps = [
+        {group.places.get(x, [x])[0] for x in map(storage_of, (*group.inputs, *group.outputs))}
+        for group in model._current().groups
+    ]
     last = {x: n for n, values in enumerate(steps) for x in values - outputs if x.node}
     alive, peak = set(), 0
     for n, values in enumerate(steps):

@@ -16,6 +16,7 @@ from te.graph.kernels import FusedGroup
 from te.graph.passes.block_layouts import block_layouts
 from te.graph.passes.cancel_views import cancel_views
 from te.graph.passes.common_subexpressions import common_subexpressions
+from te.graph.passes.concatenate_in_place import concatenate_in_place
 from te.graph.passes.dead_code import dead_code
 from te.graph.passes.fold_batch_norm import fold_batch_norm
 from te.graph.passes.fold_constants import fold_constants
@@ -37,7 +38,7 @@ _REWRITES: tuple[Callable[..., Graph], ...] = (
 _FOR_CPUS, _FOR_GPUS = (widen_products, block_layouts), (narrow_products,)
 PASSES = (
     *dict.fromkeys(rewrite.__name__ for rewrite in _REWRITES),
-    "winograd", "fuse_operators", "pack_weights", "plan_memory",
+    "winograd", "concatenate_in_place", "fuse_operators", "pack_weights", "plan_memory",
 )  # fmt: skip
 
 
@@ -75,17 +76,20 @@ def optimize(graph: Graph, options: Options) -> Graph:
 
 
 def partition(graph: Graph, options: Options) -> list[FusedGroup]:
-    """The kernels. A reshape is none: its output is another name for its input's memory."""
+    """The kernels. A view, such as a reshape, is none: its output is another name for memory."""
+    is_on = not options.is_gpu and "concatenate_in_place" not in options.disabled
+    places, views = concatenate_in_place(graph) if is_on else ({}, set[Node]())
+    views.update(x for x in graph.nodes if x.operator is ops.reshape)
     parts = (
         [[x] for x in graph.nodes]
         if "fuse_operators" in options.disabled
-        else fuse_operators(graph)
+        else fuse_operators(graph, views)
     )
     packs = "pack_weights" not in options.disabled
     return [
-        FusedGroup(nodes, frozenset(weights_in_kernel(nodes, packs)))
+        FusedGroup(nodes, frozenset(weights_in_kernel(nodes, packs)), places)
         for nodes in parts
-        if nodes[-1].operator is not ops.reshape
+        if nodes[-1] not in views
     ]
 
 

@@ -14,7 +14,7 @@ from te.graph import storage
 from te.graph.control import BRANCH, LOOP, is_control, sizes_output
 from te.graph.ir import Graph, Node, Value
 from te.graph.kernels import FusedGroup
-from te.graph.sizes import Shape, Size, dimensions_in
+from te.graph.sizes import Size, dimensions_in
 
 CAPACITY = te.size_var("capacity", "int64")
 Tensors = dict[Value, te.Tensor]  # the memory of each value that has its own
@@ -93,7 +93,11 @@ class Emitter:
                 tensors[own] = te.constant(own.array, name=own.name, copy=copy)
         return tensors[own]
 
-    def _operand(self, tensor: te.Tensor, shape: Shape) -> Any:
+    def _operand(self, value: Value, group: FusedGroup, tensors: Tensors) -> Any:
+        shape = group.operand_shape(value)
+        if place := group.places.get(storage_of(value)):
+            return te.steps.Part(self._tensor(place.whole, tensors), shape, place.start)
+        tensor = self._tensor(value, tensors)
         return te.steps.Part(tensor, shape) if tensor in self._flat else (tensor, shape)
 
     def _build(self, groups: Sequence[FusedGroup], track: Track) -> dict[FusedGroup, Any]:
@@ -107,10 +111,7 @@ class Emitter:
     def _call(self, group: FusedGroup, kernel: Any, tensors: Tensors) -> Any:
         # Its stages may then need scratch memory of a size that is not known before the call.
         self.uses_capacity |= self.is_late(group.dimensions)
-        operands = [
-            self._operand(self._tensor(x, tensors), group.operand_shape(x))
-            for x in (*group.inputs, *group.outputs)
-        ]
+        operands = [self._operand(x, group, tensors) for x in (*group.inputs, *group.outputs)]
         return kernel, [*operands, *group.scalars]
 
     def _subgraph(

@@ -4,7 +4,7 @@ import math
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -18,12 +18,20 @@ from te.graph.storage import is_stored
 _ROWS = te.size_var("rows", "int64")
 
 
+class Place(NamedTuple):
+    """Of a value whose elements are a run of another's."""
+
+    whole: Value
+    start: int
+
+
 @dataclass(eq=False)
 class FusedGroup:
     """Nodes that are one kernel, producers first. Only the last has outputs that others read."""
 
     nodes: Sequence[Node]
     weights: frozenset[Value]  # the constants that are inside it, and none of its inputs
+    places: Mapping[Value, Place]  # of the graph's values that have no memory of their own
 
     @cached_property
     def inputs(self) -> list[Value]:

@@ -1,5 +1,6 @@
 """Checks the steps of a composition, each by itself and in their order."""
 
+import itertools
 import numbers
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
@@ -267,15 +268,26 @@ def lifetimes(steps: Sequence[Step], arguments: Collection[object]) -> dict[Tens
                     "the steps, or list it in args if it is an input."
                 )
         for tensor in outputs:
-            _check_write(step, tensor, inputs + outputs, read_as_input.get(tensor))
+            _check_write(step, tensor, read_as_input.get(tensor))
             lives[tensor] = Lifetime(lives[tensor].first if tensor in lives else number, number)
     return lives
 
 
-def _check_write(step: Step, tensor: Tensor, used: list[Tensor], reader: Step | None) -> None:
+def _are_apart(a: Operand, b: Operand) -> bool:
+    """Whether they are parts of a tensor that share no element, for any sizes."""
+    if a.start is None or b.start is None:
+        return False
+    orders = (a.start, a.shape, b.start), (b.start, b.shape, a.start)
+    ends = (make.le(make.add(start, make.product(shape)), other) for start, shape, other in orders)
+    return any(simplify(x, Facts()) is TRUE for x in ends)
+
+
+def _check_write(step: Step, tensor: Tensor, reader: Step | None) -> None:
     if isinstance(tensor.op, ConstantOp):
         raise ArgumentError(f"{step.label} writes {tensor.name}, which is a constant.")
-    if sum(each is tensor for each in used) > 1:
+    uses = [(step.operands[n], x.role) for n, x, each in step.uses() if each is tensor]
+    pairs = itertools.combinations(uses, 2)
+    if any("output" in (a[1], b[1]) and not _are_apart(a[0], b[0]) for a, b in pairs):
         raise ArgumentError(
             f"{step.label} has {tensor.name} as an output and as another operand, so they would "
             "overlap. An output needs a tensor of its own."

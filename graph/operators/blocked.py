@@ -3,42 +3,77 @@
 A vector of channels is then contiguous, at any size of image, stride and padding.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 import te
 import topi
 from te.graph.ir import Kind, Shape, operator
-from te.graph.operators.common import shape_of
+from te.graph.operators.common import Window, compute, shape_of
 
 
 @operator(Kind.CONTRACTION)
 def blocked_conv(
+    x: te.Tensor, weight: te.Tensor, strides: Shape, pads: Shape, dilations: Shape, groups: int
+) -> te.Tensor:
+    """`weight` is (output block, input block of the group, y, x, input channel, output channel)."""
+    blocks, depth = shape_of(weight)[:2]
+
+    def channel(block: Any, lane: Any, axes: list[Any]) -> tuple[Any, Any]:
+        return (block // (blocks // groups) * depth if groups > 1 else 0) + axes[0], axes[3]
+
+    return _convolved(x, weight, Window(shape_of(weight)[2:4], strides, dilations, pads), channel)
+
+
+@operator(Kind.CONTRACTION)
+def lanewise_conv(
     x: te.Tensor, weight: te.Tensor, strides: Shape, pads: Shape, dilations: Shape
 ) -> te.Tensor:
-    """`weight` is (output block, input block, y, x, input channel, output channel).
+    """Depthwise, or with groups that each stay in their own lanes.
 
-    A depthwise one is (block, y, x, channel).
+    `weight` is (block, y, x, channel of the group, output channel).
     """
-    blocks, *taps, lanes = map(int, weight.shape)
-    is_depthwise = len(taps) == 2
+    size = shape_of(weight)[3]
+
+    def channel(block: Any, lane: Any, axes: list[Any]) -> tuple[Any, Any]:
+        return block, lane // size * size + axes[2] if size > 1 else lane
+
+    return _convolved(x, weight, Window(shape_of(weight)[1:3], strides, dilations, pads), channel)
+
+
+def _convolved(
+    x: te.Tensor, weight: te.Tensor, window: Window, channel: Callable[..., tuple[Any, Any]]
+) -> te.Tensor:
+    """`channel` gives the block and the lane to read, from those written and the sum's axes."""
+    blocks, *taps, lanes = shape_of(weight)
     axes = [te.reduce_axis((0, n), f"k{position}") for position, n in enumerate(taps)]
-    r, s = axes if is_depthwise else axes[1:3]
-    if any(amount != 0 for amount in pads):
-        x = topi.nn.pad(x, (0, 0, *pads[:2], 0), (0, 0, *pads[2:], 0))
-    sides = [
-        (size - (width - 1) * dilation - 1) // stride + 1
-        for size, width, dilation, stride in zip(
-            x.shape[2:4], taps if is_depthwise else taps[1:3], dilations, strides, strict=True
-        )
-    ]
+    shape = shape_of(x)[0], blocks, *window.positions(shape_of(x)[2:4]), lanes
+    if any(amount != 0 for amount in window.pads):
+        x = topi.nn.pad(x, (0, 0, *window.pads[:2], 0), (0, 0, *window.pads[2:], 0))
 
     def element(n: Any, block: Any, y: Any, z: Any, lane: Any) -> Any:
-        y, z = y * strides[0] + r * dilations[0], z * strides[1] + s * dilations[1]
-        pixel = x[n, block, y, z, lane] if is_depthwise else x[n, axes[0], y, z, axes[3]]
+        terms = zip((y, z), window.strides, axes[-3:-1], window.dilations, strict=True)
+        outer, inner = channel(block, lane, axes)
+        pixel = x(n, outer, *(i * stride + tap * step for i, stride, tap, step in terms), inner)
         return te.sum(pixel * weight(block, *axes, lane), axis=axes)
 
-    result: te.Tensor = te.compute((x.shape[0], blocks, *sides, lanes), element, "conv")
-    return result
+    return compute(shape, element, "conv")
+
+
+@operator(Kind.OPAQUE)
+def gather_channels(x: te.Tensor, blocks: te.Tensor, lanes: te.Tensor) -> te.Tensor:
+    """For each block and lane of the result, the tables have the block and the lane to read."""
+    batch, count, *pixels, width = shape_of(x)
+
+    def element(n: Any, block: Any, y: Any, z: Any, lane: Any) -> Any:
+        # Clamped, so that the read needs no check.
+        pairs = (blocks, count), (lanes, width)
+        outer, inner = (te.max(te.min(table[block, lane], size - 1), 0) for table, size in pairs)
+        return x[n, outer, y, z, inner]
+
+    return compute(
+        (batch, shape_of(blocks)[0], *pixels, shape_of(blocks)[1]), element, "gather_channels"
+    )
 
 
 @operator(Kind.CONTRACTION)

@@ -28,9 +28,10 @@ def resize(
     rounding: str,
     cubic_alpha: float,
     scales: Sequence[float] | None = None,
+    layout: str = "",
 ) -> te.Tensor:
-    """Of the axes after the first two, by `sizes` or by `scales`, as in `topi.nn.resize`."""
-    layout = "NC" + "DHW"[2 - x.ndim :]
+    """By `sizes` or by `scales`, as in `topi.nn.resize`, by default of (batch, channels, ...)."""
+    layout = layout or "NC" + "DHW"[2 - x.ndim :]
     return topi.nn.resize(x, sizes, scales, layout, method, coordinates, rounding, cubic_alpha)
 
 

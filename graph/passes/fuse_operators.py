@@ -6,15 +6,19 @@ A node joins the group that has all of its readers:
 - a contraction joins as the start of a group that has none, as do the two products of attention;
 - a transpose joins also a contraction that it feeds, whose packing absorbs it.
 
-A reshape costs nothing between kernels, so it joins no group.
+A group of cheap nodes that is left before a convolution on blocks then joins that. A view, such as
+a reshape, costs nothing between kernels, so it joins no group.
 """
 
+from collections.abc import Set
 from dataclasses import dataclass, field
 
 from te.graph import operators as ops
 from te.graph.ir import Graph, Kind, Node, Value
 
 _MOST_NODES = 24  # beyond this, compile time grows and equal groups get rare
+_CONVOLUTIONS = ops.blocked_conv, ops.lanewise_conv, ops.winograd_conv
+_COPIES = ops.slice_, ops.pad, ops.pad_border
 
 
 @dataclass(eq=False)
@@ -23,33 +27,69 @@ class _PartialGroup:
     early: set[Node] = field(default_factory=set)  # the contractions, and what feeds those
 
 
-def fuse_operators(graph: Graph) -> list[list[Node]]:
+def fuse_operators(graph: Graph, views: Set[Node]) -> list[list[Node]]:
     """Producers come first, among the groups and in each."""
     readers: dict[Value, list[Node]] = {}
     for node in graph.nodes:
         for value in node.inputs:
             readers.setdefault(value, []).append(node)
     results = set(graph.outputs.values())
+    results |= _enlarged_epilogues(graph, readers)
     groups: dict[Node, _PartialGroup] = {}
     for node in reversed(graph.nodes):
         own = [reader for value in node.outputs for reader in readers.get(value, ())]
         candidates = {groups[reader] for reader in own}
         group = candidates.pop() if len(candidates) == 1 else None
-        if group is None or not results.isdisjoint(node.outputs) or not _joins(node, own, group):
+        is_stored = (
+            node in views or not views.isdisjoint(own) or not results.isdisjoint(node.outputs)
+        )
+        if group is None or is_stored or not _joins(node, own, group):
             group, own = _PartialGroup(), []
         groups[node] = group
         group.nodes.append(node)
         if node.operator.kind is Kind.CONTRACTION or not group.early.isdisjoint(own):
             group.early.add(node)
+    for node in reversed(graph.nodes):
+        group, candidates = (
+            groups[node],
+            {groups[x] for y in node.outputs for x in readers.get(y, ())},
+        )
+        is_private = len(candidates) == 1 and results.isdisjoint(node.outputs) and node not in views
+        if group.nodes[0] is node and is_private and _is_prologue(group, host := candidates.pop()):
+            host.nodes += group.nodes
+            groups |= dict.fromkeys(group.nodes, host)
     return [groups[node].nodes[::-1] for node in graph.nodes if groups[node].nodes[0] is node]
+
+
+def _enlarged_epilogues(graph: Graph, readers: dict[Value, list[Node]]) -> set[Value]:
+    """The results of convolutions, with their epilogues, that are then broadcast or resized."""
+    ends = set[Value]()
+    for node in graph.nodes:
+        sources = (x for x in node.inputs if x in ends and x.shape == node.output.shape)
+        if node.operator in _CONVOLUTIONS or (
+            node.operator.kind is Kind.ELEMENTWISE and any(sources)
+        ):
+            ends.add(node.output)
+
+    def enlarges(reader: Node, x: Value) -> bool:
+        broadcasts = reader.operator.kind is Kind.ELEMENTWISE and reader.output.shape != x.shape
+        return broadcasts or reader.operator is ops.resize
+
+    return {x for x in ends if any(enlarges(reader, x) for reader in readers.get(x, ()))}
+
+
+def _is_prologue(group: _PartialGroup, host: _PartialGroup) -> bool:
+    """The convolution's tasks then compute what they read, and it stays in their caches."""
+    return (
+        len(group.nodes) + len(host.nodes) <= _MOST_NODES
+        and all(x.operator.kind is Kind.ELEMENTWISE or x.operator in _COPIES for x in group.nodes)
+        and any(x.operator in _CONVOLUTIONS for x in host.nodes)
+    )
 
 
 def _joins(node: Node, readers: list[Node], group: _PartialGroup) -> bool:
     root, kind = group.nodes[0], node.operator.kind
-    is_alone = any(
-        x.operator.kind is Kind.OPAQUE or x.operator is ops.reshape for x in (node, root)
-    )
-    if is_alone or len(group.nodes) >= _MOST_NODES:
+    if Kind.OPAQUE in (kind, root.operator.kind) or len(group.nodes) >= _MOST_NODES:
         return False
     if not group.early.isdisjoint(readers):
         return node.operator is ops.transpose or _is_in_attention(node, group)

@@ -118,7 +118,7 @@ def test_with_no_pass_at_all():
     checked(*transformer(), disable=compiler.PASSES)
 
 
-def test_a_block_may_end_in_part_of_a_vector():
+def test_odd_channels_are_padded_to_blocks():
     text = """(float[1, 45, 14, 14] x) => (float[] y) {
         a = Conv <pads = [1, 1, 1, 1]> (x, w1)
         b = Add(a, x)
