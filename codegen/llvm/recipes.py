@@ -7,10 +7,14 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import te
+from te.arith.facts import Facts
+from te.arith.simplify import simplify
+from te.arith.simplify_body import inside
 from te.codegen.constants import shared
 from te.codegen.driver import aligned_zeros, stored_shape
 from te.codegen.llvm.program import cpu_kernel, refuse_threads
 from te.ir import stmt as ir
+from te.ir.expr import Load
 from te.runtime import cache
 from te.runtime.cpu_kernel import kernel_of
 from te.runtime.export import metadata
@@ -28,6 +32,7 @@ class Recipe:
     parts: Sequence[Program]  # the kernel, and then its prelude if it has one
     constants: Sequence[Sequence[int]]  # the arrays that each part holds
     computed: Sequence[tuple[Sequence[int], str]]  # the shapes and dtypes of the prelude's results
+    copied: Sequence[int]  # the weights that those are, if the prelude only copies and is left out
 
     @staticmethod
     def of(key: str, function: ir.Function, weights: Sequence[Any], target: Target) -> "Recipe":
@@ -39,12 +44,18 @@ class Recipe:
         }
         functions = [(function, target.processor)]
         computed: list[Any] = []
+        copied = []
         if function.prelude is not None:
-            functions.append((function.prelude, Target("llvm").processor))
-            for buffer in (x.target for x in function.prelude.parameters if x.role == "output"):
+            results = [x.target for x in function.prelude.parameters if x.role == "output"]
+            for buffer in results:
                 assert isinstance(buffer, ir.Buffer)
                 numbers[buffer] = len(weights) + len(computed)
                 computed.append((stored_shape(buffer), buffer.dtype))
+            copies = dict(filter(None, map(_plain_copy, function.prelude.body)))
+            if all(copies.get(x) in function.constants for x in results):
+                copied = [numbers[copies[x]] for x in results]
+            else:
+                functions.append((function.prelude, Target("llvm").processor))
         constants = [
             [numbers[x.target] for x in each.parameters if x.role == "constant"]
             for each, _ in functions
@@ -52,7 +63,7 @@ class Recipe:
         parts = [cpu_kernel(each, (), own) for each, own in functions]
         for part in parts:
             _ = part.host.object_code  # it stays with the source, also in a pickle
-        recipe = Recipe(key, parts, constants, computed)
+        recipe = Recipe(key, parts, constants, computed, copied)
         texts = "\0".join(part.host.text for part in parts)
         cache.store(key, recipe._described(), texts.encode())
         return recipe
@@ -61,6 +72,8 @@ class Recipe:
         results = [aligned_zeros(shape, dtype) for shape, dtype in self.computed]
         arrays = [*weights, *results]
         held = [[arrays[number] for number in numbers] for numbers in self.constants]
+        for result, number in zip(results, self.copied, strict=False):
+            result[...] = weights[number].reshape(result.shape)
         if len(self.parts) > 1:
             kernel_of(replace(self.parts[1], constants=held[1]), ())(*results)
         return replace(self.parts[0], constants=list(map(shared, held[0])))
@@ -70,7 +83,7 @@ class Recipe:
             [metadata.Writer().kernel(x.signature, ()), x.host.symbol, x.host.has_user_calls]
             for x in self.parts
         ]
-        return {"parts": parts, "constants": self.constants, "computed": self.computed}
+        return {"parts": parts, "arrays": [self.constants, self.computed, self.copied]}
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _restore, (self.key, self._described(), [part.host for part in self.parts])
@@ -96,7 +109,23 @@ def _restore(key: str, described: dict[str, Any], sources: Sequence[Source]) -> 
         Program(metadata.Reader(signature, memoryview(b"")).signature(), source)
         for (signature, *_), source in zip(described["parts"], sources, strict=True)
     ]
-    return Recipe(key, parts, described["constants"], described["computed"])
+    return Recipe(key, parts, *described["arrays"])
+
+
+def _plain_copy(nest: ir.Stmt) -> tuple[object, object] | None:
+    """The target and the source of a stage that puts every element where it was.
+
+    That is the packing of weights which come in the right order.
+    """
+    facts = Facts()
+    while isinstance(nest, ir.Produce | ir.For) and len(nest.body) == 1:
+        facts, nest = inside(facts, nest), nest.body[0]
+    if not (isinstance(nest, ir.Store) and isinstance(source := nest.value, Load)):
+        return None
+    ends = nest.target, source
+    to, origin = (simplify(x.buffer.offset(x.args), facts) for x in ends)
+    is_same = to is origin and nest.target.buffer.size is source.buffer.size
+    return (nest.target.buffer, source.buffer) if is_same else None
 
 
 def recipe_key(computation: str, processor: Processor) -> str:
@@ -109,8 +138,8 @@ def recipe_key(computation: str, processor: Processor) -> str:
 def _compiler_version() -> str:
     """A recipe skips the compiler, so any change to that must make it stale."""
     stamps = [te.__version__]
-    for folder, inside, names in os.walk(os.path.dirname(te.__file__), followlinks=True):
-        inside[:] = sorted(set(inside) - {"__pycache__", "frontend", "graph"})
+    for folder, folders, names in os.walk(os.path.dirname(te.__file__), followlinks=True):
+        folders[:] = sorted(set(folders) - {"__pycache__", "frontend", "graph"})
         for status in (os.stat(os.path.join(folder, name)) for name in sorted(names)):
             stamps.append(f"{status.st_size} {status.st_mtime_ns}")
     return cache.make_key(*stamps)

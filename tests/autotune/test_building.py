@@ -6,6 +6,7 @@ import pytest
 import te
 import topi
 from te.autotune import structure
+from te.codegen.llvm.recipes import Recipe
 from te.frontend import building
 from tests.auto.gpu_checks import small
 from tests.autotune.tuning import Pretence, check_matmul, matmul, pretend
@@ -72,3 +73,13 @@ def test_an_intermediate_may_be_an_argument(target):
     C = (B := A + 1) * 2
     found = te.auto_build(C, [A, B, C], target)(np.float32([1, 2]))
     np.testing.assert_array_equal(found, [[2, 3], [4, 6]])
+
+
+@pytest.mark.parametrize("order", [(0, 1), (1, 0)])
+def test_weights_that_are_in_order_already_are_copied_without_a_kernel(order, lowered):
+    W = te.constant(w := small(4, 4))
+    Y = te.placeholder((4, 4)) + te.compute((4, 4), lambda *i: W[i[order[0]], i[order[1]]])
+    function = te.lower(te.create_schedule(Y.op))
+    recipe = Recipe.of("key", function, list(function.constants.values()), te.Target("llvm"))
+    np.testing.assert_array_equal(recipe.program([w + 1]).constants, [w.transpose(order) + 1])
+    assert len(recipe.parts) == 1 + order[0]

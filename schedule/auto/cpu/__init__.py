@@ -15,7 +15,7 @@ from te.schedule.auto.cpu.loops import Block, arrange, fuse
 from te.schedule.auto.cpu.machine import CACHE_LINE, Machine
 from te.schedule.auto.cpu.maps import Map
 from te.schedule.auto.cpu.packing import Panels
-from te.schedule.auto.cpu.plans import Plans, make_plans
+from te.schedule.auto.cpu.plans import LEAST_AT_BUILD, Plans, make_plans
 from te.schedule.auto.cpu.rolling import roll_alone, roll_reductions
 from te.schedule.auto.cpu.scans import ScanTasks, cut_columns, plan_scan, tile_time
 from te.schedule.auto.cpu.scatters import Scatter
@@ -28,9 +28,6 @@ from te.schedule.auto.recomputation import recompute_wide_stages
 from te.schedule.schedule import Schedule
 from te.targets.target import Target
 from te.tensor import Tensor
-
-# Constant stages cheaper than this many cycles take longer to optimize than to run.
-_LEAST_AT_BUILD = 2e7
 
 
 def schedule_for_cpu(schedule: Schedule, target: Target, decisions: Decisions) -> None:
@@ -56,7 +53,7 @@ def schedule_for_cpu(schedule: Schedule, target: Target, decisions: Decisions) -
     for tasks in in_tasks:
         _apply_scan(tasks, plans, far)
     for group in groups:
-        if group.members[0].is_constant and group.cycles < _LEAST_AT_BUILD:
+        if group.members[0].is_constant and group.cycles < LEAST_AT_BUILD:
             for info in group.members:
                 _lay_out(info, group.regions[info], plans)
         else:

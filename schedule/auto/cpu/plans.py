@@ -23,6 +23,8 @@ from te.schedule.stage import Stage
 
 # A reduction with fewer results than there are threads is cut into pieces of at least this many.
 _SHORTEST_PIECE = 1 << 15
+# Constant stages cheaper than this many cycles take longer to optimize than to run.
+LEAST_AT_BUILD = 2e7
 
 
 @dataclass(frozen=True)
@@ -99,6 +101,9 @@ def _cut_long_reduction(schedule: Schedule, info: StageInfo, machine: Machine) -
 def _plan_reduction(info: StageInfo, plans: Plans, machine: Machine) -> None:
     pipeline, stage = plans.pipeline, info.stage
     plain = Plain(info.iterations * max(info.iteration_cost / 2, 3) + info.element_cost + 2)
+    if info.is_constant and plain.cost * info.size < LEAST_AT_BUILD:
+        plans.inner[stage] = plain
+        return
     tiles = tile_search.list_tiles(info, pipeline, machine)
     may_regroup = stage not in pipeline.decisions.in_order
     dot_choices = dots.list_dots(info, pipeline, machine) if may_regroup else []
