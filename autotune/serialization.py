@@ -21,6 +21,7 @@ _OF_SCHEDULE = frozenset(["cache_read", "recompute", "cache_write", "rfactor", "
 _OF_STAGE = frozenset(
     """split tile skew fuse reorder vectorize unroll parallel bind set_store_predicate env_threads
     pragma prefetch tensorize compute_at compute_inline compute_root rolling_buffer double_buffer
+    compute_with
     pipeline swizzle set_scope storage_align transform_layout""".split()  # noqa: SIM905
 )
 _AXES = frozenset(["op.axis", "op.reduce_axis", "op.scan_axis"])

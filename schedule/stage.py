@@ -77,6 +77,7 @@ class Stage:
         self._is_padded = False  # then it has zeros where there is no such element
         self._loop_reader: tuple[Operation, Call] | None = None  # of a `cache_read` with loops
         self.attachment: tuple[Stage, IterVar] | None = None
+        self.partner: Stage | None = None  # whose outermost loop this shares
         self.is_inlined = False
         self._rolling = False
         self.slots = 1  # of its pipeline
@@ -509,7 +510,7 @@ class Stage:
         self._record("tensorize", [var, tensor_intrin])
 
     def _place(self, call: Call, attachment: tuple[Stage, IterVar] | None, inlined: bool) -> None:
-        self.attachment, self.is_inlined = attachment, inlined
+        self.attachment, self.is_inlined, self.partner = attachment, inlined, None
         self.calls["place"] = call
 
     def compute_at(self, parent: Stage, scope: IterVar) -> None:
@@ -542,6 +543,24 @@ class Stage:
         self._place(call, (parent, scope), False)
         self._schedule.trace.introduce(parent, [scope])
         self._schedule.trace.record(self, "compute_at", [parent, scope])
+
+    def compute_with(self, other: Stage) -> None:
+        """Makes one loop of the outermost loops of this stage and `other`, on a CPU.
+
+            for i in range(64): B[i] = f(A[i])          for i in range(64):
+            for i in range(64): C[i] = g(A[i])    ->        B[i] = f(A[i]); C[i] = g(A[i])
+
+        What both read then comes from memory once. Both are at the root, and neither may need
+        the other. The two loops may differ in length.
+        """
+        call = self._call("compute_with", other)
+        self._require_compute(call)
+        if not isinstance(other, Stage) or other._schedule is not self._schedule or other is self:
+            call.refuse("the argument must be another stage of this schedule, such as s[C].")
+        other._require_compute(call)
+        self._place(call, None, False)
+        self.partner = other
+        self._schedule.trace.record(self, "compute_with", [other])
 
     def compute_inline(self) -> None:
         """Stores nothing: each read of this stage computes the element that it needs."""

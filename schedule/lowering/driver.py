@@ -13,7 +13,7 @@ from te.ir import stmt as ir
 from te.ir.rebind import free_variables
 from te.schedule.lowering import limits
 from te.schedule.lowering.arguments import Interface, make_interface
-from te.schedule.lowering.assemble import build_nests
+from te.schedule.lowering.assemble import build_nests, share_loops
 from te.schedule.lowering.demand import analyse_demand
 from te.schedule.lowering.flops import count_flops
 from te.schedule.lowering.gpu.fragments import find_tiles, spread_tiles
@@ -90,9 +90,8 @@ def _lower(schedule: Schedule, interface: Interface, name: str) -> ir.Function:
         ir.If(make.negate(item.condition), (ir.Abort(item.failure, item.values),))
         for item in interface.requirements + demand.requirements
     ]
-    body = finish(
-        [*checks, *(s for node, nest in nests.items() if node not in early for s in nest)]
-    )
+    late = {node: nest for node, nest in nests.items() if node not in early}
+    body = finish([*checks, *share_loops(graph, late)])
     used = ir.used_buffers(body)
     prelude = None
     if early:

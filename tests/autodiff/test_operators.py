@@ -7,7 +7,7 @@ import torch.nn.functional as F
 
 import te
 import topi
-from tests.autodiff.checks import against_pytorch, normal
+from tests.autodiff.checks import against_pytorch, evaluate, normal
 from topi import nn
 
 ROWS = np.int64([[2, 0, 2], [1, 1, 3]])
@@ -120,6 +120,10 @@ CASES = {
                    lambda x, g, b: F.layer_norm(x, (5,), g, b), (3, 5), (5,), (5,)),
     "rms norm": (lambda x, g: nn.rms_norm(x, g, -1), lambda x, g: F.rms_norm(x, (5,), g, 1e-5),
                  (3, 5), (5,)),
+    "norms in blocks": (
+        lambda x, g, b: nn.layer_norm(nn.rms_norm(x, g, 2), None, b, 2),
+        lambda x, g, b: F.layer_norm(F.rms_norm(x.mT, (3,), g, 1e-5), (3,), None, b).mT,
+        (2, 37, 3, 2), (3,), (3,)),
     "group norm": (lambda x, g, b: nn.instance_norm(nn.group_norm(x, g, b, 2) * x, g, b),
                    lambda x, g, b: F.instance_norm(F.group_norm(x, 2, g, b) * x, weight=g, bias=b),
                    IMAGE, (4,), (4,)),
@@ -157,6 +161,38 @@ def test_on_a_gpu(name, cuda_target):
 )
 def test_the_second_order(name):
     check(name, order=2, tolerance=1e-8)
+
+
+def test_the_jacobian_of_a_norm_with_any_number_of_rows():
+    X, Gamma = te.placeholder((te.var("n"), 4, 3), "float64"), te.placeholder((4,), "float64")
+    Y = nn.group_norm(X, Gamma, Gamma, 2)
+    x, gamma = normal((23, 4, 3)), normal((4,))
+    expected = torch.autograd.functional.jacobian(
+        lambda x, gamma: F.group_norm(x, 2, gamma, gamma), (torch.tensor(x), torch.tensor(gamma))
+    )
+    found = evaluate(te.gradient(Y, [X, Gamma]), [X, Gamma], [x, gamma])
+    for result, reference in zip(found, expected, strict=True):
+        np.testing.assert_allclose(result, reference, atol=1e-10)
+
+
+def test_a_norm_whose_epsilon_depends_on_its_data():
+    against_pytorch(
+        lambda x: nn.rms_norm(x, None, -1, x[0, 0] * x[0, 0]),
+        lambda x: x * (x.square().mean(-1, True) + x[0, 0].square()).rsqrt(),
+        (3, 5),
+    )
+
+
+def test_a_large_layer_norm_goes_back_in_one_pass():
+    X, Gamma, Head = (te.placeholder(shape) for shape in [(4100, 768), (768,), (4100, 768)])
+    outputs = te.gradient(nn.layer_norm(X, Gamma, Gamma, -1), [X, Gamma], Head)
+    assert "compute_with" in te.auto_schedule(outputs, "llvm").as_python()
+    against_pytorch(
+        lambda x, g, b: nn.layer_norm(x, g, b, -1),
+        lambda x, g, b: F.layer_norm(x, (768,), g, b),
+        *[(1030, 768), (768,), (768,)],
+        automatic=True,
+    )
 
 
 def test_the_second_order_through_a_scatter_add():

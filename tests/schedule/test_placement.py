@@ -1,4 +1,4 @@
-"""compute_at, compute_inline and compute_root."""
+"""compute_at, compute_with, compute_inline and compute_root."""
 
 import math
 
@@ -175,3 +175,41 @@ def test_last_placement_wins_and_root_undoes_the_others():
     s[B].compute_inline()
     s[B].compute_root()
     assert text(s) == plain
+
+
+def siblings():
+    """`Between` needs `Doubled`, and is declared before `Sums`, which does not."""
+    A = te.placeholder((te.var("n"), 5), "int32", "A")
+    Doubled = te.compute(A.shape, lambda i, j: A[i, j] * 2, "Doubled")
+    Between = te.compute(A.shape, lambda i, j: Doubled[A.shape[0] - 1 - i, j] + 1, "Between")
+    k = te.reduce_axis((0, 5), "k")
+    Sums = te.compute(A.shape[:1], lambda i: te.sum(A[i, k], k), "Sums")
+    return te.create_schedule([Between, Sums]), A, Doubled, Between, Sums
+
+
+@pytest.mark.parametrize("target", ["llvm", "interpret"])
+def test_compute_with_shares_loops_of_different_lengths(target):
+    s, A, Doubled, Between, Sums = siblings()
+    s[Doubled].parallel(s[Doubled].split(Doubled.op.axis[0], 4)[0])
+    s[Sums].parallel(s[Sums].split(Sums.op.axis[0], 3)[0])
+    s[Sums].compute_with(s[Doubled])
+    assert text(s).count("in parallel(") == 1
+    kernel = te.build(s, [A, Between, Sums], target)
+    for a in (np.arange(rows * 5, dtype="int32").reshape(rows, 5) for rows in (0, 1, 26)):
+        between, sums = kernel(a)
+        np.testing.assert_array_equal(between, a[::-1] * 2 + 1)
+        np.testing.assert_array_equal(sums, a.sum(1))
+
+
+def test_compute_with_refuses_what_cannot_share_a_loop():
+    s, _, Doubled, Between, Sums = siblings()
+    s[Between].compute_with(s[Doubled])
+    with pytest.raises(te.ScheduleError, match="needs the other"):
+        te.lower(s)
+    s[Between].compute_with(s[Sums])
+    s[Sums].parallel(Sums.op.axis[0])
+    with pytest.raises(te.ScheduleError, match="both outermost loops"):
+        te.lower(s)
+    s[Sums].reorder(*Sums.op.reduce_axis, *Sums.op.axis)
+    with pytest.raises(te.ScheduleError, match="must be spatial"):
+        te.lower(s)

@@ -25,6 +25,12 @@ class Rows:
     def length(self) -> Any:
         return math.prod(self.shape[axis] for axis in self.axes) * self.group_size
 
+    def after(self, prefix: Sequence[Any]) -> "Rows":
+        """The same rows, in a tensor that has these further axes in front."""
+        axes = [len(prefix) + axis for axis in self.axes]
+        group_axis = None if self.group_axis is None else len(prefix) + self.group_axis
+        return Rows([*prefix, *self.shape], axes, group_axis, self.group_size)
+
     def row_of(self, indices: Sequence[Any]) -> list[Any]:
         """The index, in a statistic, of the row that holds an element."""
         return [

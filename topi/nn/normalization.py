@@ -9,6 +9,8 @@ from typing import Any
 
 import te
 from topi import _checks as checks
+from topi._indices import compute
+from topi.nn._norm_gradient import Norm
 from topi.nn._precision import scalar_as, widened
 from topi.nn._rows import Rows
 
@@ -41,8 +43,7 @@ def rms_norm(
     axes = _some_axes("nn.rms_norm", "axis", axis, data)
     (weight,) = _parameters("nn.rms_norm", data, axes, weight=weight)
     rows = Rows(data.shape, axes)
-    factor = _reciprocal_deviation("nn.rms_norm", data, rows, None, epsilon)
-    return _rescale("nn.rms_norm", data, rows, None, factor, axes, weight, None)
+    return _normalize("nn.rms_norm", data, rows, epsilon, axes, weight, None, centers=False)
 
 
 def group_norm(
@@ -231,10 +232,18 @@ def _normalize(
     parameter_axes: Sequence[int],
     gamma: te.Tensor | None,
     beta: te.Tensor | None,
+    centers: bool = True,
 ) -> te.Tensor:
-    mean = _mean(operator, data, rows)
-    factor = _reciprocal_deviation(operator, data, rows, mean, epsilon)
-    return _rescale(operator, data, rows, mean, factor, parameter_axes, gamma, beta)
+    def statistics() -> tuple[te.Tensor | None, te.Tensor]:
+        mean = _mean(operator, data, rows) if centers else None
+        return mean, _reciprocal_deviation(operator, data, rows, mean, epsilon)
+
+    result = _rescale(operator, data, rows, *statistics(), parameter_axes, gamma, beta)
+    # An epsilon that is read from a tensor may vary with the data, which the rule does not know.
+    if not compute((), lambda: epsilon, "epsilon").op.input_tensors:
+        norm = Norm(_stage_name(operator), data, rows, statistics, parameter_axes, gamma, beta)
+        norm.set_gradient(result)
+    return result
 
 
 def _rescale(

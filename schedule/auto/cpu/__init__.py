@@ -19,6 +19,7 @@ from te.schedule.auto.cpu.plans import LEAST_AT_BUILD, Plans, make_plans
 from te.schedule.auto.cpu.rolling import roll_alone, roll_reductions
 from te.schedule.auto.cpu.scans import ScanTasks, cut_columns, plan_scan, tile_time
 from te.schedule.auto.cpu.scatters import Scatter
+from te.schedule.auto.cpu.siblings import pair_siblings
 from te.schedule.auto.cpu.streams import Stream, find_streams
 from te.schedule.auto.cpu.strides import flat_count
 from te.schedule.auto.cpu.tiles import Tile
@@ -42,8 +43,10 @@ def schedule_for_cpu(schedule: Schedule, target: Target, decisions: Decisions) -
             in_tasks.append(tasks)
             taken.update(tasks.regions)
     groups = make_groups(search, [info for info in plans.pipeline.stages if info not in taken])
+    groups, pairs = pair_siblings(groups, search)
     timed = (x.cycles * x.members[0].steps for x in groups if not x.members[0].is_constant)
     decisions.estimate = 1 + sum(timed) + sum(x.cycles for x in in_tasks)
+    decisions.estimate -= sum(x.host.cycles + x.guest.cycles - x.cycles for x in pairs)
     roots = (group.members[0] for group in groups)
     far: set[object] = {
         info.stage.origin_op
@@ -52,12 +55,16 @@ def schedule_for_cpu(schedule: Schedule, target: Target, decisions: Decisions) -
     }
     for tasks in in_tasks:
         _apply_scan(tasks, plans, far)
+    task_loops: dict[StageInfo, IterVar | None] = {}
     for group in groups:
         if group.members[0].is_constant and group.cycles < LEAST_AT_BUILD:
             for info in group.members:
                 _lay_out(info, group.regions[info], plans)
         else:
-            _apply(group, plans, far, machine)
+            task_loops[group.members[0]] = _apply(group, plans, far, machine)
+    for host, guest in ((x.host.members[0], x.guest.members[0]) for x in pairs):
+        if task_loops[host] is not None and task_loops[guest] is not None:
+            guest.stage.compute_with(host.stage)
 
 
 def _lay_out(info: StageInfo, extents: Sequence[int], plans: Plans) -> list[IterVar]:
@@ -73,7 +80,8 @@ def _lay_out(info: StageInfo, extents: Sequence[int], plans: Plans) -> list[Iter
     return axes if packing.width else [axes[packing.order.index(n)] for n in range(len(axes))]
 
 
-def _apply(group: Group, plans: Plans, far: set[object], machine: Machine) -> None:
+def _apply(group: Group, plans: Plans, far: set[object], machine: Machine) -> IterVar | None:
+    """Returns the loop over tasks."""
     schedule, root = plans.pipeline.schedule, group.members[0]
     streams = find_streams(group, plans, machine)
     if streams and not root.decide.whether("streams", True):
@@ -87,10 +95,10 @@ def _apply(group: Group, plans: Plans, far: set[object], machine: Machine) -> No
         block = Block(stage, [*_lay_out(info, extents, plans)], extents, far)
         if info is root and isinstance(plan, Panels):
             plan.apply_alone(block, group.parallel)
-            return
+            return None
         if isinstance(plan, Map) and (count := _flat_axes(group, plans)):
             plan.apply_flat(block, count, SYMBOLIC_TASK if group.parallel else None)
-            return
+            return None
         if info is root:
             task = _cut_into_tasks(block, info, group.parallel)
         elif (
@@ -101,6 +109,7 @@ def _apply(group: Group, plans: Plans, far: set[object], machine: Machine) -> No
         elif task is not None:
             stage.compute_at(root.stage, task)
         reduction_blocks[info] = _inner_loops(info, plans, block, parts, streams.get(info, ()))
+    return task
 
 
 def _inner_loops(
