@@ -93,6 +93,8 @@ class _Lanes:
         self.period = 0  # if not 0, some operand stays the same for this many lanes at a time
         self.along = [read for read in info.operands if self.moves(read)]
         self.reduce_axes = long_axes(info, info.reduce_axes)
+        run = trailing_run(info, self.reduce_axes, info.operands, {})  # which act as one axis
+        self.run_length = math.prod(info.extents[axis] for axis in run)
         self.has_border = any(has_border(info, read, machine) for read in info.operands)
 
     def moves(self, read: Access) -> bool:
@@ -220,9 +222,7 @@ class _Lanes:
             ):
                 order = [n for n in range(read.tensor.ndim) if n != found[0]]
                 packings[read] = Packing((*order, found[0]))
-            elif jump and (
-                jump >= CACHE_LINE or info.extents[self.reduce_axes[-1]] * jump < CACHE_LINE
-            ):
+            elif jump and (jump >= CACHE_LINE or self.run_length * jump < CACHE_LINE):
                 # A cache line serves few iterations, so the number of lines per tile matters.
                 apart = abs(stride(read, rows[-1], {})) * info.itemsize if rows else 0
                 slowdown *= (
