@@ -32,7 +32,7 @@ from te.graph.sizes import dimensions_in, is_symbolic
 # Folding comes early, since those after it look for constants. Batch norms must be gone before
 # layouts are chosen, or they would force the plain one. Layouts leave views, which then cancel.
 _REWRITES: tuple[Callable[..., Graph], ...] = (
-    dead_code, widen_products, narrow_products, fold_constants, simplify_algebra, cancel_views,
+    dead_code, widen_products, fold_constants, narrow_products, simplify_algebra, cancel_views,
     common_subexpressions, fold_batch_norm, block_layouts, cancel_views, common_subexpressions,
 )  # fmt: skip
 _FOR_CPUS, _FOR_GPUS = (widen_products, block_layouts), (narrow_products,)

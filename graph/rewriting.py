@@ -9,6 +9,8 @@ from te.graph.ir import Graph, Node, Value, nodes_behind
 class Rewriter:
     """Gives a rule each node, on the new versions of its inputs. No graph is ever changed."""
 
+    original: Node  # the one at hand, as `graph` has it
+
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
         self._uses = graph.use_counts()
@@ -22,7 +24,7 @@ class Rewriter:
         """`rule` returns what takes the place of the node's outputs, or None to keep the node."""
         versions, unused, defining = self._versions, list[Value](), list[Value]()
         for old in self.graph.nodes:
-            node = old
+            node = self.original = old
             if any(x in versions for x in old.inputs):
                 node = replace(old, inputs=tuple(versions.get(x, x) for x in old.inputs))
                 node.outputs = tuple(replace(value, node=node) for value in old.outputs)

@@ -256,10 +256,14 @@ class Operation:
             for x, shape in zip(operands, shapes, strict=True)
         )
 
+    def declared(self, a: Value, b: Value) -> dict[str, str]:
+        """The attribute of a product that lets a pass round its operands to 16 bits, if any."""
+        is_narrow = working_dtype(a.dtype) != a.dtype == b.dtype
+        return {"declared": a.dtype} if is_narrow and self.scope.precision == "float32" else {}
+
     def matmul(self, a: Value, b: Value) -> Value:
         """Its operands are not widened, since reading the weights may be what takes the time."""
-        is_narrow = working_dtype(a.dtype) != a.dtype
-        if not is_narrow or a.dtype != b.dtype or self.scope.precision != "float32":
+        if not self.declared(a, b):
             return self.call(operators.matmul, a, b)
         operands = unrounded(a), unrounded(b)
         found = self._node(operators.matmul, *operands, declared=a.dtype)[0]

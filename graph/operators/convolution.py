@@ -3,17 +3,25 @@
 import te
 import topi
 from te.graph.ir import Kind, Shape, operator
-from te.graph.operators.common import Scalar, Window, compute, shape_of
+from te.graph.operators.common import Scalar, Window, compute, shape_of, working_dtype
 
 
 @operator(Kind.CONTRACTION)
 def conv(
-    x: te.Tensor, weight: te.Tensor, strides: Shape, pads: Shape, dilations: Shape, groups: int
+    x: te.Tensor,
+    weight: te.Tensor,
+    strides: Shape,
+    pads: Shape,
+    dilations: Shape,
+    groups: int,
+    declared: str | None = None,
 ) -> te.Tensor:
     """Of (batch, channels, ...) with one to three more dimensions, and with no bias.
 
     `weight` is (filters, channels / groups, ...). `pads` has all beginnings, and then all ends.
+    The dtypes, and `declared`, are as for `matmul`.
     """
+    dtype = working_dtype(x.dtype)
     if x.ndim == 3:
         x, weight = (topi.expand_dims(tensor, 2) for tensor in (x, weight))
         wide = conv.define(
@@ -21,18 +29,26 @@ def conv(
         )
         return topi.squeeze(wide, 2)
     if x.ndim == 5:
-        return topi.nn.conv3d_ncdhw(x, weight, strides, pads, dilations, groups)
+        return topi.nn.conv3d_ncdhw(x, weight, strides, pads, dilations, groups, dtype)
     filters, channels = shape_of(weight)[:2]
     if channels == 1 < groups == filters == shape_of(x)[1]:
-        return topi.nn.depthwise_conv2d_nchw(x, weight, strides, pads, dilations)
-    return topi.nn.group_conv2d_nchw(x, weight, strides, pads, dilations, groups)
+        return topi.nn.depthwise_conv2d_nchw(x, weight, strides, pads, dilations, dtype)
+    return topi.nn.group_conv2d_nchw(x, weight, strides, pads, dilations, groups, dtype)
 
 
 @operator(Kind.CONTRACTION)
 def conv_transpose(
-    x: te.Tensor, weight: te.Tensor, strides: Shape, pads: Shape, dilations: Shape, groups: int
+    x: te.Tensor,
+    weight: te.Tensor,
+    strides: Shape,
+    pads: Shape,
+    dilations: Shape,
+    groups: int,
+    declared: str | None = None,
 ) -> te.Tensor:
-    return topi.nn.conv_transpose(x, weight, strides, pads, 0, dilations, groups)
+    return topi.nn.conv_transpose(
+        x, weight, strides, pads, 0, dilations, groups, working_dtype(x.dtype)
+    )
 
 
 @operator(Kind.OPAQUE)

@@ -22,6 +22,7 @@ def reshape(x: te.Tensor, shape: Shape) -> te.Tensor:
 
 # The `axes` of a transpose are not negative.
 transpose = operator(Kind.INJECTIVE, np.transpose)(topi.transpose)
+repeat = operator(Kind.INJECTIVE)(topi.repeat)
 tile = operator(Kind.INJECTIVE, np.tile)(topi.tile)
 
 

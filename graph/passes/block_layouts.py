@@ -100,7 +100,7 @@ class _Blocks:
                 {"pads": node.attributes["pads"], "width": width},
             )
         else:
-            operator, attributes = ops.blocked_conv, dict(node.attributes)
+            operator, attributes = ops.blocked_conv, _attributes(node, "declared")
             shape = written.blocks, width, read.blocks, read.width, *window
             array = array.reshape(shape).transpose(0, 2, 4, 5, 3, 1)
         weight = weight if array is weight.array else constant(array, weight.name)
@@ -119,7 +119,7 @@ class _Blocks:
         layout = x.layout
         array = layout.spread(weight.array, 0).reshape(layout.blocks, -1, channels, *window)
         weight = constant(array.transpose(0, 3, 4, 2, 1), weight.name)
-        attributes = {key: each for key, each in node.attributes.items() if key != "groups"}
+        attributes = _attributes(node, "declared", "groups")
         found = call(ops.lanewise_conv, x.value, weight, name=node.name, **attributes)
         return Blocked(found, x.places)
 
@@ -159,6 +159,10 @@ class _Blocks:
         starts = dict(zip(values, sums, strict=False))
         whole = call(ops.concatenate, *values, name=node.name, axis=1) if values[1:] else values[0]
         return Blocked(whole, np.concatenate([x.places + starts[x.value] for x in parts]))
+
+
+def _attributes(node: Node, *without: str) -> dict[str, Any]:
+    return {key: each for key, each in node.attributes.items() if key not in without}
 
 
 def _places_after(node: Node, places: Array) -> Array | None:

@@ -4,7 +4,7 @@ A node joins the group that has all of its readers:
 
 - elementwise and injective nodes, and reductions, join unless they feed a contraction;
 - a contraction joins as the start of a group that has none, as do the two products of attention;
-- a transpose joins also a contraction that it feeds, whose packing absorbs it.
+- a transpose or a repeat joins also a contraction that it feeds, whose packing absorbs it.
 
 A group of cheap nodes that is left before a convolution on blocks then joins that. A view, such as
 a reshape, costs nothing between kernels, so it joins no group.
@@ -19,6 +19,7 @@ from te.graph.ir import Graph, Kind, Node, Value
 _MOST_NODES = 24  # beyond this, compile time grows and equal groups get rare
 _CONVOLUTIONS = ops.blocked_conv, ops.lanewise_conv, ops.winograd_conv
 _COPIES = ops.slice_, ops.pad, ops.pad_border
+_MASKS = ops.mask_future, ops.mask_padding
 
 
 @dataclass(eq=False)
@@ -92,7 +93,8 @@ def _joins(node: Node, readers: list[Node], group: _PartialGroup) -> bool:
     if Kind.OPAQUE in (kind, root.operator.kind) or len(group.nodes) >= _MOST_NODES:
         return False
     if not group.early.isdisjoint(readers):
-        return node.operator is ops.transpose or _is_in_attention(node, group)
+        is_absorbed = node.operator in (ops.transpose, ops.repeat)
+        return is_absorbed or _is_in_attention(node, readers, group)
     if kind is Kind.CONTRACTION:
         # An injective reader may take each element many times, or in an order that ruins the tiles.
         between = (x for x in group.nodes if x.operator.kind is Kind.INJECTIVE)
@@ -102,23 +104,28 @@ def _joins(node: Node, readers: list[Node], group: _PartialGroup) -> bool:
     return True
 
 
-def _is_in_attention(node: Node, group: _PartialGroup) -> bool:
-    """Whether `node` is a product of activations, or on the way from one to another's rows."""
+def _is_in_attention(node: Node, readers: list[Node], group: _PartialGroup) -> bool:
+    """Whether `node` is on the way from a product of activations to another, or casts a mask."""
     products = [x for x in group.nodes if x.operator.kind is Kind.CONTRACTION]
     if len(products) != 1 or not _multiplies_activations(products[0]):
         return False
-    value, way = products[0].inputs[0], []
-    while value.node is not None and value.node.operator.kind in (Kind.ELEMENTWISE, Kind.REDUCTION):
-        way.append(value.node)
-        same = [x for x in value.node.inputs if x.shape == value.shape and x.node is not None]
-        if not same:
-            return False
-        value = same[0]
-    return (
-        value.node is not None
-        and _multiplies_activations(value.node)
-        and node in (*way, value.node)
-    )
+    way = _way_from_scores(products[0].inputs[0], set())
+    return node in way or (node.operator is ops.cast and {*readers} <= {*way[1:]})
+
+
+def _way_from_scores(value: Value, seen: set[Value]) -> list[Node]:
+    """From a product of activations, through nodes that keep its shape."""
+    node = value.node
+    if node is None or value in seen or len(seen) > _MOST_NODES:
+        return []
+    seen.add(value)
+    if _multiplies_activations(node):
+        return [node]
+    if node.operator.kind in (Kind.ELEMENTWISE, Kind.REDUCTION) or node.operator in _MASKS:
+        for x in node.inputs:
+            if x.shape == value.shape and (way := _way_from_scores(x, seen)):
+                return [*way, node]
+    return []
 
 
 def _multiplies_activations(node: Node) -> bool:

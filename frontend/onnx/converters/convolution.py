@@ -27,7 +27,14 @@ def convolve(op: Operation, x: Value, weight: Value, bias: Value | None) -> Valu
     groups = op["group"]
     op.require(x.shape[1] == weight.shape[1] * groups, f"the channels do not fit {groups} groups")
     found = op.call(
-        ops.conv, x, weight, strides=strides, pads=pads, dilations=dilations, groups=groups
+        ops.conv,
+        x,
+        weight,
+        strides=strides,
+        pads=pads,
+        dilations=dilations,
+        groups=groups,
+        **op.declared(x, weight),
     )
     return _biased(op, found, bias)
 
@@ -77,6 +84,7 @@ def _conv_transpose(op: Operation) -> Value:
         pads=pads,
         dilations=dilations,
         groups=groups,
+        **op.declared(x, weight),
     )
     return _biased(op, found, op.optional(2))
 

@@ -62,7 +62,7 @@ def _attend(
         scores = op.call(ops.add, scores, grouped(bias))
     weights = op.call(ops.softmax, mask(scores), axis=scores.ndim - 1)
     found = op.matmul(op.cast(weights, value.dtype), grouped(value))
-    return join_heads(op, op.reshape(found, (batch, heads, queries, value.shape[-1])))
+    return join_heads(op, found)
 
 
 def _mask_padding(op: Operation, scores: Value, mask: Value) -> Value:

@@ -1,5 +1,7 @@
 """The shapes that the operands of a transformer's operators have."""
 
+import math
+
 from te.frontend.onnx.operation import Operation
 from te.graph.ir import Value
 
@@ -13,8 +15,10 @@ def split_heads(op: Operation, x: Value, heads: int) -> Value:
 
 
 def join_heads(op: Operation, x: Value) -> Value:
-    batch, heads, tokens, depth = x.shape
-    return op.reshape(op.transpose(x, (0, 2, 1, 3)), (batch, tokens, heads * depth))
+    """The heads may be several axes."""
+    batch, *heads, tokens, depth = x.shape
+    moved = op.transpose(x, (0, x.ndim - 2, *range(1, x.ndim - 2), x.ndim - 1))
+    return op.reshape(moved, (batch, tokens, math.prod(heads) * depth))
 
 
 def require_shape(
