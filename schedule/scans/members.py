@@ -11,7 +11,7 @@ from te.arith.facts import Facts
 from te.arith.simplify import simplify
 from te.declare import spatial_axis
 from te.ir import make, walk
-from te.ir.expr import ONE, TRUE, ZERO, Expr, IterVar, Read, Var
+from te.ir.expr import ONE, TRUE, ZERO, Const, Expr, IterVar, Read, Var
 from te.reduction import Reduction
 from te.schedule.calls import Call
 from te.schedule.scans import terms
@@ -103,9 +103,16 @@ class Fusion:
                 value = self.value_of(node)
                 assert value is not None
                 return walk.Again(value)
-            return _at(node, {})
+            number = self._number(node)
+            return _at(node, {}) if number is None else number
 
         return walk.rewrite(expr, rule, lambda x: not x.reads_memory)
+
+    def _number(self, expr: Expr | None) -> Const | None:
+        """What all elements are, if a tensor is filled with one number."""
+        while isinstance(expr, Read) and self.is_map(expr.tensor.op):
+            expr = self.value_of(expr)
+        return expr if isinstance(expr, Const) else None
 
     def _member(self, op: Operation, rows: dict[IterVar, IterVar]) -> Member:
         found = self._reducing(op)

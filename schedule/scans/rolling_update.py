@@ -115,6 +115,12 @@ class _Builder:
         )
         roots = element | {x: make.add(bounds.min, values[x]) for x, bounds in ranges.items()}
         guards = [guard.condition for guard in unfolding.guards(values)]
+        # These hold anyway. Where that cannot be proved, they keep the reads free of checks.
+        guards += [
+            make.within(values[x], ZERO, bounds.extent)
+            for x, bounds in ranges.items()
+            if values[x].variables.isdisjoint(self.block)
+        ]
         self.point: dict[Var, Expr] = {x: roots[x] for x in declared}
         if factoring is not None:
             inside.append(factoring.exists)

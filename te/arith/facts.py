@@ -185,6 +185,8 @@ class Facts:
             return _multiply(a, b)
         if op in ("min", "max"):
             pick = min if op == "min" else max
+            if op == "max" and sum(map(form_of, atom.args), Form()).value == 0:  # of abs(x)
+                return max(a[0], b[0], 0), max(a[1], b[1])
             return pick(a[0], b[0]), pick(a[1], b[1])
         if op == "select":
             return min(a[0], b[0]), max(a[1], b[1])

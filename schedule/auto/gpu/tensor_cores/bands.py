@@ -5,6 +5,7 @@ M[i] = max(S[i, j])                     the leader
 O[i, e] = sum(f(S, M)[i, j] * V[j, e])  a follower, which is a product with columns of its own
 """
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -51,11 +52,13 @@ class Band:
     followers: list[Stage]
     sources: list[Stage]  # producers first
     row: IterVar  # of the leader
+    term: IterVar  # the longest of its reduction axes. A step has one value of each other.
     root: Stage = field(init=False)  # the one stage whose result leaves the kernel
     axes: dict[Stage, Axes] = field(default_factory=dict)
     # For each product, the bytes of a row of its operands: of those that stay, and of the others.
     held: list[int] = field(default_factory=list)
     streamed: list[int] = field(default_factory=list)
+    stays: bool = True  # whether all steps have the same operands along the rows
     width: int = 0  # of all the results' columns
     is_narrow: bool = True  # whether all products take 16-bit floats
 
@@ -92,27 +95,29 @@ class _Finder:
         wide = [x for x in reads_of(leader) if self.schedule[x.tensor] in sources]
         rows = [x for x in self.fusion.rows if any(x in read.variables for read in wide)]
         _require(rows)
-        self.term = reduction_of(leader).axes[-1]
-        self.band = band = Band(leader, followers, sources, rows[-1])
-        extents = (integer(x.bounds.extent) for x in (band.row, self.term))
-        _require(all(x is None or x >= INSTRUCTION for x in extents))
+        *outer, self.term = sorted(reduction_of(leader).axes, key=_length)
+        self.band = band = Band(leader, followers, sources, rows[-1], self.term)
+        self.moving = {leader: set[Var](outer)}  # the other axes that change with the steps
+        _require(min(map(_length, (band.row, self.term))) >= INSTRUCTION)
         self.wide: dict[Stage, Axes] = {}
         for member in self.fusion.leader, *self.fusion.followers:
             self.add_member(member, [x for x in self.fusion.rows if x not in {*rows}])
         for stage in reversed(sources):
             _require(stage in self.wide and stage.op.num_outputs == 1)
-            self.follow(reads_of(stage), self.wide[stage])
+            self.follow(reads_of(stage), self.wide[stage], self.moving[stage])
             if stage.reduction:
                 self.add_inner(stage)
         band.root = self.find_root()
         _require(not any(map(planner.is_checked, (leader, *followers, *sources))))
         band.axes |= self.wide
 
-    def follow(self, reads: Sequence[Read], axes: Axes) -> None:
+    def follow(self, reads: Sequence[Read], axes: Axes, moving: set[Var]) -> None:
         """Passes the rows and the terms on to the sources, which must be read just there."""
         for read in (x for x in reads if self.schedule[x.tensor] in self.band.sources):
             stage = self.schedule[read.tensor]
             found = [_dimension(read, axis) for axis in axes]
+            pairs = zip(stage.storage_axes, read.args, strict=True)
+            self.moving.setdefault(stage, set()).update(x for x, i in pairs if i.variables & moving)
             own = Axes(*(stage.storage_axes[n] for n in found))
             _require(
                 all(a is b for a, b in zip(self.wide.setdefault(stage, own), own, strict=True))
@@ -122,7 +127,7 @@ class _Finder:
         band, reduction, core = self.band, member.reduction, member.term.core
         _require(all(x.min is ZERO and not _has_axes(x.extent) for x in reduction.ranges))
         reads = (x for x in walk.memory_nodes([core, reduction.where]) if isinstance(x, Read))
-        self.follow(list(reads), Axes(band.row, self.term))
+        self.follow(list(reads), Axes(band.row, self.term), self.moving[band.leader])
         columns = [*unshared, *member.own]
         _require(len(columns) <= 1 and not (unshared and band.followers))
         own = {x: axis for axis, x in member.element.items() if isinstance(x, Var)}
@@ -165,6 +170,7 @@ class _Finder:
         _require(reduction.ranges[0].min is ZERO and reduction.sources[0].type == "float32")
         depth = padded(reduction.ranges[0].extent)
         self.band.is_narrow &= factors.operands in ("float16", "bfloat16")
+        self.band.stays &= held.variables.isdisjoint(self.moving[stage])
         self.band.held.append(depth * dtypes.itemsize(held.type))
         self.band.streamed.append(depth * dtypes.itemsize(streamed.type))
 
@@ -225,6 +231,11 @@ class _Finder:
             return False
         known[stage] = Axes(*found[0].values(), *found[1].values())
         return True
+
+
+def _length(axis: IterVar) -> float:
+    known = integer(axis.bounds.extent)
+    return math.inf if known is None else known
 
 
 def _has_axes(expr: Expr) -> bool:

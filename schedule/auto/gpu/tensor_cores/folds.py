@@ -15,7 +15,6 @@ from te.recurrence import cell_of
 from te.schedule.auto.decisions import Decisions
 from te.schedule.auto.gpu import device
 from te.schedule.auto.gpu.planner import Planner
-from te.schedule.auto.gpu.reducers import reduction_of
 from te.schedule.auto.gpu.tensor_cores.bands import Band, find_band, padded
 from te.schedule.auto.gpu.tensor_cores.operands import avoid_conflicts, fetch
 from te.schedule.auto.gpu.tensor_cores.products import INSTRUCTION, find_factors
@@ -83,7 +82,7 @@ def _choose_sizes(band: Band, target: Target, decisions: Decisions) -> Sizes | N
     gpu, leader = target.gpu, band.leader
     by_groups = target.gpu_arch == "sm_90a" and band.is_narrow
     height = guess(band.row.bounds.extent, _UNKNOWN_ROWS, decisions.sizes)
-    length = integer(reduction_of(leader).axes[-1].bounds.extent) or _UNKNOWN_ROWS
+    length = integer(band.term.bounds.extent) or _UNKNOWN_ROWS
     shape = zip(
         leader.storage_axes, guessed_shape(leader.op.output(0), decisions.sizes), strict=True
     )
@@ -95,7 +94,9 @@ def _choose_sizes(band: Band, target: Target, decisions: Decisions) -> Sizes | N
     def time(sizes: Sizes) -> float:
         rows, warps, terms, stages, holds = sizes
         threads = warps * gpus.WARP_SIZE
-        shared = rows * held * (not holds) + terms * stages * streamed
+        shared = (
+            rows * held * (not holds) * (1 if band.stays else stages) + terms * stages * streamed
+        )
         words = band.width + terms * (len(band.inner) + 0.5) + held / 4 * holds
         registers = rows * words / threads
         most = _FRAGMENT_REGISTERS if warps < 8 or not by_groups else 168 - _OTHER_REGISTERS / 2
@@ -121,7 +122,7 @@ def _choose_sizes(band: Band, target: Target, decisions: Decisions) -> Sizes | N
         for rows in (32, 16)
         for terms in (64, 128, 32, 16)
         for stages in ((2, 3) if gpu.capability >= gpus.FIRST_ASYNCHRONOUS else (2,))
-        for holds in ((True, False) if band.is_narrow else (False,))
+        for holds in ((True, False) if band.is_narrow and band.stays else (False,))
     ]
     sizes = decisions.about(leader).among(
         options,
@@ -149,8 +150,10 @@ class _Kernel:
         row, column = (_position(rows, x) for x in band.axes[leader])
         products = [x for x in members if band.axes[x].other is not None]
 
-        *outer, last = (x for x in leader.leaf_iter_vars if x.reduces)
-        step = fused(leader, [*outer, leader.split(last, sizes.terms)[0]])
+        outer = [x for x in leader.leaf_iter_vars if x.reduces and x is not band.term]
+        if leader.leaf_iter_vars[-1] is not band.term:
+            leader.reorder(*outer, band.term)
+        step = fused(leader, [*outer, leader.split(band.term, sizes.terms)[0]])
         later = [stage.origin_op.output(0) for stage in band.followers]
         fold = schedule.rolling_update(later, leader.origin_op.output(0), step)
         self.scan = scan = schedule[fold.scan]
@@ -211,21 +214,26 @@ class _Kernel:
         batch = [x for x in others if x is not row and x is not column]
         depth, is_inner = padded(term.bounds.extent), stage in self.band.sources
         for read in factors[:2]:
+            own = [x for x in batch if x in read.variables]
             if row not in read.variables:
                 extents = self.sizes.terms if is_inner else padded(columns.bounds.extent), depth
                 copy = self.shared(stage, read, batch, (columns, term), extents, factors.operands)
                 copy.compute_at(self.scan, self.time)
                 copy.pipeline(self.sizes.stages)
             elif is_inner and self.sizes.holds:
-                loops = [*batch, rows, term]
+                loops = [*own, rows, term]
                 copy = self.schedule[
                     self.schedule.cache_read(read.tensor, "fragment", [stage.origin_op], loops)
                 ]
                 copy.compute_at(self.band.root, self.block)
             elif is_inner:
                 extents = self.sizes.rows, depth
-                copy = self.shared(stage, read, batch, (rows, term), extents, factors.operands)
-                copy.compute_at(self.band.root, self.block)
+                copy = self.shared(stage, read, own, (rows, term), extents, factors.operands)
+                if self.band.stays:
+                    copy.compute_at(self.band.root, self.block)
+                else:
+                    copy.compute_at(self.scan, self.time)
+                    copy.pipeline(self.sizes.stages)
             else:
                 continue
             self.stages.add(copy)
