@@ -88,3 +88,14 @@ def test_attention_reads_its_cache_in_16_bits():
     name = "com.microsoft.GroupQueryAttention"
     groups, _ = compiled(*one_node(name, 18, inputs, 3, num_heads=4, kv_num_heads=2))
     assert [x for x in groups if "narrow" in x or "cast" in x or "matmul" in x] == groups[-1:]
+
+
+def test_the_cpus_layouts_accept_convolutions_in_16_bits():
+    text = """(float16[1, 32, 4, 4] x) => (float16[] y) {
+        a = Conv(x, w)
+        y = Conv <group = 32> (a, v)
+    }"""
+    w, v, x = half(32, 32, 1, 1) / 4, half(32, 1, 1, 1), half(1, 32, 4, 4)
+    (found,) = run(network(text, w=w, v=v), {"x": x})
+    wanted = np.einsum("fc,nchw,f->nfhw", w[..., 0, 0], x, v.ravel(), dtype="float64")
+    np.testing.assert_allclose(found, wanted, 2e-3, 2e-3)
