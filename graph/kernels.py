@@ -12,6 +12,7 @@ import te
 import topi
 from te.graph import operators as ops
 from te.graph.ir import Kind, Node, Value, apply
+from te.graph.operators.common import compute, shape_of
 from te.graph.sizes import Shape, Size, dimensions_in, is_symbolic, substituted
 from te.graph.storage import is_stored
 
@@ -105,6 +106,18 @@ class FusedGroup:
         )
         return len(self.inputs), *((x.shape, x.dtype) for x in numbers), *scalars, *nodes
 
+    @property
+    def _ends_in_epilogue_of(self) -> Value | None:
+        """The result of a convolution on blocks, if only elementwise nodes come after it."""
+        direct = ops.blocked_conv, ops.lanewise_conv
+        found = next((x.output for x in self.nodes if x.operator in direct), None)
+        after = {found}
+        for node in (x for x in self.nodes if not after.isdisjoint(x.inputs)):
+            if node.operator.kind is not Kind.ELEMENTWISE or len(node.outputs) > 1:
+                return None
+            after.add(node.output)
+        return found if found and len(after) > 1 and found.shape == self.outputs[0].shape else None
+
     def constants(self) -> dict[Value, te.Tensor]:
         """A new tensor for each weight that is more than a number."""
         return {x: _constant(x) for x in self._held if x.size != 1}
@@ -124,6 +137,8 @@ class FusedGroup:
                     tensors[value] = _constant(value)
             results = apply(node.operator, [tensors[x] for x in node.inputs], node.attributes)
             tensors |= zip(node.outputs, results, strict=True)
+        if (conv := self._ends_in_epilogue_of) is not None:
+            tensors[self.outputs[0]] = _with_epilogue(tensors[conv], tensors[self.outputs[0]])
         outputs: list[te.Tensor] = []
         for tensor in (tensors[value] for value in self.outputs):
             is_own = (
@@ -131,6 +146,20 @@ class FusedGroup:
             )
             outputs.append(tensor if is_own else topi.identity(tensor))
         return inputs, outputs
+
+
+def _with_epilogue(product: te.Tensor, result: te.Tensor) -> te.Tensor:
+    """`result` as one stage. A short sum takes little longer than a second pass over it would."""
+    between: dict[te.Tensor, bool] = {product: True}
+
+    def follows(tensor: te.Tensor) -> bool:
+        if tensor not in between:
+            between[tensor] = True in list(map(follows, tensor.op.input_tensors))
+        return between[tensor]
+
+    follows(result)
+    stages = [tensor for tensor, is_after in between.items() if is_after]
+    return compute(shape_of(result), lambda *at: te.tir.inline(result(*at), stages), "conv")
 
 
 def _keeps_rows_apart(node: Node, count: int) -> bool:

@@ -62,6 +62,7 @@ from te.tir import ir_builder
 from te.tir.buffer import Buffer, decl_buffer
 from te.tir.calls import call_extern, call_packed, call_pure_extern
 from te.tir.constructors import And, Cast, FloatImm, IntImm, Not, Or, Select, const
+from te.tir.inlining import inline
 from te.tir.sizes import simplify, substitute
 from te.tir.wmma import (
     tvm_fill_fragment,
@@ -81,4 +82,5 @@ __all__ = [  # noqa: RUF022
     "FloatImm", "IntImm", "Not", "Or", "Select", "const", "tvm_fill_fragment",
     "tvm_load_matrix_sync", "tvm_mma_sync", "tvm_store_matrix_sync", "fma", "simplify",
     "substitute",
+    "inline",
 ]  # fmt: skip

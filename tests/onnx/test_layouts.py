@@ -80,6 +80,17 @@ def test_excitation_resizing_padding_and_instance_norms_keep_the_blocks():
     assert ["multiply", "blocked_conv"] in kernels(model)
 
 
+def test_an_epilogue_is_in_the_stage_of_its_convolution():
+    text = """(float[1, 16, 4, 4] x) => (float[] y) { a = Conv(x, w) b = Conv(a, w, bias)
+        c = Sigmoid(b) d = Mul(b, c) e = Add(d, a) f = Conv(e, w) y = GlobalAveragePool(f) }"""
+    group = checked(network(text, w=(16, 16, 1, 1), bias=(16,)), X)._current().groups[1]
+    (result,) = group.define()[1]
+    assert len(group.nodes) == 5 and result.op.reduce_axis
+    assert not any(getattr(x.op, "reduce_axis", ()) for x in result.op.input_tensors)
+    with pytest.raises(te.DefinitionError, match="inline takes"):
+        te.tir.inline(1, [te.placeholder((1,))])
+
+
 def test_idle_lanes_spread_no_nan():
     """Those of `a` are infinite, and those of the slice hold a NaN that it leaves out."""
     body = """a = Conv(x, w1) b = Reciprocal(a) c = Add(b, poison)
