@@ -20,6 +20,8 @@ INTEGERS = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)
 FLOATS = ["float16", "bfloat16", "float32", "float64"]
 DTYPES = ["bool", *INTEGERS, *FLOATS]
 COMPARISONS = {name: getattr(operator, name) for name in ("lt", "le", "gt", "ge", "eq", "ne")}
+# The target and the lanes. tests/cpus runs these tests with other ones.
+WAYS = {"interpreter": ["interpret"], "scalar": ["llvm"], "vector": ["llvm", 8], "CUDA": ["cuda"]}
 
 pytestmark = pytest.mark.usefixtures("cuda_target")
 
@@ -72,12 +74,7 @@ def check_every_way(table, *arrays, fold=True):
     if len(arrays[0]) % 8 == 0:
         arrays = [np.append(array, array[-1:]) for array in arrays]
     cases = {name: pair[0] for name, pair in table.items()}
-    ways = {
-        "interpreter": compiled(cases, arrays, "interpret"),
-        "scalar": compiled(cases, arrays, "llvm"),
-        "vector": compiled(cases, arrays, "llvm", lanes=8),
-        "CUDA": compiled(cases, arrays, "cuda"),
-    }
+    ways = {way: compiled(cases, arrays, *how) for way, how in WAYS.items()}
     if fold:
         ways["folding"] = list(folded(cases, arrays))
     wrong = []

@@ -3,19 +3,37 @@
 The program maps its standard input, and leaves its results there.
 """
 
+import math
+import re
 import shutil
 import struct
 import subprocess
 import threading
 from pathlib import Path
+from typing import NamedTuple
 
 PAGE = 4096
 _SECONDS = 300  # after which a program counts as hung
 
 
+class Erratum(NamedTuple):
+    pattern: str  # of the instruction in objdump's listing
+    fixed_in: float  # the first version that is known to be right
+    mistake: str
+
+
+_BOCHS_ERRATA = [
+    Erratum("vcvtps2ph", 3, "vcvtps2ph rounds ties away from zero"),
+    Erratum("vcvtt[sp]d2u", 3, "vcvttsd2usi and vcvttpd2uqq overflow at 2^63"),
+    Erratum(r"\t62 .*vpextrw .*\(", 3, "vpextrw with an EVEX prefix halves its displacement"),
+    Erratum("vpsravq", math.inf, "vpsravq takes a shift by 64 for one by 0"),
+]
+
+
 class Qemu:
     architecture = "aarch64"
     packages = "qemu-user gcc-aarch64-linux-gnu libc6-dev-arm64-cross"
+    errata = ()
 
     @staticmethod
     def is_installed():
@@ -55,6 +73,9 @@ class Bochs:
 
     def __init__(self, model, folder):
         self._folder = folder
+        banner = subprocess.run(["bochs-bin", "--help"], capture_output=True, text=True)
+        version = float(re.search(r"Emulator (\d+\.\d)", banner.stdout + banner.stderr)[1])
+        self.errata = [each for each in _BOCHS_ERRATA if version < each.fixed_in]
         source = Path(__file__).with_name("rom.s")
         for tool, *arguments in ("as", source, "-o", "rom"), ("objcopy", "-O", "binary", "rom"):
             subprocess.run([f"x86_64-linux-gnu-{tool}", *arguments], cwd=folder, check=True)
@@ -75,7 +96,7 @@ class Bochs:
         ]
         (folder / "settings").write_text("\n".join(settings) + "\n")
         self._process = subprocess.Popen(
-            [shutil.which("bochs-bin"), "-q", "-f", "settings"],
+            [shutil.which("bochs-bin"), "-q", "-f", "settings", *["-debugger"] * (version >= 3)],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,

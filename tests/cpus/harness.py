@@ -9,6 +9,7 @@ pages is a canary, and inputs are read-only.
 
 import contextlib
 import mmap
+import re
 import signal
 import subprocess
 import tempfile
@@ -55,11 +56,15 @@ class Fault(AssertionError):
     """The kernel has crashed, or has written outside its arrays."""
 
 
+def require(emulator):
+    if not emulator.is_installed():
+        pytest.skip(f"This needs an emulator: apt-get install {emulator.packages}")
+
+
 @contextlib.contextmanager
 def emulating(cpu, folder):
     """Meanwhile, a kernel that is built for the target of `cpu` runs there. It may skip a test."""
-    if not cpu.emulator.is_installed():
-        pytest.skip(f"This needs an emulator: apt-get install {cpu.emulator.packages}")
+    require(cpu.emulator)
     with contextlib.closing(cpu.emulator(cpu.model, folder)) as emulator:
         guest = Guest(cpu.target, emulator, folder)
         with mock.patch.object(cpu_kernel, "NativeRunner", guest.runner):
@@ -70,9 +75,11 @@ class Guest:
     def __init__(self, target, emulator, folder):
         self.target = f"{target} -num-cores={THREADS}"
         self.at_start = False  # whether arrays start at an unmapped page, or else end at one
-        self.calls = 0
-        self._emulator, self._folder = emulator, folder
-        self._tool("gcc", "-O1", "-c", Path(__file__).with_name("driver.c"), "-o", folder / "main.o")
+        self.called = []  # the program of each call
+        self.emulator, self._folder = emulator, folder
+        self._tool(
+            "gcc", "-O1", "-c", Path(__file__).with_name("driver.c"), "-o", folder / "main.o"
+        )
 
     def runner(self, signature, constants, code, variants):
         """What is computed at build, such as packed weights, stays on the host."""
@@ -82,7 +89,13 @@ class Guest:
         return _Runner(self, signature, constants, code)
 
     def _tool(self, name, *arguments):
-        subprocess.run([f"{self._emulator.architecture}-linux-gnu-{name}", *arguments], check=True)
+        command = f"{self.emulator.architecture}-linux-gnu-{name}", *arguments
+        return subprocess.check_output(command, text=True)
+
+    def errata_in(self, program):
+        """What the emulator is known to get wrong among the instructions of the kernel."""
+        listing = self._tool("objdump", "-d", *program.parent.glob("*.o"))
+        return [x.mistake for x in self.emulator.errata if re.search(x.pattern, listing)]
 
     def link(self, code):
         """A program of the driver, the kernel and the C library."""
@@ -102,7 +115,7 @@ class Guest:
 
     def call(self, program, parameters, values, workspace_bytes):
         """Fills in the outputs among `values`, and returns the kernel's status and its details."""
-        self.calls += 1
+        self.called.append(program)
         words = [
             packing.of_scalar(each, value).words if each.role == "scalar" else value.shape
             for each, value in zip(parameters, values, strict=True)
@@ -124,7 +137,7 @@ class Guest:
         header += [0] * (first_word - len(header)) + [word for own in words for word in own]
         job.data[: 8 * len(header)] = np.uint64([word % 2**64 for word in header]).tobytes()
 
-        status, result = self._emulator.run(program, bytes(job.data))
+        status, result = self.emulator.run(program, bytes(job.data))
         if status:
             how = signal.Signals(-status).name if status < 0 else f"status {status}"
             raise Fault(f"{program} ended with {how}")

@@ -45,6 +45,14 @@ def test_a_dropped_mask_is_caught(guest, monkeypatch, access, at_start, message)
     np.testing.assert_array_equal(faulty(x), x * 2)
 
 
+def test_errata_excuse_only_kernels_with_their_instructions(guest):
+    for dtype in "int32", "int64":
+        x = np.arange(21, dtype=dtype)
+        np.testing.assert_array_equal(mapped(guest.target, lambda x: -x >> x, dtype)(x), -x >> x)
+        is_affected = dtype == "int64" and guest.emulator.architecture == "x86_64"
+        assert bool(guest.errata_in(guest.called[-1])) == is_affected
+
+
 def test_a_failed_check_raises_its_error(target):
     A, I = te.placeholder((5,), name="A"), te.placeholder((3,), "int32", name="I")
     kernel = te.build(te.create_schedule(te.compute((3,), lambda i: A[I[i]]).op), target=target)

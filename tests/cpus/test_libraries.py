@@ -1,15 +1,20 @@
-"""Needs aarch64-linux-gnu-gcc and qemu-user, so it runs only when this file is named."""
+"""Exported AArch64 libraries, with their own threads, in C programs under qemu-user."""
 
 import pytest
 
 import te
+from tests.cpus.emulators import Qemu
+from tests.cpus.harness import require
 from tests.export import kernels
 from tests.export.kernels import compile_program, run
+
+pytestmark = pytest.mark.long
 
 QEMU = "qemu-aarch64", "-L", "/usr/aarch64-linux-gnu"
 
 
 def program_for(target, folder):
+    require(Qemu)
     kernel = kernels.matmul(target)
     assert "fmla" in kernel.get_source("asm")
     kernel.export_library(library := folder / "matmul.so")
