@@ -134,7 +134,7 @@ def node(
         key = (op, type_, dtype, label, *[arg.serial for arg in args])
     found: _Node | None
     if (entry := _shared.get(key)) is not None and (found := entry()) is not None:
-        return found
+        return found  # type: ignore[no-any-return]
     made = object.__new__(kind)
     made._fill(op, type_, dtype, tuple(args), payload)
     own = weakref.ref(made)

@@ -96,20 +96,16 @@ def _patch_marks(
 
     def mark(n: Any, y: Any, x: Any) -> Any:
         y, x = y * _TILE, x * _TILE
-        pixels = [[squares[n, y + i, x + j] for j in range(_SPAN)] for i in range(_SPAN)]
-        triples = [[row[q] + row[q + 1] + row[q + 2] for q in range(_TILE)] for row in pixels]
-        windows = [
-            te.if_then_else(
-                te.all(y + p < rows, x + q < columns),
-                triples[p][q] + triples[p + 1][q] + triples[p + 2][q],
-                te.const(math.inf, squares.dtype),
-            )
-            for p in range(_TILE)
-            for q in range(_TILE)
-        ]
+        i, j = (te.reduce_axis((0, _SPAN), name) for name in "ij")
+        p, q = (te.reduce_axis((0, _TILE), name) for name in "pq")
+        window = te.if_then_else(
+            te.all(y + p < rows, x + q < columns),
+            sum(squares[n, y + p + r, x + q + s] for r in range(3) for s in range(3)),
+            te.const(math.inf, squares.dtype),
+        )
+        weakest, peak = te.min(window, [p, q]), te.max(squares[n, y + i, x + j], [i, j])
         # By a difference, which is NaN if the squares overflow on both sides.
-        peak = te.max(*(pixel for row in pixels for pixel in row))
-        return _nan_unless(te.min(*windows) * _PIXEL_RATIO**2 - peak >= 0, squares.dtype)
+        return _nan_unless(weakest * _PIXEL_RATIO**2 - peak >= 0, squares.dtype)
 
     shape = padded.shape[0], *((size + _TILE - 1) // _TILE for size in (rows, columns))
     marks: te.Tensor = te.compute(shape, mark, "patch_marks")
