@@ -29,6 +29,7 @@ class Expressions:
         self.names: dict[Var | ir.Buffer, Value] = {}
         # LLVM would find the repeats in an unrolled tile too, but it takes longer about it.
         self.known: dict[tuple[int, int], tuple[Expr, Value]] = {}
+        self._offsets: dict[object, tuple[Expr, int | None]] = {}
         self.read_only: set[ir.Buffer] = set()
         self.lane: Var | None = None
         self.lanes = 1
@@ -109,9 +110,16 @@ class Expressions:
 
     def address_operand(self, access: Access) -> Expr:
         """The part of an offset that has to be computed. Constants go into the instruction."""
+        return self._offset_parts(access)[0]
+
+    def _offset_parts(self, access: Access) -> tuple[Expr, int | None]:
+        """That operand, and the step from lane to lane. An unrolled tile repeats them."""
         form = form_of(access.args[0])
-        linear = self._linear(form)
-        return Form((linear[0] if linear else form).terms).expr()
+        key = self.varying, *form.terms.values(), *[x.serial for x in form.terms]
+        if key not in self._offsets:
+            rest, step = self._linear(form) or (form, None)
+            self._offsets[key] = Form(rest.terms).expr(), step
+        return self._offsets[key]
 
     def _operands(self, expr: Expr) -> Sequence[Expr]:
         if pattern := self._pattern(expr):
@@ -128,13 +136,11 @@ class Expressions:
         """Where `access` is, given the value of its `address_operand`."""
         f, dtype = self.function, access.buffer.dtype
         form, element = form_of(access.args[0]), memory_element(dtype)
-        linear = self._linear(form)
+        step = self._offset_parts(access)[1]
         pointer = f.offset(
             f.offset(self.names[access.buffer], offset, element), form.constant, element
         )
-        return Place(
-            pointer, Type(element, lanes), linear[1] if linear else None, dtypes.itemsize(dtype)
-        )
+        return Place(pointer, Type(element, lanes), step, dtypes.itemsize(dtype))
 
     def _emit(self, expr: Expr, args: list[Value]) -> Value:
         f = self.function

@@ -16,7 +16,7 @@ import functools
 import itertools
 
 from te.arith.facts import Facts
-from te.arith.form import Form, form_of
+from te.arith.form import form_of, weighted_sum
 from te.arith.simplify import proves, simplify
 from te.arith.simplify_body import under
 from te.dtypes import INDEX
@@ -103,8 +103,8 @@ def _offset(access: Access, facts: Facts) -> Expr:
     buffer, strides = access.buffer, list(map(integer, access.buffer.strides))
     if len(access.args) > 1 and buffer.layout is None and None not in strides:
         # The same as below, without the nodes of a sum that is only taken apart again.
-        pairs = zip(access.args, strides, strict=False)
-        return simplify(sum((form_of(x) * (y or 0) for x, y in pairs), Form()).expr(), facts)
+        form = weighted_sum(zip(access.args, strides, strict=False))  # type: ignore[arg-type]
+        return simplify(form.expr(), facts)
     offset = simplify(buffer.offset(access.args), facts)
     divisors = (x.args[1] for x in walk.postorder([offset]) if x.op == "floormod")
     if all(integer(divisor) is not None for divisor in divisors):

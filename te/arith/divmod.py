@@ -128,6 +128,8 @@ def recombine(form: Form, facts: Facts) -> Form:
 
 
 def _joined(form: Form, atom: Expr, coefficient: int, facts: Facts) -> Form | None:
+    if not atom.args:
+        return None
     parts = factors(atom)
     for position, part in enumerate(parts):
         if part.op != "floormod" or part.height > DEEPEST_ATOM:

@@ -92,14 +92,16 @@ class Form:
     def expr(self) -> Expr:
         """The form as people write it: long strides first, the constant last."""
         if self._expr is None:
-            self._expr = self._write()
+            self._expr = self._write() if self.terms else const(self.constant)
         return self._expr
 
     def _write(self) -> Expr:
-        terms = sorted(self.terms.items(), key=lambda t: (t[1] < 0, -abs(t[1]), t[0].order))
+        terms = list(self.terms.items())
+        if len(terms) > 1:
+            terms.sort(key=lambda t: (t[1] < 0, -abs(t[1]), t[0].order))
         constant = self.constant
         result: Expr | None = None
-        if not terms or (terms[0][1] < 0 and constant > 0):
+        if terms[0][1] < 0 and constant > 0:
             result, constant = const(constant), 0
         for atom, coefficient in terms:
             if result is None and coefficient == -1:
@@ -163,6 +165,17 @@ def _combine(expr: Expr) -> Form:
         return -a
     b = form_of(expr.args[1])
     return a + b if expr.op == "add" else a - b if expr.op == "sub" else a * b
+
+
+def weighted_sum(pairs: Iterable[tuple[Expr, int]]) -> Form:
+    terms: dict[Expr, int] = {}
+    constant = 0
+    for index, weight in pairs:
+        form = form_of(index)
+        constant += form.constant * weight
+        for atom, coefficient in form.terms.items():
+            terms[atom] = terms.get(atom, 0) + coefficient * weight
+    return Form({atom: total for atom, total in terms.items() if total}, constant)
 
 
 def margin(condition: Expr) -> Form | None:

@@ -322,7 +322,8 @@ def statements(body: Body) -> Iterator[Stmt]:
     while pending:
         stmt = pending.pop()
         yield stmt
-        pending += children(stmt)[::-1]
+        if type(stmt) not in _SIMPLE:
+            pending += children(stmt)[::-1]
 
 
 def all_expressions(body: Body) -> Iterator[Expr]:
