@@ -1,9 +1,10 @@
-"""Accuracy and speed of the vectorized float32 math functions.
+"""Accuracy and speed of the vectorized math functions.
 
-    python -m benchmarks.math_functions [--exhaustive] [--target TARGET] [name ...]
+    python -m benchmarks.math_functions [--exhaustive | --float64] [--target TARGET] [name ...]
 
-Errors are in units in the last place (ULP) of the true value, for which float64 stands in. They
-are taken over a dense sample, or over all 2**32 inputs, which takes about a minute a function.
+Errors are in units in the last place (ULP) of the true value, for which the next wider type
+stands in: float64, or a long double. They are taken over a dense sample, or over all 2**32 inputs
+of float32, which takes about a minute a function.
 Times are nanoseconds an element, on one thread, with the data in the cache.
 """
 
@@ -36,13 +37,32 @@ REFERENCES: dict[str, Callable[..., Array]] = {
     "cos": np.cos,
 }
 
+
+def _long_erf(x: Array) -> Array:
+    """By a series of positive terms, since SciPy has none for long doubles."""
+    x = np.clip(x, -7, 7)
+    total, twice_square = np.ones_like(x), 2 * x * x
+    for odd in range(301, 1, -2):
+        total = 1 + total * twice_square / odd
+    return np.asarray(x * total * np.exp(-x * x) / np.sqrt(np.arctan(np.longdouble(1))))
+
+
+# For float64, which has a vectorized power too.
+LONG_REFERENCES: dict[str, Callable[..., Array]] = REFERENCES | {
+    "exp10": partial(np.power, np.longdouble(10)),
+    "sigmoid": lambda x: 1 / (1 + np.exp(-x)),
+    "erf": _long_erf,
+    "power": np.power,
+}
+HAS_LONG_DOUBLE = np.finfo(np.longdouble).nmant > np.finfo(np.float64).nmant
+
 BLOCK = 1 << 16
 LANES = 16
 REPEATS = 200
 
 
 def ulp_errors(actual: Array, exact: Array) -> Array:
-    """How far each result is from a float64, in ULP of the result's type.
+    """How far each result is from a wider float, in ULP of the result's type.
 
     A wrong infinity, NaN or sign of zero is infinitely far.
     """
@@ -72,6 +92,32 @@ def sample_floats(blocks: int) -> Iterator[Array]:
         yield ((block * BLOCK + np.arange(BLOCK)) * (np.pi / 2)).astype(np.float32)
 
 
+def sample_doubles(name: str, count: int) -> list[Array]:
+    """The operands: of every magnitude, and dense where each function changes its method."""
+    random = np.random.default_rng(0)
+    every = random.integers(1 << 64, size=count, dtype=np.uint64).view(np.float64)
+    small = random.normal(size=count) * 2 ** random.uniform(-60, 0, count)
+    subnormal = np.ldexp(random.normal(size=count), random.integers(-1074, -1020, count))
+    turns = np.rint(2 ** random.uniform(0, 21, count)) * (np.pi / 2)
+    ranges = [random.uniform(-end, end, count) for end in (1.5, 7, 45, 330, 1100)]
+    x = np.concatenate([every, small, 1 + small, subnormal, turns, *ranges])
+    if name != "power":
+        return [x]
+    with np.errstate(all="ignore"):
+        reach = random.choice([1, 30, 750], len(x)) * random.uniform(-1, 1, len(x))
+        y = reach / np.log(np.abs(x))
+    return [x, np.where(x < 0, np.rint(y), y)]
+
+
+def worst_double_error(kernel: Callable[..., Array], name: str, count: int) -> tuple[float, float]:
+    """The largest error in ULP, and a first operand that has it."""
+    operands = sample_doubles(name, count)
+    with np.errstate(all="ignore"):
+        exact = LONG_REFERENCES[name](*(x.astype(np.longdouble) for x in operands))
+    errors = ulp_errors(kernel(*operands), exact)
+    return float(errors.max()), float(operands[0][errors.argmax()])
+
+
 def worst_error(
     kernel: Callable[[Array], Array], name: str, inputs: Iterable[Array]
 ) -> tuple[float, float]:
@@ -90,27 +136,31 @@ def worst_error(
     return worst
 
 
-def build(name: str, target: str) -> Any:
-    A = te.placeholder((BLOCK,), name="A")
-    B = te.compute((BLOCK,), lambda i: getattr(te.tir, name)(A[i]), name="B")
-    s = te.create_schedule(B.op)
-    _, lane = s[B].split(B.op.axis[0], LANES)
-    s[B].vectorize(lane)
-    return te.build(s, [A, B], target=target)
+def build(name: str, dtype: str, target: str) -> Any:
+    n = te.var("n")
+    inputs = [te.placeholder((n,), dtype, x) for x in ("AB" if name == "power" else "A")]
+    C = te.compute((n,), lambda i: getattr(te.tir, name)(*(x[i] for x in inputs)), name="C")
+    s = te.create_schedule(C.op)
+    _, lane = s[C].split(C.op.axis[0], LANES * 4 // np.dtype(dtype).itemsize)
+    s[C].vectorize(lane)
+    return te.build(s, [*inputs, C], target=target)
 
 
-def nanoseconds_per_element(kernel: Callable[[Array, Array], object], name: str) -> list[float]:
+def nanoseconds_per_element(kernel: Callable[..., object], name: str, dtype: str) -> list[float]:
     """The best times of te, NumPy (or SciPy) and PyTorch, which take turns to share any noise."""
     import torch  # slow to import, and the tests use the rest of this module
 
     torch.set_num_threads(1)
-    x = np.random.default_rng(0).uniform(0 if "log" in name else -5, 5, BLOCK).astype(np.float32)
-    y = np.empty_like(x)
-    in_torch = partial(torch.pow, 10) if name == "exp10" else getattr(torch, name)
+    lows = [0, -5] if name == "power" else [0] if "log" in name else [-5]
+    random = np.random.default_rng(0)
+    operands = [random.uniform(low, 5, BLOCK).astype(dtype) for low in lows]
+    y = np.empty(BLOCK, dtype)
+    special_names = {"exp10": partial(torch.pow, 10), "power": torch.pow}
+    in_torch: Any = special_names.get(name) or getattr(torch, name)
     runs: list[Callable[[], object]] = [
-        partial(kernel, x, y),
-        partial(REFERENCES[name], x, out=y),
-        partial(in_torch, torch.from_numpy(x), out=torch.from_numpy(y)),
+        partial(kernel, *operands, y),
+        partial(REFERENCES.get(name, np.power), *operands, out=y),
+        partial(in_torch, *map(torch.from_numpy, operands), out=torch.from_numpy(y)),
     ]
     best = [np.inf] * len(runs)
     for _ in range(REPEATS):
@@ -125,18 +175,26 @@ def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    parser.add_argument("names", nargs="*", metavar="name", help=" ".join(REFERENCES))
-    parser.add_argument("--exhaustive", action="store_true", help="try every float32")
+    parser.add_argument("names", nargs="*", metavar="name", help=" ".join(LONG_REFERENCES))
+    which = parser.add_mutually_exclusive_group()
+    which.add_argument("--exhaustive", action="store_true", help="try every float32")
+    which.add_argument("--float64", action="store_true", help="in place of float32")
     parser.add_argument("--target", default="llvm", help='such as "llvm -mcpu=x86-64"')
     options = parser.parse_args()
-    if unknown := set(options.names) - set(REFERENCES):
+    dtype, known = ("float64", LONG_REFERENCES) if options.float64 else ("float32", REFERENCES)
+    if options.float64 and not HAS_LONG_DOUBLE:
+        parser.error("--float64 needs a long double that is wider than a double")
+    if unknown := set(options.names) - set(known):
         parser.error(f"not a vectorized function: {', '.join(sorted(unknown))}")
     print(f"{'':8}{'worst ULP':>10}{'at':>17}{'te':>8}{'NumPy':>8}{'PyTorch':>8}")
-    for name in options.names or REFERENCES:
-        kernel = build(name, options.target)
-        inputs = every_float() if options.exhaustive else sample_floats(64)
-        error, where = worst_error(kernel, name, inputs)
-        times = "".join(f"{each:8.2f}" for each in nanoseconds_per_element(kernel, name))
+    for name in options.names or known:
+        kernel = build(name, dtype, options.target)
+        if options.float64:
+            error, where = worst_double_error(kernel, name, BLOCK)
+        else:
+            inputs = every_float() if options.exhaustive else sample_floats(64)
+            error, where = worst_error(kernel, name, inputs)
+        times = "".join(f"{each:8.2f}" for each in nanoseconds_per_element(kernel, name, dtype))
         print(f"{name:8}{error:10.2f}{where:17.9g}{times}", flush=True)
 
 

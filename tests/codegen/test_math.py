@@ -10,8 +10,16 @@ import numpy as np
 import pytest
 
 import te
+from benchmarks.math_functions import (
+    HAS_LONG_DOUBLE,
+    LONG_REFERENCES,
+    Array,
+    sample_floats,
+    ulp_errors,
+    worst_double_error,
+    worst_error,
+)
 from benchmarks.math_functions import REFERENCES as VECTORIZED
-from benchmarks.math_functions import Array, sample_floats, ulp_errors, worst_error
 
 BASELINE = "llvm -mcpu=x86-64"  # no FMA, and no instruction that rounds
 TARGETS = ["llvm", BASELINE] if platform.machine() == "x86_64" else ["llvm"]
@@ -96,10 +104,10 @@ def assert_identical(actual: Array, expected: Array) -> None:
     )
 
 
-def library_calls(built: Any) -> set[str]:
-    """The float32 math symbols and compiler helpers that the machine code names."""
+def library_calls(built: Any, suffix: str = "f") -> set[str]:
+    """The math symbols with this suffix, and the compiler helpers, that the machine code names."""
     names = "|".join([*FUNCTIONS, "pow", "fma", "rint", "roundeven"])
-    pattern = rf"(?<![\w.])_?((?:{names})f|__\w+[sd]f\w*)\b"
+    pattern = rf"(?<![\w.])_?((?:{names}){suffix}|__\w+[sd]f\w*)\b"
     return set(re.findall(pattern, built.get_source("asm")))
 
 
@@ -132,6 +140,43 @@ def test_float32_stays_within_four_ulp(name: str, target: str) -> None:
 def test_float32_calls_libm_only_for_huge_angles(name: str, target: str) -> None:
     expected = {name + "f"} if name in ("sin", "cos") else set()
     assert library_calls(kernel(name, "float32", 16, target)) == expected
+
+
+@pytest.mark.skipif(not HAS_LONG_DOUBLE, reason="the reference needs more digits than a double")
+@pytest.mark.sweep(cases=len(LONG_REFERENCES))
+@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize("name", LONG_REFERENCES)
+def test_float64_is_vector_code_within_about_one_ulp(name: str, target: str) -> None:
+    built = kernel(name, "float64", 16, target)
+    error, where = worst_double_error(built, name, 2000)
+    assert error <= (1.6 if name in ("erf", "power") else 1), where
+    called = re.findall(
+        r"\b(exp2?|log\w{0,2}|erf|tanh|pow|sin|cos)\b",
+        built.get_source("asm").replace("te.math.", "te_"),
+    )
+    assert set(called) == {name} & {"sin", "cos"}
+
+
+@pytest.mark.parametrize(
+    ("name", "operands", "expected"),
+    [
+        ("exp", [[0, -np.inf, -746, -745, 710]], [1, 0, 0, 5e-324, np.inf]),
+        ("exp2", [np.arange(-1074, 1024)], np.ldexp(1.0, np.arange(-1074, 1024))),
+        ("exp10", [np.arange(23)], [10**n for n in range(23)]),
+        ("log2", [np.ldexp(1.0, np.arange(-1074, 1024))], np.arange(-1074, 1024)),
+        ("log10", [[float(f"1e{n}") for n in range(-307, 309)]], np.arange(-307, 309)),
+        ("sigmoid", [[-np.inf, -745, 0, 40, np.inf]], [0, 5e-324, 0.5, 1, 1]),
+        ("tanh", [[-np.inf, -0.0, 5e-324, 19.1]], [-1, -0.0, 5e-324, 1]),
+        ("erf", [[-np.inf, -0.0, 5.95, 50]], [-1, -0.0, 1, 1]),
+        ("cos", [[0, np.pi, 45.553093477052]], [1, -1, -6.189806365883577e-19]),
+        ("power", [range(-999, 1000), [5] * 1999], [n**5 for n in range(-999, 1000)]),
+        ("power", [np.arange(999) ** 2, [0.5] * 999], np.arange(999)),
+        ("power", [[2, 0.1, -1, 1], [-1074, 1, np.inf, np.nan]], [5e-324, 0.1, 1, 1]),
+    ],
+)
+def test_float64_landmarks_are_exact(name: str, operands: Any, expected: Any) -> None:
+    actual = kernel(name, "float64", 16, "llvm")(*(np.array(x, np.float64) for x in operands))
+    assert_identical(actual, np.array(expected, np.float64))
 
 
 @pytest.mark.sweep

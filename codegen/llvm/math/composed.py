@@ -1,6 +1,6 @@
 """Functions of either precision that are a few steps around an instruction or a libm call."""
 
-from te.codegen.llvm.math import libm
+from te.codegen.llvm.math import float64, libm
 from te.codegen.llvm.math.lanes import Lanes
 
 
@@ -8,26 +8,14 @@ def rsqrt(x: Lanes) -> Lanes:
     return x.like(1) / x.intrinsic("sqrt")
 
 
-def exp10(x: Lanes) -> Lanes:
-    """macOS has no exp10."""
-    return libm.each_lane("pow", x.like(10), x)
-
-
-def sigmoid(x: Lanes) -> Lanes:
-    return sigmoid_from_decay(x, libm.each_lane("exp", -abs(x)))
-
-
-def sigmoid_from_decay(x: Lanes, decay: Lanes) -> Lanes:
-    """`decay` is exp(-|x|), which cannot overflow as exp(-x) does."""
-    return decay.where(x.compare("ogt", 0), 1) / (decay + 1)
-
-
 def power(base: Lanes, exponent: Lanes) -> Lanes:
     """Squares and cubes are products, and for such a constant exponent nothing else is left."""
     square = base * base
     product = square.where(exponent.compare("oeq", 3), square * base)
     is_other = exponent.compare("une", 2) & exponent.compare("une", 3)
-    return libm.fall_back(product, is_other, "pow", base, exponent)
+    if base.value.type.element == "double":
+        return product.where_any(is_other, lambda: float64.power(base, exponent))
+    return product.where_any(is_other, lambda: libm.each_lane("pow", base, exponent))
 
 
 def ldexp(x: Lanes, exponent: Lanes) -> Lanes:

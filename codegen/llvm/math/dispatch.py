@@ -8,6 +8,7 @@ from te.codegen.llvm.math import (
     composed,
     error_function,
     exponential,
+    float64,
     libm,
     logarithm,
     trigonometric,
@@ -25,37 +26,30 @@ _INTRINSICS = {
 }
 
 _FROM_LIBM = (
-    *("exp", "exp2", "log", "log2", "log10", "log1p", "erf", "fmod", "hypot", "nextafter"),
-    *("sin", "cos", "tan", "asin", "acos", "atan", "atan2"),
-    *("sinh", "cosh", "tanh", "asinh", "acosh", "atanh"),
+    *("fmod", "hypot", "nextafter", "tan", "asin", "acos", "atan", "atan2"),
+    *("sinh", "cosh", "asinh", "acosh", "atanh"),
 )
 
 _ANY_PRECISION: dict[str, Callable[..., Lanes]] = {
     **{name: partial(libm.each_lane, name) for name in _FROM_LIBM},
-    "exp10": composed.exp10,
     "ldexp": composed.ldexp,
     "power": composed.power,
     "rsqrt": composed.rsqrt,
-    "sigmoid": composed.sigmoid,
 }
 
-# Vector code with no library call in the usual range, within 4 ULP of the true value.
-_FLOAT32: dict[str, Callable[..., Lanes]] = {
-    "cos": trigonometric.cos,
-    "erf": error_function.erf,
-    "exp": exponential.exp,
-    "exp2": exponential.exp2,
-    "exp10": exponential.exp10,
-    "log": logarithm.log,
-    "log1p": logarithm.log1p,
-    "log2": logarithm.log2,
-    "log10": logarithm.log10,
-    "sigmoid": exponential.sigmoid,
-    "sin": trigonometric.sin,
-    "tanh": exponential.tanh,
+# Vector code with no library call in the usual range: its module for float32, and for float64.
+_VECTORIZED = {
+    ("erf",): (error_function, float64.error_function),
+    ("exp", "exp2", "exp10", "sigmoid", "tanh"): (exponential, float64.exponential),
+    ("log", "log1p", "log2", "log10"): (logarithm, float64.logarithm),
+    ("sin", "cos"): (trigonometric, float64.trigonometric),
 }
 
-_ALGORITHMS = {"float": _ANY_PRECISION | _FLOAT32, "double": _ANY_PRECISION}
+_ALGORITHMS = {
+    element: _ANY_PRECISION
+    | {name: getattr(modules[n], name) for names, modules in _VECTORIZED.items() for name in names}
+    for n, element in enumerate(("float", "double"))
+}
 
 
 def call(function: Function, name: str, arguments: Sequence[Value]) -> Value:

@@ -8,7 +8,6 @@ import math
 from collections.abc import Sequence
 
 from te.codegen.llvm.math import coefficients
-from te.codegen.llvm.math.composed import sigmoid_from_decay
 from te.codegen.llvm.math.lanes import EXPONENT_BIAS, MANTISSA_BITS, ROUNDER, Lanes, split_constant
 
 _LN2 = math.log(2)
@@ -37,7 +36,8 @@ def sigmoid(x: Lanes) -> Lanes:
     bias = EXPONENT_BIAS + headroom
     biased, r = _reduce((-abs(x)).at_least(-bias * _LN2), _LN2, bias)
     scaled = [math.ldexp(c, -headroom) for c in (1, *coefficients.EXP)]
-    return sigmoid_from_decay(x, r.polynomial(scaled) * (biased << MANTISSA_BITS).as_float())
+    decay = r.polynomial(scaled) * (biased << MANTISSA_BITS).as_float()  # which cannot overflow
+    return decay.where(x.compare("ogt", 0), 1) / (decay + 1)
 
 
 def tanh(x: Lanes) -> Lanes:

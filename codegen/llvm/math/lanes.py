@@ -1,7 +1,7 @@
 """Operators on IR values, so that an algorithm reads as the formula that it is."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from te.codegen.llvm.builder import Function, Value, constant
@@ -80,10 +80,10 @@ class Lanes:
         return self._wrap(self.function.convert(opcode, self.value, element))
 
     def as_bits(self) -> "Lanes":
-        return self.convert("bitcast", "i32")
+        return self.convert("bitcast", "i64" if self.value.type.element == "double" else "i32")
 
     def as_float(self) -> "Lanes":
-        return self.convert("bitcast", "float")
+        return self.convert("bitcast", "double" if self.value.type.element == "i64" else "float")
 
     def compare(self, predicate: str, other: "Lanes | float") -> "Lanes":
         return self._wrap(self.function.compare(predicate, self.value, self.like(other).value))
@@ -93,6 +93,15 @@ class Lanes:
         chosen = self.like(replacement).value
         return self._wrap(self.function.select(condition.value, chosen, self.value))
 
+    def where_any(self, condition: "Lanes", replacement: Callable[[], "Lanes"]) -> "Lanes":
+        """`where`, with a replacement that is only computed if some lane needs it."""
+        function = self.function
+        is_needed, before = function.any(condition.value), function.block
+        with function.when(is_needed):
+            mended = self.where(condition, replacement())
+            inside = function.block
+        return self._wrap(function.phi((self.value, before), (mended.value, inside)))
+
     def at_most(self, limit: float) -> "Lanes":
         """Keeps NaN. This order of operands is a single instruction on x86."""
         return self.where(self.compare("ogt", limit), limit)
@@ -101,8 +110,9 @@ class Lanes:
         return self.where(self.compare("olt", limit), limit)
 
     def flip_sign_by(self, other: "Lanes") -> "Lanes":
-        """This float32, negated in the lanes where the sign bit of `other` is set."""
-        return (self.as_bits() ^ (other.as_bits() & SIGN_BIT)).as_float()
+        """This float, negated in the lanes where the sign bit of `other` is set."""
+        sign = SIGN_BIT << 32 if self.value.type.element == "double" else SIGN_BIT
+        return (self.as_bits() ^ (other.as_bits() & sign)).as_float()
 
     def multiply_add(self, factor: "Lanes | float", addend: "Lanes | float") -> "Lanes":
         """Fused where the CPU can, since elsewhere the intrinsic is a slow library call."""

@@ -20,15 +20,9 @@ def each_lane(name: str, *operands: Lanes) -> Lanes:
     return Lanes(function, function.call(type_, looping, *values))
 
 
-def fall_back(result: Lanes, needed: Lanes, name: str, *operands: Lanes) -> Lanes:
-    """`result`, with the C function's answer in the `needed` lanes. Cheap if there are none."""
-    function = result.function
-    any_needed = function.any(needed.value)
-    before = function.block
-    with function.when(any_needed):
-        mended = result.where(needed, each_lane(name, *operands))
-        inside = function.block
-    return Lanes(function, function.phi((result.value, before), (mended.value, inside)))
+def beyond(limit: float, result: Lanes, name: str, x: Lanes) -> Lanes:
+    """`result`, with the C function's answer where |x| exceeds `limit`. Cheap if none does."""
+    return result.where_any(abs(x).compare("ogt", limit), lambda: each_lane(name, x))
 
 
 def _call(function: Function, symbol: str, scalars: list[Value]) -> Value:

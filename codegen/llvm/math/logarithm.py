@@ -15,26 +15,26 @@ _SUBNORMAL_EXPONENT = -149
 
 def log(x: Lanes) -> Lanes:
     n, f = _reduce(x)
-    return _mend_special_values(x, n.multiply_add(math.log(2), _log1p_near_zero(f)))
+    return mend_special_values(x, n.multiply_add(math.log(2), _log1p_near_zero(f)))
 
 
 def log2(x: Lanes) -> Lanes:
     n, f = _reduce(x)
-    return _mend_special_values(x, _log1p_near_zero(f).multiply_add(1 / math.log(2), n))
+    return mend_special_values(x, _log1p_near_zero(f).multiply_add(1 / math.log(2), n))
 
 
 def log10(x: Lanes) -> Lanes:
     n, f = _reduce(x)
     high, low = split_constant(math.log10(2), 16)  # so that powers of ten give whole numbers
     rest = _log1p_near_zero(f).multiply_add(1 / math.log(10), n * low)
-    return _mend_special_values(x, n.multiply_add(high, rest))
+    return mend_special_values(x, n.multiply_add(high, rest))
 
 
 def log1p(x: Lanes) -> Lanes:
     total = x + 1
     n, f = _reduce(total)
     lost = (x - (total - 1)) / total  # what rounding the sum took from its logarithm
-    result = _mend_special_values(total, n.multiply_add(math.log(2), _log1p_near_zero(f) + lost))
+    result = mend_special_values(total, n.multiply_add(math.log(2), _log1p_near_zero(f) + lost))
     return result.where(x.compare("oeq", 0), x)
 
 
@@ -54,6 +54,6 @@ def _log1p_near_zero(f: Lanes) -> Lanes:
     return (f * f).multiply_add(f.polynomial(coefficients.LOG), f)
 
 
-def _mend_special_values(x: Lanes, result: Lanes) -> Lanes:
+def mend_special_values(x: Lanes, result: Lanes) -> Lanes:
     result = result.where(x.compare("oeq", math.inf), x).where(x.compare("oeq", 0), -math.inf)
     return result.where(x.compare("ult", 0), math.nan)

@@ -17,14 +17,14 @@ def sin(x: Lanes) -> Lanes:
     magnitude = abs(x)
     rounded = magnitude.multiply_add(1 / math.pi, ROUNDER)
     result = _shifted_sine(magnitude, rounded - ROUNDER, rounded).flip_sign_by(x)
-    return libm.fall_back(result, magnitude.compare("ogt", _LARGEST_ARGUMENT), "sin", x)
+    return libm.beyond(_LARGEST_ARGUMENT, result, "sin", x)
 
 
 def cos(x: Lanes) -> Lanes:
     magnitude = abs(x)
     rounded = magnitude.multiply_add(1 / math.pi, 0.5) + ROUNDER
     result = _shifted_sine(magnitude, rounded - ROUNDER - 0.5, rounded)
-    return libm.fall_back(result, magnitude.compare("ogt", _LARGEST_ARGUMENT), "cos", x)
+    return libm.beyond(_LARGEST_ARGUMENT, result, "cos", x)
 
 
 def _shifted_sine(x: Lanes, half_turns: Lanes, parity: Lanes) -> Lanes:
