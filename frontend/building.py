@@ -76,8 +76,10 @@ def auto_build_all(
     chosen = Target((Target.current() or "llvm") if target is None else target)
     if not isinstance(computations, Iterable) or isinstance(computations, Tensor):
         raise ArgumentError(f"Expected a list of te.Computation, got {computations!r}.")
-    builds, compiler = _builds(computations, chosen, log), backend.named(chosen.backend.name)
-    return _by_recipes(builds, compiler) if isinstance(compiler, CpuBackend) else _in_turn(builds)
+    if not isinstance(compiler := backend.named(chosen.backend.name), CpuBackend):
+        return _in_turn(_builds(computations, chosen, log))
+    # The affinity may change between a key and its schedule.
+    return _by_recipes(_builds(computations, Target(hardware.pinned(chosen)), log), compiler)
 
 
 @dataclass(eq=False)
@@ -95,7 +97,7 @@ class _Definition:
     @functools.cached_property
     def key(self) -> str:
         computation = structure.exact_key(self.plain.outputs, self.args)
-        parts = [computation, self.name, hardware.pinned(self.target), self.tuned]
+        parts = [computation, self.name, str(self.target), self.tuned]
         return recipe_key(structure.digest(parts), self.target.processor)
 
     def weights(self, replacements: Mapping[Tensor, Tensor]) -> list[Array]:
@@ -138,7 +140,7 @@ class _Definition:
             return Recipe.of(self.key, self.lowered(weights), weights, self.target)
 
     def packed(self) -> bytes:
-        rest = self.args, self.name, hardware.pinned(self.target), self.tuned, self.key
+        rest = self.args, self.name, str(self.target), self.tuned, self.key
         return transport.pack(self.plain, *rest, with_constants=False)
 
 

@@ -47,7 +47,6 @@ class CpuBackend(Compiler):
         """The recipe's kernel with these weights. Only its variants need `lowered`."""
 
         def lowered_again() -> tuple[ir.Function, Sequence[Array]]:
-            # The number of threads may have changed, and with it the packing of the weights.
             function = lowered()
             return function, constants_of(function, self.constant_folder)
 

@@ -44,6 +44,7 @@ _sharing = fork_safe_lock()
 _NOT_FIXED_BY_OPERANDS = frozenset(["read", "load", "address", "call", "fail", "reduce"])
 _HOLD_MEMORY = frozenset(["read", "load", "address"])
 _NO_VARIABLES: frozenset[Var] = frozenset()
+_DEEPEST_ORDERED = 16
 _Node = TypeVar("_Node", bound="Expr")
 
 
@@ -66,7 +67,7 @@ class Expr(Operand):
     height: int
     serial: int  # greater than that of every operand
     # Sorts nodes by structure, whichever was built first, so that generated code is repeatable.
-    order: tuple[int, int, int]
+    order: tuple[int, int, int, tuple[Any, ...]]
     form: Any  # a cache for `te.arith.form`
     # Only in the user's hands, see `weakly_typed`: the shared node, and its float64 form.
     weak: tuple[Expr, Expr] | None
@@ -81,13 +82,15 @@ class Expr(Operand):
                 variables = variables | arg.variables if variables else arg.variables
             reads_memory = reads_memory or arg.reads_memory
             height = arg.height if arg.height > height else height
-            age, _, digest = arg.order
+            age, _, digest, _ = arg.order
             newest = age if age > newest else newest
             parts.append(digest)
         self.variables, self.reads_memory, self.height = variables, reads_memory, height + 1
         self.serial = next(_serials)
         self.form = self.weak = None
-        self.order = self.serial if op == "var" else newest, height, hash(tuple(parts))
+        # The operands tell `a * c` from `b * c`. Comparing recurses, so deep ones are left out.
+        operands = tuple([arg.order for arg in args]) if height < _DEEPEST_ORDERED else ()
+        self.order = self.serial if op == "var" else newest, height, hash(tuple(parts)), operands
 
     def with_args(self, args: Sequence[Expr]) -> Expr:
         """This node on other operands of the same types."""

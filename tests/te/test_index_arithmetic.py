@@ -161,3 +161,8 @@ def inside(**extents):
 )
 def test_what_schedules_make_is_simplified(expr, facts, text):
     assert str(simplify(expr, facts)) == text
+
+
+def test_a_sum_of_products_is_written_one_way_whatever_came_first():
+    a, b, c = map(te.var, "abc")
+    assert form_of(a * c + b * c).expr() is form_of(b * c + a * c).expr()
