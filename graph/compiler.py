@@ -23,6 +23,7 @@ from te.graph.passes.fold_constants import fold_constants
 from te.graph.passes.fuse_operators import fuse_operators
 from te.graph.passes.narrow_products import narrow_products
 from te.graph.passes.pack_weights import weights_in_kernel
+from te.graph.passes.share_kernels import share_kernels
 from te.graph.passes.simplify_algebra import simplify_algebra
 from te.graph.passes.widen_products import widen_products
 from te.graph.rewriting import Rewriter
@@ -38,7 +39,7 @@ _REWRITES: tuple[Callable[..., Graph], ...] = (
 _FOR_CPUS, _FOR_GPUS = (widen_products, block_layouts), (narrow_products,)
 PASSES = (
     *dict.fromkeys(rewrite.__name__ for rewrite in _REWRITES),
-    "winograd", "concatenate_in_place", "fuse_operators", "pack_weights", "plan_memory",
+    "winograd", "concatenate_in_place", "fuse_operators", "pack_weights", "share_kernels", "plan_memory",
 )  # fmt: skip
 
 
@@ -86,11 +87,13 @@ def partition(graph: Graph, options: Options) -> list[FusedGroup]:
         else fuse_operators(graph, views)
     )
     packs = "pack_weights" not in options.disabled
-    return [
+    groups = [
         FusedGroup(nodes, frozenset(weights_in_kernel(nodes, packs)), places)
         for nodes in parts
         if nodes[-1] not in views
     ]
+    # A tuning record is for fixed sizes.
+    return groups if options.log or "share_kernels" in options.disabled else share_kernels(groups)
 
 
 def compile_graph(

@@ -112,7 +112,7 @@ class Emitter:
         # Its stages may then need scratch memory of a size that is not known before the call.
         self.uses_capacity |= self.is_late(group.dimensions)
         operands = [self._operand(x, group, tensors) for x in (*group.inputs, *group.outputs)]
-        return kernel, [*operands, *group.scalars]
+        return kernel, [*operands, *group.scalars.values()]
 
     def _subgraph(
         self, graph: Graph, inputs: Iterable[te.Tensor], tensors: Tensors, known: Collection[Size]

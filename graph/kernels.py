@@ -12,11 +12,11 @@ import te
 import topi
 from te.graph import operators as ops
 from te.graph.ir import Kind, Node, Value, apply
-from te.graph.operators.common import compute, shape_of
+from te.graph.operators.common import compute, shape_of, spliced
 from te.graph.sizes import Shape, Size, dimensions_in, is_symbolic, substituted
 from te.graph.storage import is_stored
 
-_ROWS = te.size_var("rows", "int64")
+_ROWS, _CHANNELS = te.size_var("rows", "int64"), te.size_var("channels", "int64")
 
 
 class Place(NamedTuple):
@@ -33,6 +33,8 @@ class FusedGroup:
     nodes: Sequence[Node]
     weights: frozenset[Value]  # the constants that are inside it, and none of its inputs
     places: Mapping[Value, Place]  # of the graph's values that have no memory of their own
+    # The values whose number of blocks the kernel takes at each call, a convolution's image first.
+    with_open_channels: Sequence[Value] = ()
 
     @cached_property
     def inputs(self) -> list[Value]:
@@ -82,9 +84,15 @@ class FusedGroup:
         return shape
 
     @property
-    def scalars(self) -> list[Size]:
-        """What the kernel takes after its outputs."""
-        return [] if self.merged else self.dimensions
+    def scalars(self) -> dict[Size, Size]:
+        """What the kernel takes after its outputs, each with its value."""
+        found = {} if self.merged else {x: x for x in self.dimensions}
+        return found | {_CHANNELS: x.shape[1] * x.shape[4] for x in self.with_open_channels[:1]}
+
+    def _declared_shape(self, value: Value) -> Shape:
+        if value not in self.with_open_channels:
+            return value.shape
+        return spliced(value.shape, 1, _CHANNELS // self.with_open_channels[0].shape[4])
 
     @cached_property
     def _held(self) -> list[Value]:
@@ -104,7 +112,8 @@ class FusedGroup:
             (x.operator, *map(numbers.get, x.inputs), *x.attributes.items(), repr(x.attributes))
             for x in self.nodes
         )
-        return len(self.inputs), *((x.shape, x.dtype) for x in numbers), *scalars, *nodes
+        types = ((self._declared_shape(x), x.dtype) for x in numbers)
+        return len(self.inputs), *types, *scalars, *nodes
 
     @property
     def _ends_in_epilogue_of(self) -> Value | None:
@@ -127,7 +136,7 @@ class FusedGroup:
     ) -> tuple[list[te.Tensor], list[te.Tensor]]:
         """Its inputs and outputs. Equal groups use equal names, so that they share a kernel."""
         inputs = [
-            te.placeholder(substituted(x.shape, self.merged), x.dtype, f"input{n}")
+            te.placeholder(substituted(self._declared_shape(x), self.merged), x.dtype, f"input{n}")
             for n, x in enumerate(self.inputs)
         ]
         tensors = dict(zip(self.inputs, inputs, strict=True)) | dict(constants or {})

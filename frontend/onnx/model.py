@@ -14,7 +14,7 @@ from te.frontend.onnx.importer import declared_inputs
 from te.frontend.onnx.loading import load_apart
 from te.frontend.onnx.programs import Case, Fixed, Outcome, Programs
 from te.frontend.onnx.support import check_supported
-from te.graph.compiler import PASSES, Options
+from te.graph.compiler import PASSES, Options, partition
 from te.graph.control import is_control
 from te.graph.execution import CompiledGraph
 from te.graph.ir import Array, Graph
@@ -163,16 +163,16 @@ class Model:
         if not sizes:
             feeds.require_shapes([each for each in self.declared if not each.has_default])
         self._latest, self._usual = (case.fixed(sizes), sizes), None  # a record is for fixed sizes
-        groups = (
-            x for x in self._current().groups if not x.dimensions and not is_control(x.nodes[-1])
-        )
+        with_log = replace(programs.options, log=log)
+        groups = partition(self._current().graph, with_log)
+        groups = [x for x in groups if not x.dimensions and not is_control(x.nodes[-1])]
         tasks = [te.autotune.Task(x.define()[1], name=x.name) for x in groups]
         options = {"progress": programs.progress} | options
         target = programs.options.target
         try:
             return te.autotune.Tuner(tasks, target, trials, log=log, **options).run()
         finally:
-            self._programs = replace(programs, options=replace(programs.options, log=log))
+            self._programs = replace(programs, options=with_log)
 
     def __repr__(self) -> str:
         names = ", ".join(self.input_names), ", ".join(self.output_names)

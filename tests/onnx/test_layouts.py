@@ -47,6 +47,17 @@ def test_a_dense_block_copies_nothing():
     assert moves(checked(dense_block(), X, disable=["concatenate_in_place"])) == ["concatenate"] * 2
 
 
+@pytest.mark.parametrize("batch", [1, pytest.param("batch", marks=pytest.mark.long)])
+def test_the_layers_of_a_deep_dense_block_share_a_kernel(batch):
+    net = Network()
+    features = [net.conv(net.input(batch, 16, 4, 4), 32, 1)]
+    for _ in range(10):
+        features.append(net.conv(net.relu(net.batch_norm(net.concat(features))), 16, 1))
+    model = checked(net.output(features[-1]), X)
+    layers = [x for x in model._current().groups if x.with_open_channels]
+    assert len(layers) >= 9 and len({x.structure for x in layers}) == 1
+
+
 def test_a_batch_is_joined_in_blocks():
     model = checked(dense_block("batch"), {"x": normal(2, 16, 4, 4)})
     assert moves(model) == ["concatenate"] * 2
