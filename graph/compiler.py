@@ -39,7 +39,8 @@ _REWRITES: tuple[Callable[..., Graph], ...] = (
 _FOR_CPUS, _FOR_GPUS = (widen_products, block_layouts), (narrow_products,)
 PASSES = (
     *dict.fromkeys(rewrite.__name__ for rewrite in _REWRITES),
-    "winograd", "concatenate_in_place", "fuse_operators", "pack_weights", "share_kernels", "plan_memory",
+    "winograd", "concatenate_in_place", "fuse_operators", "pack_weights", "share_kernels",
+    "plan_memory",
 )  # fmt: skip
 
 

@@ -87,7 +87,9 @@ class FusedGroup:
     def scalars(self) -> dict[Size, Size]:
         """What the kernel takes after its outputs, each with its value."""
         found = {} if self.merged else {x: x for x in self.dimensions}
-        return found | {_CHANNELS: x.shape[1] * x.shape[4] for x in self.with_open_channels[:1]}
+        if self.with_open_channels:
+            found[_CHANNELS] = math.prod(self.with_open_channels[0].shape[1::3])
+        return found
 
     def _declared_shape(self, value: Value) -> Shape:
         if value not in self.with_open_channels:

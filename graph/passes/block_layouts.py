@@ -38,6 +38,7 @@ class _Blocks:
     def __init__(self, lanes: int, uses_winograd: bool) -> None:
         self.lanes, self.uses_winograd = lanes, uses_winograd
         self.known: dict[Value, Blocked] = {}  # the blocked forms of plain values
+        self.joined: dict[tuple[Value, ...], Value] = {}
 
     def rule(self, node: Node, width: int | None) -> Value | None:
         if len(node.outputs) > 1 or node.output.size == 0 or node.defines:
@@ -157,8 +158,17 @@ class _Blocks:
         values = list(dict.fromkeys(x.value for x in parts))
         sums = itertools.accumulate((x.shape[1] * width for x in values), initial=0)
         starts = dict(zip(values, sums, strict=False))
-        whole = call(ops.concatenate, *values, name=node.name, axis=1) if values[1:] else values[0]
-        return Blocked(whole, np.concatenate([x.places + starts[x.value] for x in parts]))
+        places = np.concatenate([x.places + starts[x.value] for x in parts])
+        return Blocked(self.join(tuple(values), node.name), places)
+
+    def join(self, values: tuple[Value, ...], name: str) -> Value:
+        """A DenseNet's joins each extend the one before, which can then be a part of it."""
+        count = next((n for n in range(len(values), 1, -1) if values[:n] in self.joined), 1)
+        whole = self.joined.get(values[:count], values[0])
+        if values[count:]:
+            whole = call(ops.concatenate, whole, *values[count:], name=name, axis=1)
+        self.joined[values] = whole
+        return whole
 
 
 def _attributes(node: Node, *without: str) -> dict[str, Any]:

@@ -44,25 +44,13 @@ def concatenate_in_place(graph: Graph) -> tuple[dict[Value, Place], set[Node]]:
         if (start := _start_of_run(node)) is not None and _is_aligned(node.output, [start]):
             places[node.output] = Place(storage_of(node.inputs[0]), start)
             views.add(node)
-    # The last comes first, since in a DenseNet the others are its beginnings.
-    for node in (x for x in reversed(candidates) if x.operator is ops.concatenate):
+    for node in (x for x in candidates if x.operator is ops.concatenate):
         whole, parts = node.output, [storage_of(x) for x in node.inputs]
         *starts, _ = itertools.accumulate((x.size for x in parts), initial=0)
-        if math.prod(whole.shape[: node.attributes["axis"]]) != 1 or not _is_aligned(whole, starts):
-            continue
-        first = place(parts[0])
-        if all(map(is_free, parts)) and len(set(parts)) == len(parts):
+        are_runs = math.prod(whole.shape[: node.attributes["axis"]]) == 1
+        are_free = all(map(is_free, parts)) and len(set(parts)) == len(parts)
+        if are_runs and are_free and _is_aligned(whole, starts):
             places |= {x: Place(whole, start) for x, start in zip(parts, starts, strict=True)}
-            views.add(node)
-        elif (
-            is_free(whole)
-            and first.whole is not whole
-            and all(
-                place(x) == Place(first.whole, first.start + start)
-                for x, start in zip(parts, starts, strict=True)
-            )
-        ):
-            places[whole] = first
             views.add(node)
     return {value: place(value) for value in places}, views
 

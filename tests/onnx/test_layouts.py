@@ -52,8 +52,9 @@ def test_the_layers_of_a_deep_dense_block_share_a_kernel(batch):
     net = Network()
     features = [net.conv(net.input(batch, 16, 4, 4), 32, 1)]
     for _ in range(10):
-        features.append(net.conv(net.relu(net.batch_norm(net.concat(features))), 16, 1))
-    model = checked(net.output(features[-1]), X)
+        x = net.relu(net.batch_norm(net.concat(features)))
+        features.append(net.conv(x, 16, 1, bias=False))
+    model = checked(net.output(net.concat(features)), X)
     layers = [x for x in model._current().groups if x.with_open_channels]
     assert len(layers) >= 9 and len({x.structure for x in layers}) == 1
 
