@@ -17,7 +17,9 @@ from te.tensor import Operation
 from te.tensor_cores import TileIntrin, mma_intrinsics, wmma_intrinsics
 from te.threads import thread_axis
 
-_OF_SCHEDULE = frozenset(["cache_read", "recompute", "cache_write", "rfactor", "rolling_update"])
+_OF_SCHEDULE = frozenset(
+    ["cache_read", "recompute", "compute_gathered", "cache_write", "rfactor", "rolling_update"]
+)
 _OF_STAGE = frozenset(
     """split tile skew fuse reorder vectorize unroll parallel bind set_store_predicate env_threads
     pragma prefetch tensorize compute_at compute_inline compute_root rolling_buffer double_buffer

@@ -11,6 +11,7 @@ from te.ir.dialect import Hook
 from te.ir.expr import IterVar
 from te.schedule import rewrites
 from te.schedule.calls import Call, checked_scope, describe_call
+from te.schedule.gathers import compute_gathered
 from te.schedule.loop_caches import cache_by_loops
 from te.schedule.scans.rolling_update import Fold, rolling_update
 from te.schedule.stage import Stage
@@ -126,6 +127,19 @@ class Schedule(ShownAsHtml):
         result = list(op.output_tensors) if op.num_outputs > 1 else op.output(0)
         named = [reader.origin_op.output(0) for reader in stages]
         self.trace.record(None, "recompute", [stage.origin_op.output(0), named], result)
+        return result
+
+    def compute_gathered(self, tensor: Tensor, reader: Tensor) -> Any:
+        """Adds a stage with just the rows of `tensor` that `reader` picks by a loaded index.
+
+        If nothing else reads `tensor`, it leaves the schedule. With several tensors, the result
+        is a list.
+        """
+        call = describe_call("s", "compute_gathered", tensor, reader)
+        stages = self._stage_of(tensor, call), self._stage_of(reader, call)
+        op = compute_gathered(*stages, call)
+        result = list(op.output_tensors) if op.num_outputs > 1 else op.output(0)
+        self.trace.record(None, "compute_gathered", [x.origin_op.output(0) for x in stages], result)
         return result
 
     def cache_write(self, tensor: Tensor | Sequence[Tensor], scope: str) -> Any:

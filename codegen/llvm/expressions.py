@@ -125,7 +125,10 @@ class Expressions:
         if pattern := self._pattern(expr):
             return pattern[0].expr(), *expr.args[1:]
         if isinstance(expr, Access):
-            return self.address_operand(expr), *expr.args[1:]
+            tests = [part for test in expr.args[1:] for part in make.conjuncts(test)]
+            shared = [x for x in tests if x.variables.isdisjoint(self.varying)]
+            own = [x for x in tests if not x.variables.isdisjoint(self.varying)]
+            return self.address_operand(expr), *(make.all_of(x) for x in (shared, own) if x)
         if test := self._lane_test(expr):
             return (test[0].expr(),)
         if expr.op == "accumulate" and expr.args[1].op == "mul":
@@ -168,19 +171,24 @@ class Expressions:
     def _access(self, expr: Access, args: list[Value], lanes: int) -> Value:
         f = self.function
         if isinstance(expr, Address):
-            place = self.place(expr, args[0], lanes)
-            return place.pointer if lanes == 1 else self.memory.pointers(place)
+            first = self.place(expr, args[0], lanes)
+            return first.pointer if lanes == 1 else self.memory.pointers(first)
         # Every lane of a register tile exists, and a scalar is safe since some lane is active.
         mask = self.mask if lanes > 1 and expr.buffer.scope != ir.REGISTER else None
-        if len(args) > 1:
-            own = f.broadcast(args[1], lanes)
-            mask = own if mask is None else f.select(mask, own, 0)
-        if pattern := self._pattern(expr):
+        pattern = self._pattern(expr)
+        place = None if pattern else self.place(expr, args[0], lanes)
+        for test in args[1:]:
+            if place and test.type.lanes == 1 and (spared := self.memory.spared(place, test)):
+                place = spared
+            else:
+                own = f.broadcast(test, lanes)
+                mask = own if mask is None else f.select(mask, own, 0)
+        if pattern:
             type_, size = Type(memory_element(expr.type), lanes), dtypes.itemsize(expr.type)
             start = f.offset(self.names[expr.buffer], args[0], type_.element)
             picked = self.memory.load_picks(Place(start, type_, 1, size), pattern[1], mask)
             return self.arithmetic.from_memory(picked, expr.type)
-        place = self.place(expr, args[0], lanes)
+        assert place is not None
         load = self.memory.load if expr.buffer.scope == ir.REGISTER else self.memory.load_whole
         return self.arithmetic.from_memory(load(place, mask), expr.type)
 

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from te.codegen.llvm.builder import I32, VOID, Function, Type, Value, constant, sequence
+from te.ir.stmt import WIDEST_VECTOR
 
 # Up to this stride, one wide load and a shuffle beat a gather.
 WIDEST_STRIDE = 4
@@ -45,6 +46,12 @@ class Memory:
         run = self.load(place._replace(type=Type(place.type.element, span)), needed)
         return f.shuffle(run, picks)
 
+    def spared(self, place: Place, test: Value) -> Place | None:
+        """Where all lanes share a test, they read spare zeros if it fails, and need no mask."""
+        if place.stride is None or not 0 <= place.stride <= WIDEST_STRIDE:
+            return None
+        return place._replace(pointer=self.function.select(test, place.pointer, self.spare()))
+
     def _masks(self, place: Place) -> bool:
         return self.masks_are_cheap and place.align >= 4
 
@@ -60,7 +67,7 @@ class Memory:
         f, (pointer, type_, stride, align) = self.function, place
         if type_.lanes == 1:
             if mask is not None:  # reading a spare word needs no branch
-                pointer = f.select(mask, pointer, self._spare())
+                pointer = f.select(mask, pointer, self.spare())
             return f.load(type_, pointer, align)
         if stride == -1:
             return self._reversed(self.load(self._forward(place), mask and self._reversed(mask)))
@@ -147,8 +154,10 @@ class Memory:
             intrinsic = f"llvm.masked.{name}.{whole.type.suffix}.{whole.pointer.type.suffix}"
             f.call(VOID, intrinsic, value, whole.pointer, constant(I32, align), mask)
 
-    def _spare(self) -> Value:
-        definition = "@te.spare = private constant i64 0, align 8"
+    def spare(self) -> Value:
+        definition = (
+            f"@te.spare = private constant [{WIDEST_STRIDE * WIDEST_VECTOR} x i64] zeroinitializer"
+        )
         if definition not in self.function.module.globals:
             self.function.module.globals.append(definition)
         return Value(Type("ptr"), "@te.spare")

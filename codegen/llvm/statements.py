@@ -64,6 +64,11 @@ def can_fail(body: ir.Body) -> bool:
     return any(isinstance(x, failing) for x in ir.statements(body))
 
 
+def _updates_tile(loop: ir.For) -> bool:
+    own = {x.buffer for x in ir.statements(loop.body) if isinstance(x, ir.Allocate)}
+    return any(x.scope == ir.REGISTER and x not in own for x in ir.used_buffers(loop.body))
+
+
 def _read_only(body: ir.Body) -> set[ir.Buffer]:
     nodes = list(walk.memory_nodes(ir.all_expressions(body)))
     has_calls = any(isinstance(x, Call | ir.CallPython) for x in (*nodes, *ir.statements(body)))
@@ -278,6 +283,8 @@ class Statements:
         if stmt.kind is ir.LoopKind.PARALLEL:
             self.parallel(stmt, begin, end)
         elif begin.type.lanes == end.type.lanes == 1:
+            if (form_of(stmt.end) - form_of(stmt.begin)).value == 2 and _updates_tile(stmt):
+                end = self.opaque(end)
             with f.loop(begin, end, stmt.var.name) as self.names[stmt.var]:
                 self.nested(stmt.body)
         else:  # each lane has its own range, so run over them all
@@ -289,6 +296,11 @@ class Statements:
                 inside = f.binary("and", f.compare("sle", begin, wide), f.compare("slt", wide, end))
                 with self.lanes_where(inside, [object()]):
                     self.nested(stmt.body)
+
+    def opaque(self, value: Value) -> Value:
+        """LLVM makes a flag of a counter with two values, and then spills what the loop carries."""
+        zero = self.function.emit(I64, f"load volatile i64, {self.values.memory.spare()}")
+        return self.function.binary("add", value, zero)
 
     def extreme(self, which: str, vector: Value) -> Value:
         if self.values.mask is not None:

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from te.arith.facts import Facts
 from te.arith.simplify_body import function_facts, simplify_body
 from te.codegen.passes import (
+    check_ranges,
     compensate_sums,
     flatten,
     hoist_checks,
@@ -33,6 +34,7 @@ def cpu_passes(facts: Facts, vector_bytes: int) -> dict[str, Callable[[ir.Body],
     return {
         # First, while each sum is one statement in the loops that the schedule gave it.
         "compensate_sums": lambda body: compensate_sums.compensate_sums(body, facts),
+        "check_ranges": lambda body: check_ranges.check_ranges(body, facts),
         "pad_tiles": lambda body: pad_tiles.pad_tiles(body, vector_bytes),
         # Early, because it turns long vector loops into tiles, which have tails too.
         "vectorize": lambda body: vectorize.vectorize(body, vector_bytes),
@@ -42,6 +44,7 @@ def cpu_passes(facts: Facts, vector_bytes: int) -> dict[str, Callable[[ir.Body],
         "peel_tails": lambda body: peel_tails.peel_tails(body, facts),
         "unroll": unroll.unroll,
         "simplify": lambda body: simplify_body(body, facts),
+        "narrow_tails": lambda body: pad_tiles.narrow_tails(body, vector_bytes),
         # Once the tests that unrolling made constant are gone.
         "split_selects": split_selects.split_selects,
         # After the last simplification, which relies on lazy operators being lazy.

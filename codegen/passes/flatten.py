@@ -92,7 +92,8 @@ def _flatten(root: Expr, facts: Facts) -> Expr:
 
 def _is_inside(access: Access, offset: Expr) -> Expr:
     buffer = access.buffer
-    if buffer.view and len(access.args) > 1:  # the prover can tell nothing from its strides
+    # The prover can tell nothing from a view's strides. A loaded row is one test for all lanes.
+    if (buffer.view or offset.reads_memory) and len(access.args) > 1:
         return make.all_of(map(make.within, access.args, itertools.repeat(0), buffer.shape))
     return make.within(offset, 0, buffer.size)
 

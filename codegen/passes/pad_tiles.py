@@ -9,6 +9,7 @@ LLVM carries a vector of 13 lanes through a loop as 13 scalars.
 
 from dataclasses import replace
 
+from te.arith.form import margin
 from te.ir import make, walk
 from te.ir import stmt as ir
 from te.ir.expr import ZERO, Access, const, integer
@@ -42,3 +43,23 @@ def pad_tiles(body: ir.Body, vector_bytes: int) -> ir.Body:
         for buffer, shape in shapes.items()
     }
     return rebind(changed, {}, moves) if moves else body
+
+
+def narrow_tails(body: ir.Body, vector_bytes: int) -> ir.Body:
+    """Drops the half of a vector loop in which a constant guard leaves no lane on."""
+
+    def change(stmt: ir.Stmt) -> ir.Body:
+        if not (isinstance(stmt, ir.For) and stmt.kind is ir.LoopKind.VECTORIZED and stmt.body):
+            return (stmt,)
+        guard, *others = stmt.body
+        if others or not isinstance(guard, ir.If) or guard.otherwise:
+            return (stmt,)
+        forms = (margin(part) for part in make.conjuncts(guard.condition))
+        counts = [x.constant + 1 for x in forms if x is not None and x.terms == {stmt.var: -1}]
+        lanes, needed = int(stmt.end), max(min(counts, default=ir.WIDEST_VECTOR), vector_bytes // 4)
+        while lanes % 2 == 0 and lanes // 2 >= needed:
+            lanes //= 2
+        is_own = any(isinstance(x, ir.Allocate) for x in ir.statements(stmt.body))
+        return (stmt if is_own else replace(stmt, end=const(lanes)),)
+
+    return ir.transform(body, change)

@@ -27,10 +27,21 @@ def pool(
     if function is None:
         raise te.DefinitionError(f"pool: a window has 1 to 3 dimensions, not {len(window)}.")
     layout = layout or "NC" + "DHW"[-len(window) :]
-    found: te.Tensor = function(
-        x, window, strides, dilations, pads, kind, ceil_mode, layout, counts_padding
+    # One axis at a time takes fewer operations where windows overlap, and fewer strided loads.
+    # An average counts its taps and divides for each axis, so it must save half of them.
+    rank, is_wide = len(window), x.dtype in ("float32", "float64")
+    pays = kind == "max" or (is_wide and math.prod(window) >= 2 * sum(window))
+    overlaps = any(
+        n > step * (1 + layout.endswith("C")) for n, step in zip(window, strides, strict=True)
     )
-    return found
+    for axes in [[n] for n in range(rank)] if pays and overlaps else [list(range(rank))]:
+
+        def own(values: Shape, otherwise: int, axes: list[int] = axes) -> list[Any]:
+            return [value if n % rank in axes else otherwise for n, value in enumerate(values)]
+
+        geometry = own(window, 1), own(strides, 1), own(dilations, 1), own(pads, 0)
+        x = function(x, *geometry, kind, ceil_mode, layout, counts_padding)
+    return x
 
 
 def _taps(window: Window, at: Sequence[Scalar], lengths: Sequence[int]) -> tuple[Any, Any, Scalar]:

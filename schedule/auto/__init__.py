@@ -22,6 +22,9 @@ def auto_schedule(
 
 def construct(schedule: Schedule, target: Target, decisions: Decisions) -> Schedule:
     """Schedules every stage of a plain schedule."""
+    from te.schedule.auto.gathers import compute_picked_rows
+
+    compute_picked_rows(schedule, decisions)
     if target.backend.is_gpu:
         from te.schedule.auto.gpu import schedule_for_gpu
 

@@ -268,7 +268,7 @@ class Pipeline:
         for scan in self.scans:
             for var in scan.op.output(0).shape[0].variables:
                 self._batches.pop(var, None)
-        self._constants = _constant_stages(schedule)
+        self._constants = constant_stages(schedule)
         for stage in reversed(stages):
             sites = self.sites_of(stage)
             if isinstance(stage.op, ComputeOp):
@@ -434,7 +434,7 @@ def choosing_axes(roots: Iterable[Expr]) -> set[Var]:
     return {test.args[0] for test in tests if isinstance(test.args[0], IterVar)}
 
 
-def _constant_stages(schedule: Schedule) -> set[Stage]:
+def constant_stages(schedule: Schedule) -> set[Stage]:
     found: set[Stage] = set()
     for stage in schedule._stages:
         op = stage.op

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from te.ir import make
 from te.ir.expr import Expr, Var
 from te.schedule.auto import construct
-from te.schedule.auto.cpu.costs import PARALLEL_COST
+from te.schedule.auto.cpu.machine import Machine
 from te.schedule.auto.decisions import Decisions
 from te.schedule.schedule import Schedule, create_schedule
 from te.targets.target import Target
@@ -22,7 +22,7 @@ def versions(
     decisions = Decisions()
     decisions.sizes = small = small or {}
     schedule = construct(create_schedule(outputs), target, decisions)
-    if small and decisions.estimate < PARALLEL_COST:  # any schedule is quick
+    if small and decisions.estimate < Machine.of(target).wake_cycles:  # any is quick
         return
     others = [size for size in decisions.needs_large if size not in small]
     for size in others[: _MOST_SMALL_SIZES - len(small)]:

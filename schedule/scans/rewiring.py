@@ -20,25 +20,32 @@ def rewire(redefined: list[Stage], made: Sequence[Tensor], finished: Sequence[Co
     for stage, op in zip(redefined, finished, strict=True):
         stage.definition, schedule.stage_by_op[op] = op, stage
         stage._restart(op)
-
-    def producers(stage: Stage) -> list[Stage]:
-        states = stage.op.state_placeholder if isinstance(stage.op, ScanOp) else ()
-        return [schedule[tensor] for tensor in (*states, *stage.op.input_tensors)]
-
-    alive = set(topological(map(schedule.__getitem__, schedule.outputs), producers))
-    schedule._stages = topological([x for x in schedule._stages if x in alive], producers)
-    schedule.stage_by_op = {op: x for op, x in schedule.stage_by_op.items() if x in alive}
+    alive = drop_unread(redefined[0])
     for stage in schedule._stages:
         if stage.attachment and (
             stage.attachment[0] in redefined or stage.attachment[0] not in alive
         ):
             stage.attachment = None
     # The scan can then be attached to the last of them alone.
-    read = {x for stage in alive.intersection(redefined) for x in producers(stage)}
+    read = {x for stage in alive.intersection(redefined) for x in _producers(stage)}
     for stage in read.intersection(redefined):
         if stage.reduction is None and not stage.is_output:
             stage._place(stage._call("compute_inline"), None, True)
     _attach_blocks(schedule[scan], scan)
+
+
+def _producers(stage: Stage) -> list[Stage]:
+    states = stage.op.state_placeholder if isinstance(stage.op, ScanOp) else ()
+    return [stage._schedule[tensor] for tensor in (*states, *stage.op.input_tensors)]
+
+
+def drop_unread(changed: Stage) -> set[Stage]:
+    """Removes from its schedule the stages that no output needs now, and returns the others."""
+    schedule = changed._schedule
+    alive = set(topological(map(schedule.__getitem__, schedule.outputs), _producers))
+    schedule._stages = topological([x for x in schedule._stages if x in alive], _producers)
+    schedule.stage_by_op = {op: x for op, x in schedule.stage_by_op.items() if x in alive}
+    return alive
 
 
 def _attach_blocks(home: Stage, scan: ScanOp) -> None:

@@ -5,14 +5,15 @@ come about as they do for large tensors.
 """
 
 import warnings
+from dataclasses import replace
 from unittest import mock
 
 import numpy as np
 
 import te
 from te.schedule.auto import construct
-from te.schedule.auto.cpu import costs, plans, rolling, scans, scatters
-from te.schedule.auto.cpu.machine import Machine
+from te.schedule.auto.cpu import rolling, scans
+from te.schedule.auto.cpu.machine import AVX2, LineCycles, Machine
 from te.schedule.auto.decisions import Decisions
 from tests.fuzz.programs import Program
 from tests.fuzz.trial import short_blocks, short_masks
@@ -22,16 +23,24 @@ from tests.support import guarded
 def run_automatic(rng, show=False, at_random=False, kind=Program):
     """`at_random` takes any answer to each decision, as the tuner may."""
     program = kind(rng, automatic=True)
-    machine = Machine(
-        rng.choice([16, 16, 32, 64]), rng.choice([16, 32]), program.caches, rng.choice([1, 2, 5])
+    machine = replace(
+        AVX2,
+        vector_bytes=rng.choice([16, 16, 32, 64]),
+        registers=rng.choice([16, 32]),
+        caches=program.caches,
+        threads=rng.choice([1, 2, 5]),
+        # So that tiny tensors are worth threads, tiles and padding.
+        line_bytes=8,
+        page_bytes=64,
+        branch_miss=0,
+        line_cycles=LineCycles(0.5, 2, 1),
+        wake_cycles=2,
+        handover_cycles=2,
     )
     with (
         mock.patch.object(Machine, "of", lambda target: machine),
-        mock.patch.multiple(costs, PARALLEL_COST=10, _STAGE_COST=2, _RUN_COST=1),
-        mock.patch.object(plans, "_SHORTEST_PIECE", 2),
         mock.patch.multiple(rolling, _ACROSS_ROWS=4, _OF_PRODUCTS=4, _OF_LOADS=8, _FEWEST_STEPS=1),
-        mock.patch.multiple(scans, _ROW_BYTES=16, _FEWEST_STEPS=2, CACHE_LINE=8),
-        mock.patch.object(scatters, "_SHORTEST_PART", 1),
+        mock.patch.object(scans, "_FEWEST_STEPS", 2),
         warnings.catch_warnings(),
         short_blocks(rng),
         short_masks(),

@@ -4,15 +4,14 @@
 what size. This applies both.
 """
 
-import math
 from collections.abc import Sequence
 
 from te.ir.expr import IterVar
-from te.schedule.auto.cpu.costs import SYMBOLIC_TASK, Group
+from te.schedule.auto.cpu.costs import Group
 from te.schedule.auto.cpu.dots import Dot
 from te.schedule.auto.cpu.groups import Search, make_groups
-from te.schedule.auto.cpu.loops import Block, arrange, fuse
-from te.schedule.auto.cpu.machine import CACHE_LINE, Machine
+from te.schedule.auto.cpu.loops import Block, arrange, avoid_conflicts, fuse
+from te.schedule.auto.cpu.machine import Machine
 from te.schedule.auto.cpu.maps import Map
 from te.schedule.auto.cpu.packing import Panels
 from te.schedule.auto.cpu.plans import LEAST_AT_BUILD, Plans, make_plans
@@ -73,10 +72,8 @@ def _lay_out(info: StageInfo, extents: Sequence[int], plans: Plans) -> list[Iter
     if packing is None:
         return stage.storage_axes
     axes = stage.transform_layout(packing.layout)
-    row = math.prod(extents[n] for n in packing.order[-1:]) * info.itemsize
-    if not packing.width and len(axes) > 1 and row % 512 == 0:
-        line = CACHE_LINE // info.itemsize  # an odd count of cache lines avoids set conflicts
-        stage.storage_align(axes[-2], 2 * line, line)
+    if not packing.width and len(axes) > 1:
+        avoid_conflicts(stage, axes[-2], extents[packing.order[-1]], info.itemsize, plans.machine)
     return axes if packing.width else [axes[packing.order.index(n)] for n in range(len(axes))]
 
 
@@ -97,7 +94,7 @@ def _apply(group: Group, plans: Plans, far: set[object], machine: Machine) -> It
             plan.apply_alone(block, group.parallel)
             return None
         if isinstance(plan, Map) and (count := _flat_axes(group, plans)):
-            plan.apply_flat(block, count, SYMBOLIC_TASK if group.parallel else None)
+            plan.apply_flat(block, count, machine.task_cycles if group.parallel else None)
             return None
         if info is root:
             task = _cut_into_tasks(block, info, group.parallel)
@@ -138,7 +135,7 @@ def _inner_loops(
 def _apply_scan(tasks: ScanTasks, plans: Plans, far: set[object]) -> None:
     owner, task = tasks.scan, None
     if tasks.steps:
-        tile_time(tasks)
+        tile_time(tasks, plans.machine)
     elif tasks.host is None:
         task = cut_columns(tasks)
     for info, extents in tasks.regions.items():

@@ -8,18 +8,17 @@ from typing import NamedTuple
 from te import dtypes
 from te.ir.expr import Var
 from te.schedule.auto.cpu.footprints import Footprint, footprints
-from te.schedule.auto.cpu.machine import CACHE_LINE, Machine
+from te.schedule.auto.cpu.machine import Machine, overlapped
 from te.schedule.auto.cpu.packing import Panels
 from te.schedule.auto.cpu.plans import Plans
 from te.schedule.auto.cpu.tiles import Tile
 from te.schedule.auto.pipeline import StageInfo
 from te.tensor import Tensor
 
-# Cycles to wake the threads, to start a stage in a task, and to start a contiguous run of memory.
-PARALLEL_COST, _STAGE_COST, _RUN_COST = 12_000, 80, 25
-STEP_PARALLEL_COST = 4_000  # from one step of a scan to the next, the threads stay awake
-# Where sizes are symbolic, tasks are about this long, so that a large size has several.
-SYMBOLIC_TASK = 30_000
+# Allowances for what the model does not count, each as a share of a full task.
+PARTIAL_TASK = 0.3  # what is left of the fixed costs of one that is all but empty
+DELAY = 0.02  # by which some thread is late, and so small tasks balance the load better
+_EDGE_CODE = 0.04  # a second version of the code, with masks that are not constants
 _SMALLER = 1, 6, 24, 96  # how many times smaller than its guess a symbolic size may be
 Extents = tuple[int, ...]
 
@@ -80,7 +79,7 @@ class Costs:
             if info not in self.footprints:
                 self.footprints[info] = footprints(info)
             boxes = {tensor: each.box(ranges) for tensor, each in self.footprints[info].items()}
-            start = 0 if info.in_scan else _STAGE_COST  # which a scan pays once
+            start = 0 if info.in_scan else self.machine.stage_cycles  # which a scan pays once
             self.parts[info, extents] = self.plans[info].cycles(extents) + start, boxes
         return self.parts[info, extents]
 
@@ -105,9 +104,8 @@ class Costs:
                 needed[tensor] = list(map(max, box, needed.get(tensor, box)))
         held += sum(again.values())
         cycles += 2 * held * machine.byte_cost(held)
-        # The outer caches are shared, and a long group goes through them many times.
-        if held > machine.caches[1] * (1 if len(members) <= 3 else 0.9):
-            cycles *= 1.06 if len(members) <= 3 else 1.5
+        # What leaves the second cache comes back to loops that were not made to stream.
+        cycles += max(held - machine.caches[1], 0) / machine.line_bytes * machine.line_cycles.far
         return Task(cycles, regions, needed, held)
 
     def cost(self, members: list[StageInfo], block: Extents, parallel: bool | None = None) -> Group:
@@ -119,24 +117,24 @@ class Costs:
         for tensor, box in (*needed.items(), (root.tensor, list(block))):
             cycles += self.traffic(tensor, box, tasks, held)
         share = math.prod(whole) / math.prod(block)  # in units of a full task
-        share += 0.3 * (tasks - share)  # partial tasks pay fixed costs
-        # A partial task needs a second version of the code, with masks that are not constants.
-        cycles *= 1 + 0.04 * sum(n % size > 0 for n, size in zip(whole, block, strict=True))
+        share += PARTIAL_TASK * (tasks - share)
+        cycles *= 1 + _EDGE_CODE * sum(n % size > 0 for n, size in zip(whole, block, strict=True))
         threads = machine.threads
         rounds = max(share / threads, 1, -(-tasks // threads) - (tasks - share))
         is_exact = list(map(root.is_exact, root.axes))
         if not all(is_exact):  # the real size may be far from the guess
-            cycles *= 1 + 0.01 * max(math.log2(cycles / SYMBOLIC_TASK), 0)
+            cycles *= 1 + DELAY / 2 * max(math.log2(cycles / machine.task_cycles), 0)
             rounds = max(rounds, share / threads * imbalance(whole, block, is_exact, threads))
-        # Small tasks balance the load better when one thread is delayed.
-        together = cycles * (rounds + 0.02) + (
-            STEP_PARALLEL_COST if root.in_scan else PARALLEL_COST
-        )
+        together = cycles * (rounds + DELAY) + self.starting(root)
         if parallel is None:
             parallel = together < cycles * share
         parallel = parallel and threads > 1 and tasks > 1
         cycles = together if parallel else cycles * share
         return Group(members, block, cycles, parallel, regions, tasks, held)
+
+    def starting(self, root: StageInfo) -> float:
+        """The cycles to start the threads."""
+        return self.machine.handover_cycles if root.in_scan else self.machine.wake_cycles
 
     def held_bytes(self, info: StageInfo, regions: dict[StageInfo, Extents]) -> float:
         size = math.prod(regions[info]) * info.itemsize * info.op.num_outputs
@@ -161,12 +159,12 @@ class Costs:
             resident, streamed = columns * depth, size * tile.iterations / tile.height
             accumulators = rows * columns
         passes = -(-tile.iterations // depth) - 1
-        cost = self.machine.byte_cost
-        # Most of the load latency overlaps with the arithmetic.
-        operands = 0.01 * streamed * cost(resident * info.itemsize)
+        cost, own = self.machine.byte_cost, self.part(info, extents)[0]
+        loading = streamed * info.itemsize * cost(resident * info.itemsize)
+        cycles = overlapped(own, loading) - own if own < math.inf else 0
         if tile.columns_outer and size * info.itemsize > self.machine.caches[1]:
-            operands += size / tile.width * _RUN_COST / info.itemsize  # stores go by columns
-        return info.itemsize * (operands + passes * size * cost(accumulators * info.itemsize))
+            cycles += size / tile.width * self.machine.line_cycles.far  # stores go by columns
+        return cycles + passes * size * info.itemsize * cost(accumulators * info.itemsize)
 
     def is_misaligned(self, info: StageInfo, extents: Extents) -> bool:
         """Whether a block might start in the middle of a panel."""
@@ -201,5 +199,7 @@ class Costs:
                 break
         # Data from earlier groups has mostly been evicted from the inner caches.
         cost = self.machine.byte_cost(4 * math.prod(shape) * itemsize)
-        moved = size / run * (max(run, CACHE_LINE) + _RUN_COST * 8)
+        # A run starts with a miss, during which a whole stream of bytes could have come.
+        start = self.machine.line_cycles.far * self.machine.bandwidths[-1]
+        moved = size / run * (max(run, self.machine.line_bytes) + start)
         return Transfer(moved, cost, math.prod(shape) / math.prod(box), size)

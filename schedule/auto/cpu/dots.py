@@ -16,8 +16,6 @@ from te.schedule.auto.pipeline import Access, Pipeline, StageInfo
 from te.schedule.schedule import Schedule
 from te.tensor import Tensor
 
-_LATENCY = 4
-
 
 @dataclass(frozen=True)
 class Dot:
@@ -109,7 +107,9 @@ def list_dots(info: StageInfo, pipeline: Pipeline, machine: Machine) -> list[Cho
     lanes = machine.lanes(info.itemsize)
     for read in info.operands:
         step, found = abs(stride(read, reduce_axes[-1], {})), read.dimension_of(reduce_axes[-1])
-        loads[read] = 1 if step <= 1 else 2.5 * step if step <= 4 else 4 * lanes
+        loads[read] = machine.loads(step, lanes)
+        if step == 1 and read.shape[-1] * info.itemsize % machine.vector_bytes:
+            loads[read] += machine.vector_bytes / machine.line_bytes  # so many straddle two lines
         if any(
             x.reads_memory and reduce_axes[-1] in x.variables for i in read.indices for x in i.terms
         ):
@@ -124,14 +124,19 @@ def list_dots(info: StageInfo, pipeline: Pipeline, machine: Machine) -> list[Cho
     run = trailing_run(info, reduce_axes, info.operands, {}) if plain else reduce_axes[-1:]
     length = math.prod(info.extents[axis] for axis in run)
     free = [x for x in long_axes(info, info.axes) if x not in info.range_axes and not ragged]
-    shared = [x for x in free if not all(read.uses(x) for read in info.operands)][-2:]
+    streamed = [read for read in info.operands if any(map(read.uses, run))]
+    shared = [x for x in free if not all(read.uses(x) for read in streamed)][-2:]
     operations = max(info.iteration_cost - 1, 1)
-    extra = sum(packing_cycles(info, read, packing, pipeline) for read, packing in packings.items())
+    extra = sum(
+        packing_cycles(info, read, packing, pipeline, machine) for read, packing in packings.items()
+    )
 
     choices = []
     for *counts, vectors in itertools.product(*[(1, 2, 3, 4)] * len(shared), (1, 2, 4)):
         results, tile = math.prod(counts), dict(zip(shared, counts, strict=True))
-        held = (results * len(reduction.sources) + min(counts, default=0) + 1) * vectors
+        held = (
+            results * len(reduction.sources) + (max(counts) if len(counts) > 1 else len(counts)) + 1
+        ) * vectors
         too_long = vectors > 1 and (ragged or vectors * lanes * 2 > length)
         too_wide = any(count > info.extents[axis] for axis, count in tile.items())
         if too_long or too_wide or (held > machine.registers and results * vectors > 1):
@@ -140,12 +145,14 @@ def list_dots(info: StageInfo, pipeline: Pipeline, machine: Machine) -> list[Cho
             cost * math.prod(n for x, n in tile.items() if read.uses(x))
             for read, cost in loads.items()
         )
-        step = max(results * vectors * operations / 2, loaded * vectors / 2, _LATENCY) + 0.5
         steps = info.iterations // length * -(-length // (lanes * vectors))
+        # The core starts the next results while a short chain still waits.
+        is_long = steps > machine.drain
+        step = machine.step(results * vectors * operations, loaded * vectors, is_long)
         cost = (
             steps * step
             + results * (lanes + vectors + info.element_cost) * len(reduction.sources)
-            + 10
+            + machine.drain
         )
         places = tuple((n, tile[x]) for n, x in enumerate(info.axes) if tile.get(x, 1) > 1)
         dot = Dot(tuple(run), places, lanes, vectors, cost)

@@ -120,7 +120,7 @@ class Search:
         if not unknown or group.parallel or self.machine.threads == 1 or not self.can_lead(root):
             return group
         block = [root.extents[axis] for axis in root.axes]
-        times = math.ceil(costs.SYMBOLIC_TASK / group.cycles)
+        times = math.ceil(self.machine.task_cycles / group.cycles)
         block[unknown[0]] = 1 << (block[unknown[0]] * times).bit_length()
         regions = group.regions | {root: tuple(block)}
         is_whole = group.block == tuple(root.extents[axis] for axis in root.axes)
@@ -166,7 +166,7 @@ class Search:
         root = members[0]
         whole = tuple(root.extents[axis] for axis in root.axes)
         best = self.cost(members, whole)
-        if best.cycles < (costs.STEP_PARALLEL_COST if root.in_scan else costs.PARALLEL_COST):
+        if best.cycles < self.costs.starting(root):
             return best
         options = self.block_sizes(members)
         if hint is not None:

@@ -4,6 +4,7 @@ from collections.abc import Container, Iterable, Sequence
 from dataclasses import dataclass
 
 from te.ir.expr import IterVar
+from te.schedule.auto.cpu.machine import Machine
 from te.schedule.stage import Stage
 
 
@@ -76,3 +77,12 @@ def even_size(extent: int, most: int, step: int = 1) -> int:
         if extent % (pieces_ * step) == 0:
             return extent // pieces_
     return -(-extent // (count * step)) * step
+
+
+def avoid_conflicts(
+    stage: Stage, rows: IterVar, length: int | None, itemsize: int, machine: Machine
+) -> None:
+    """Pads rows to an odd count of cache lines, if every other one might share its cache sets."""
+    if length is None or machine.conflicts(2 * length * itemsize):
+        line = max(machine.line_bytes // itemsize, 1)
+        stage.storage_align(rows, 2 * line, line)

@@ -6,20 +6,17 @@ from dataclasses import dataclass
 
 from te.ir.stmt import WIDEST_VECTOR
 from te.schedule.auto.cpu.loops import Block, fuse
-from te.schedule.auto.cpu.machine import CACHE_LINE, Machine
+from te.schedule.auto.cpu.machine import WIDEST_STRIDE, Machine
 from te.schedule.auto.cpu.strides import Orders, long_axes, order_of, period, stride, trailing_run
 from te.schedule.auto.pipeline import StageInfo
 from te.tensor import Tensor
 
 _MOST_UNROLLED = 64
-_ROW_COST = 4
-# Rows that are a multiple of a page apart share a few sets of each cache. A transposed column of
-# more of them than this evicts its own lines.
-_PAGE, _ALIASING_ROWS = 4096, 256
 
 
 @dataclass(frozen=True)
 class Map:
+    machine: Machine
     order: tuple[int, ...]  # the axes, as they are stored
     run: tuple[int, ...]  # the last of them, which can be one loop of vectors
     across: int | None  # an axis along which a read is contiguous, if it is not along `run`
@@ -51,12 +48,14 @@ class Map:
         padded = list(extents)
         if self.across is not None:
             padded[self.across] = -(-extents[self.across] // self.lanes) * self.lanes
-        rows = math.prod(padded) / length
+        rows, machine, cost = math.prod(padded) / length, self.machine, self.cost
         if self.across is not None and self.aliases:
-            rows *= 1 + 0.5 * max(math.log2(extents[self.across] / _ALIASING_ROWS), 0)
-        return rows * (
-            -(-length // self.lanes) * self.cost + _ROW_COST + 2 * bool(length % self.lanes)
-        )
+            # Each row then takes a page's share of a cache, so a tall column evicts its own lines.
+            taken = max(extents[self.across] * machine.page_bytes, machine.caches[1]) / 2
+            missed = machine.byte_cost(taken) - machine.byte_cost(machine.caches[1] / 2)
+            cost += machine.line_bytes * missed
+        tail = bool(length % self.lanes) * 2 / machine.store_ports  # it is stored in pieces
+        return rows * (-(-length // self.lanes) * cost + machine.latency + tail)
 
     def apply(self, block: Block, streams: Sequence[tuple[Tensor, int]]) -> None:
         """`streams` has the tensors to prefetch, each with its lead in elements."""
@@ -107,20 +106,21 @@ def plan_map(info: StageInfo, machine: Machine, orders: Orders) -> Map:
             unrolled += [position[axis]] if copies <= _MOST_UNROLLED else []
     run = trailing_run(info, stored, info.reads, orders)
     lanes, across = machine.lanes(info.itemsize), None
-    cost, vectors = 1 + info.element_cost / 2, 1 if unrolled else 2
+    cost, vectors = info.element_cost / machine.arithmetic_ports, 1 if unrolled else 2
+    load, shuffle = 1 / machine.load_ports, 1 / machine.shuffle_ports
     for read in info.reads if run else ():
         step = abs(stride(read, run[-1], orders))
         along = [x for x in stored if x not in set(run) and stride(read, x, orders) == 1]
         if 0 < (repeats := period(read, run[-1])) <= 2 * lanes:  # a load and a shuffle
-            cost, vectors = cost + 1, max(vectors, repeats // math.gcd(repeats, lanes))
-        elif step <= 4:
-            cost += (0.5 + read.guarded) * max(step, 1) * (1 + (step > 1))
+            cost, vectors = cost + load + shuffle, max(vectors, repeats // math.gcd(repeats, lanes))
+        elif step <= WIDEST_STRIDE:
+            cost += machine.loads(step, lanes) * load * (1 + 2 * read.guarded)
         elif along and not unrolled and across in (None, position[along[0]]):
-            across, cost = position[along[0]], cost + 2.5
+            across, cost = position[along[0]], cost + 2 * load + math.log2(lanes) * shuffle
         else:
-            cost += lanes * (1 + (step * info.itemsize >= CACHE_LINE))
-    if unrolled:  # each unrolled copy keeps one branch, and they share loads
-        cost /= math.prod(info.extents[info.axes[n]] for n in unrolled) ** 0.75
+            cost += lanes * machine.gather_cycles
+    # Each unrolled copy keeps one branch, and they share loads.
+    cost = cost / math.prod(info.extents[info.axes[n]] for n in unrolled) + 1 / machine.store_ports
     masked = any(x.guarded and any(map(x.uses, run)) for x in info.reads) and all(
         map(info.is_exact, run)
     )
@@ -129,9 +129,22 @@ def plan_map(info: StageInfo, machine: Machine, orders: Orders) -> Map:
     vectors = info.decide("vectors", (1, 2, 4), min(vectors, WIDEST_VECTOR // lanes))
     inside = () if across is None else order[order.index(across) + 1 :]
     is_exact = all(info.is_exact(info.axes[n]) for n in inside)
-    aliases = is_exact and math.prod(extents[n] for n in inside) * info.itemsize % _PAGE == 0
+    aliases = (
+        is_exact and math.prod(extents[n] for n in inside) * info.itemsize % machine.page_bytes == 0
+    )
     copied = tuple(unrolled[::-1])
-    scalar = (1 + info.element_cost + len(info.reads)) / 4
+    scalar = (1 + info.element_cost + len(info.reads)) / machine.scalar_ports
     return Map(
-        order, vector, across, copied, extents, lanes, cost, scalar, masked, vectors, aliases
+        machine=machine,
+        order=order,
+        run=vector,
+        across=across,
+        unrolled=copied,
+        extents=extents,
+        lanes=lanes,
+        cost=cost,
+        scalar_cost=scalar,
+        masked=masked,
+        vectors=vectors,
+        aliases=aliases,
     )

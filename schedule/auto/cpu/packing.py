@@ -6,11 +6,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from te.schedule.auto.cpu.loops import Block, fuse
+from te.schedule.auto.cpu.machine import WIDEST_STRIDE, Machine
 from te.schedule.auto.cpu.strides import stride
 from te.schedule.auto.pipeline import Access, Pipeline, StageInfo
-
-# Cycles for each element, of a plain copy, of one that transposes, and of one that gathers.
-_COPY_COST, _TRANSPOSE_COST, _GATHER_COST = 0.25, 0.5, 2
 
 
 @dataclass(frozen=True)
@@ -33,15 +31,19 @@ class Packing:
         return [*rest[:cut], last // self.width, *rest[cut:], last % self.width]
 
 
-def packing_cycles(info: StageInfo, read: Access, packing: Packing, pipeline: Pipeline) -> float:
+def packing_cycles(
+    info: StageInfo, read: Access, packing: Packing, pipeline: Pipeline, machine: Machine
+) -> float:
     if pipeline.is_constant(read.tensor):
         return 0
-    cost = _COPY_COST if packing.order[-1] == read.tensor.ndim - 1 else _TRANSPOSE_COST
+    transposes = packing.order[-1] != read.tensor.ndim - 1
+    cost = machine.copy(info.itemsize, transposes)
     if is_absorbed(read, pipeline):
         producer = pipeline.producer(read)
         assert producer is not None
         is_padding = any(x.guarded for x in producer.reads)
-        cost += _GATHER_COST if is_padding and packing.width and cost > _COPY_COST else -_COPY_COST
+        gathers = is_padding and packing.width and transposes
+        cost += machine.gather_cycles if gathers else -machine.copy(info.itemsize, False)
     return math.prod(read.box(info.extents) if info.in_scan else read.shape) * cost / info.steps
 
 
@@ -91,9 +93,10 @@ class Panels:
             block.stage.parallel(task)
 
 
-def plan_panels(info: StageInfo, packing: Packing, lanes: int) -> Panels:
-    last = info.axes[packing.order[-1]]
-    transposes = any(abs(stride(read, last, {})) > 4 for read in info.reads)
-    cost = lanes * (_TRANSPOSE_COST if transposes else _COPY_COST) + info.element_cost / 2
+def plan_panels(info: StageInfo, packing: Packing, machine: Machine) -> Panels:
+    last, lanes = info.axes[packing.order[-1]], machine.lanes(info.itemsize)
+    transposes = any(abs(stride(read, last, {})) > WIDEST_STRIDE for read in info.reads)
+    cost = lanes * machine.copy(info.itemsize, transposes)
+    cost += info.element_cost / machine.arithmetic_ports
     depth = (info.axes[n] for n in packing.order[-1 - packing.depth : -1])
     return Panels(packing, transposes, lanes, cost, all(map(info.is_exact, depth)))

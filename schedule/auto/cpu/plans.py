@@ -21,8 +21,6 @@ from te.schedule.auto.pipeline import Access, Pipeline, StageInfo
 from te.schedule.schedule import Schedule
 from te.schedule.stage import Stage
 
-# A reduction with fewer results than there are threads is cut into pieces of at least this many.
-_SHORTEST_PIECE = 1 << 15
 # Constant stages cheaper than this many cycles take longer to optimize than to run.
 LEAST_AT_BUILD = 2e7
 
@@ -43,6 +41,7 @@ Plan: TypeAlias = Map | Panels | Tile | Dot | Scatter | Plain
 @dataclass
 class Plans:
     pipeline: Pipeline
+    machine: Machine
     inner: dict[Stage, Plan] = field(default_factory=dict)
     layouts: dict[Stage, Packing] = field(default_factory=dict)
 
@@ -54,7 +53,7 @@ def make_plans(schedule: Schedule, machine: Machine, decisions: Decisions) -> Pl
     pipeline = inline_stages(schedule, machine, decisions)
     if [info for info in pipeline.stages if _cut_long_reduction(schedule, info, machine)]:
         pipeline = Pipeline(schedule, decisions)
-    plans = Plans(pipeline)
+    plans = Plans(pipeline, machine)
     for info in pipeline.stages:
         if info.scattered:
             plans.inner[info.stage] = plan_scatter(info, machine)
@@ -70,7 +69,7 @@ def make_plans(schedule: Schedule, machine: Machine, decisions: Decisions) -> Pl
     for info in plans.pipeline.stages:
         packing = plans.layouts.get(info.stage)
         if packing is not None and packing.width:
-            plans.inner[info.stage] = plan_panels(info, packing, machine.lanes(info.itemsize))
+            plans.inner[info.stage] = plan_panels(info, packing, machine)
         elif not info.reduce_axes:
             plans.inner[info.stage] = plan_map(info, machine, orders)
     return plans
@@ -81,17 +80,20 @@ def _cut_long_reduction(schedule: Schedule, info: StageInfo, machine: Machine) -
     if info.scattered:
         return give_threads_their_own(schedule, info, machine)
     reduction, reduce_axes = info.op.formula.reduction, long_axes(info, info.reduce_axes)
-    few = info.size < machine.threads or (info.size <= 16 and info.iterations > 4096 * info.size)
+    # Results that share a cache line are best left to one thread, as one vector.
+    is_narrow = info.size * info.itemsize <= machine.line_bytes
+    few = info.size < machine.threads or (is_narrow and info.iterations > machine.wake_cycles)
+    shortest = int(machine.task_cycles)  # terms
     if reduction is None or not reduce_axes or machine.threads == 1 or not few or info.in_scan:
         return False
     dependent = info.range_axes or any(x.reads_memory for pair in reduction.ranges for x in pair)
     exact = all(map(info.is_exact, reduce_axes))
-    if dependent or (exact and info.iterations * info.size < 4 * _SHORTEST_PIECE):
+    if dependent or (exact and info.iterations * info.size < 4 * shortest):
         return False
     if not reassociation.is_proved(info.stage, reduce_axes[0] is not info.reduce_axes[0]):
         return False
     inner = info.iterations // info.extents[reduce_axes[0]] * info.size
-    length = max(_SHORTEST_PIECE // inner, info.extents[reduce_axes[0]] // (8 * machine.threads), 1)
+    length = max(shortest // inner, info.extents[reduce_axes[0]] // (8 * machine.threads), 1)
     length = 1 << (length - 1).bit_length()
     length = info.decide("piece", [-(-length // 4), length, 4 * length], length)
     schedule.rfactor(info.tensor, info.stage.split(reduce_axes[0], length)[0])
@@ -100,7 +102,8 @@ def _cut_long_reduction(schedule: Schedule, info: StageInfo, machine: Machine) -
 
 def _plan_reduction(info: StageInfo, plans: Plans, machine: Machine) -> None:
     pipeline, stage = plans.pipeline, info.stage
-    plain = Plain(info.iterations * max(info.iteration_cost / 2, 3) + info.element_cost + 2)
+    step = max(info.iteration_cost / machine.arithmetic_ports, machine.latency - 1)
+    plain = Plain(info.iterations * step + info.element_cost + 2)
     if info.is_constant and plain.cost * info.size < LEAST_AT_BUILD:
         plans.inner[stage] = plain
         return

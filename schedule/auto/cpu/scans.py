@@ -16,8 +16,8 @@ from te.ir.expr import IterVar, integer
 from te.schedule.auto.cpu import costs
 from te.schedule.auto.cpu.costs import Extents
 from te.schedule.auto.cpu.groups import Search, descend, make_groups, sizes_to_try
-from te.schedule.auto.cpu.loops import arrange, fuse
-from te.schedule.auto.cpu.machine import CACHE_LINE
+from te.schedule.auto.cpu.loops import arrange, avoid_conflicts, fuse
+from te.schedule.auto.cpu.machine import Machine
 from te.schedule.auto.cpu.packing import Panels
 from te.schedule.auto.cpu.tiles import Tile
 from te.schedule.auto.pipeline import StageInfo
@@ -25,8 +25,7 @@ from te.schedule.scans.reach import around, columns_of, offsets_in
 from te.schedule.stage import Stage
 from te.tensor import ScanOp, Tensor
 
-# Of a tile of a stencil. More steps save no more traffic, and shorter rows stall at their ends.
-_STEPS_IN_TILE, _ROW_BYTES = 32, 4096
+_STEPS_IN_TILE = 32  # of a stencil. More save no more traffic.
 _FEWEST_STEPS, _STEEPEST = 4, 8
 
 
@@ -197,8 +196,10 @@ class _Planner:
             cycles += self.search.plans[host].cycles(extents) * repeats
         exact = [integer(axis.bounds.extent) is not None for axis in self.op.axis]
         unevenness = costs.imbalance(self.whole, block, exact, machine.threads)
-        share += 0.3 * (tasks - share)  # partial tasks pay fixed costs
-        together = cycles * (share / machine.threads * unevenness + 0.02) + costs.PARALLEL_COST
+        share += costs.PARTIAL_TASK * (tasks - share)
+        together = (
+            cycles * (share / machine.threads * unevenness + costs.DELAY) + machine.wake_cycles
+        )
         parallel = machine.threads > 1 and (together < cycles * share or not all(exact))
         cycles = together if parallel else cycles * share
         return ScanTasks(
@@ -249,7 +250,10 @@ class _Planner:
             left = sum(x <= n for x in moving)
             most = room ** (1 / left) if left else 1
             if n == len(block) - 1 and left > 1:
-                most = max(most, _ROW_BYTES / self.updates[0].itemsize / (left - 1) ** 2)
+                # The prefetcher starts anew in each page, so shorter rows stall at their ends.
+                most = max(
+                    most, self.machine.page_bytes / self.updates[0].itemsize / (left - 1) ** 2
+                )
             usual = 1 << max(int(most).bit_length() - 1, 0)
             usual = min(usual, self.whole[n]) if is_known else usual
             options = [max(usual * x // 4, 1) for x in (1, 2, 4, 8, 16)]
@@ -259,7 +263,7 @@ class _Planner:
         count = -(-self.steps // (max(most, 1) * threads)) * threads  # of tiles in time
         usual = max(-(-self.steps // count), _FEWEST_STEPS)
         steps = self.decide("tile_steps", (4, 8, 16, 32, 64), usual)
-        line = CACHE_LINE // self.updates[0].itemsize
+        line = self.machine.line_bytes // self.updates[0].itemsize
         if block[-1] >= self.whole[-1] and is_known and len(moving) > 1:
             slopes[-1] = 0  # whole rows
         slopes[-1] = -(-slopes[-1] // line) * line  # so that the vectors stay aligned
@@ -287,14 +291,13 @@ def cut_columns(tasks: ScanTasks) -> IterVar | None:
     return task
 
 
-def tile_time(tasks: ScanTasks) -> None:
+def tile_time(tasks: ScanTasks, machine: Machine) -> None:
     """Parallelogram tiles, which run in wavefronts."""
     stage, op = tasks.scan, tasks.scan.op
     assert isinstance(op, ScanOp)
     row, itemsize = integer(op.axis[-1].bounds.extent), dtypes.itemsize(op.output(0).dtype)
-    if len(op.axis) > 1 and (row is None or row * itemsize % 512 == 0):
-        line = CACHE_LINE // itemsize  # an odd count of cache lines avoids set conflicts
-        stage.storage_align(op.axis[-2], 2 * line, line)
+    if len(op.axis) > 1:
+        avoid_conflicts(stage, op.axis[-2], row, itemsize, machine)
     front, steps = stage.split(op.scan_axis, tasks.steps)
     pairs = zip(op.axis, tasks.slopes, strict=True)
     axes = [stage.skew(axis, steps, slope) if slope else axis for axis, slope in pairs]

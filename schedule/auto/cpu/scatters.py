@@ -14,14 +14,12 @@ from te.schedule.auto.cpu.machine import Machine
 from te.schedule.auto.pipeline import StageInfo
 from te.schedule.schedule import Schedule
 
-# Cycles to load and check an index, and to find that it is another task's where that is a toss-up.
-_INDEX_COST, _MISPREDICTION = 3, 16
-_UPDATE_COST = 4  # of a vector in memory
-_SHORTEST_PART = 1 << 14  # terms
+_INDEX_OPERATIONS = 12  # to load, widen and check one, and to find its element
 
 
 @dataclass(frozen=True)
 class Scatter:
+    machine: Machine
     picked: tuple[int, ...]
     inside: tuple[int, ...]  # the axes for which a term has the same index
     extents: tuple[int, ...]
@@ -32,7 +30,9 @@ class Scatter:
     def cycles(self, extents: Sequence[int]) -> float:
         picked, width = (math.prod(extents[n] for n in axes) for axes in (self.picked, self.inside))
         share = picked / math.prod(self.extents[n] for n in self.picked)
-        each = _INDEX_COST + min(share, 1 - share) * _MISPREDICTION
+        # Whether a term is another task's may be a toss-up.
+        each = min(share, 1 - share) * self.machine.branch_miss
+        each += _INDEX_OPERATIONS / self.machine.scalar_ports
         each += share * self.cost * -(-width // self.lanes)
         return math.prod(extents) * (self.terms * each / picked / width + 2 / self.lanes)
 
@@ -52,8 +52,9 @@ def plan_scatter(info: StageInfo, machine: Machine) -> Scatter:
     used = reduction.where.variables | info.range_axes
     inside = tuple(n for n, x in enumerate(info.axes) if n > picked[0] and x not in used)
     extents = tuple(info.extents[axis] for axis in info.axes)
-    lanes, cost = machine.lanes(info.itemsize), _UPDATE_COST + info.iteration_cost / 8
-    return Scatter(picked, inside, extents, info.iterations, lanes, cost)
+    lanes = machine.lanes(info.itemsize)
+    cost = machine.latency + info.iteration_cost / lanes
+    return Scatter(machine, picked, inside, extents, info.iterations, lanes, cost)
 
 
 def give_threads_their_own(schedule: Schedule, info: StageInfo, machine: Machine) -> bool:
@@ -63,7 +64,9 @@ def give_threads_their_own(schedule: Schedule, info: StageInfo, machine: Machine
         math.prod(info.extents[x] for x in info.axes if x in info.scattered),
     )
     is_small = all(map(info.is_exact, info.axes)) and info.size * info.itemsize <= machine.caches[1]
-    is_long = info.iterations >= machine.threads * max(_SHORTEST_PART * bins / info.size, 4 * bins)
+    is_long = info.iterations >= machine.threads * max(
+        machine.wake_cycles * bins / info.size, 4 * bins
+    )
     is_plain = not (info.range_axes or info.in_scan or axis.bounds.extent.reads_memory)
     if machine.threads == 1 or not (is_small and is_plain and (is_long or not info.is_exact(axis))):
         return False

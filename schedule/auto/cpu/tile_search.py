@@ -6,25 +6,21 @@ edges.
 
 import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
 from te.arith.form import form_of
 from te.ir.expr import IterVar, integer
 from te.ir.stmt import WIDEST_VECTOR
-from te.schedule.auto.cpu.borders import has_border
-from te.schedule.auto.cpu.machine import CACHE_LINE, Machine
+from te.reduction import Reduction
+from te.schedule.auto.cpu.machine import Machine
 from te.schedule.auto.cpu.packing import Packing, packing_cycles
 from te.schedule.auto.cpu.strides import long_axes, stride, trailing_run
 from te.schedule.auto.cpu.tiles import Operand, Tile
 from te.schedule.auto.pipeline import Access, Pipeline, StageInfo
 
-_TRANSPOSE_COST = 0.45  # for each element of the result
-# Rows this many bytes apart conflict in the sets of the L1 cache.
-_ALIASING_BYTES = 1024
-_INDEPENDENT_ACCUMULATORS = 10  # enough to hide the latency of the arithmetic units
-_STREAMS = 4  # a core reads this many runs of memory at once faster than one
+_STREAMS = 4  # a core reads several runs of memory at once faster than one
 _FEW_ROWS = 4  # fit one tile on any CPU
 # What a search may try.
 _DEPTHS = 16, 32, 64, 128, 192, 256, 384, 512, 1024, 2048
@@ -93,9 +89,6 @@ class _Lanes:
         self.period = 0  # if not 0, some operand stays the same for this many lanes at a time
         self.along = [read for read in info.operands if self.moves(read)]
         self.reduce_axes = long_axes(info, info.reduce_axes)
-        run = trailing_run(info, self.reduce_axes, info.operands, {})  # which act as one axis
-        self.run_length = math.prod(info.extents[axis] for axis in run)
-        self.has_border = any(has_border(info, read, machine) for read in info.operands)
 
     def moves(self, read: Access) -> bool:
         axis = self.vector[-1]
@@ -107,9 +100,6 @@ class _Lanes:
             self.period = math.gcd(self.period, *periods)
             return False
         return bool(atoms)
-
-    def is_whole_row(self, width: int) -> bool:
-        return width == self.length and self.vector[0] is self.info.axes[-1]
 
     def panels(self, read: Access, width: int, reduce_axes: Sequence[IterVar]) -> Packing | None:
         """The layout in which a tile reads `read` in sequence."""
@@ -176,7 +166,10 @@ class _Lanes:
     def choices(self, free: Sequence[IterVar]) -> Iterator[Choice]:
         rest = [axis for axis in free if axis not in set(self.vector)]
         shared = [x for x in rest if not all(read.uses(x) for read in self.along)]
-        rows = [[axis] for axis in (shared or rest)[-2:]] + [[]]
+        # Tasks are best cut along outer axes, so one of those serves only if the last is too short.
+        last = (shared or rest)[:-3:-1]
+        is_short = bool(last) and self.info.extents[last[0]] < self.machine.accumulators
+        rows = [[axis] for axis in last[: 1 + is_short]] + [[]]
         if len(shared) > 1 and all(map(self.info.is_exact, shared[-2:])):
             rows.append(shared[-2:])
         most = min(WIDEST_VECTOR // self.lanes, -(-self.length // self.lanes), 8)
@@ -189,83 +182,135 @@ class _Lanes:
             for packs in range(3):
                 yield from self.shapes(axes, shared, width, packs)
 
+    def jump(self, read: Access, axes: Sequence[IterVar]) -> float:
+        """The bytes by which the last of these axes moves the read."""
+        return abs(stride(read, axes[-1], {})) * self.info.itemsize if axes else 0
+
+    def line_cycles(self, read: Access) -> float:
+        """Of a line that is not next to that of the iteration before."""
+        machine, is_long = self.machine, self.info.iterations > self.machine.prefetch_streams
+        conflicts = is_long and machine.conflicts(self.jump(read, self.reduce_axes))
+        return machine.line_cycles.conflicting if conflicts else machine.line_cycles.near
+
+    def vector_operand(
+        self, read: Access, rows: Sequence[IterVar], width: int, is_reused: bool
+    ) -> tuple[Operand, float]:
+        """One that is read as it lies. Also returns the cycles to fetch it in that order."""
+        machine, jump, size = (
+            self.machine,
+            self.jump(read, self.reduce_axes),
+            width * self.info.itemsize,
+        )
+        loads = machine.loads(abs(stride(read, self.vector[-1], {})), self.lanes)
+        steps = (self.jump(read, [axis]) for axis in self.reduce_axes)
+        straddles = any(x % machine.vector_bytes for x in steps if x < math.inf)
+        stall, fetching = straddles * machine.line_cycles.near, 0.0
+        if jump > 2 * size and is_reused:
+            stall += max(size / machine.line_bytes, 1) * self.line_cycles(read)
+            if self.info.iterations > machine.prefetch_streams:
+                total = math.prod(read.box(self.info.extents)) * self.info.itemsize
+                missing = machine.byte_cost(total) / machine.byte_cost(math.inf)
+                fetching = total / machine.line_bytes * machine.line_cycles.far * missing
+        operand = Operand(any(map(read.uses, rows)), True, loads * (1 + read.guarded), stall, False)
+        return operand, fetching
+
+    def scalar_operand(self, read: Access, rows: Sequence[IterVar]) -> Operand:
+        """One that the lanes share. It costs most if each row of the tile has lines of its own."""
+        line = self.machine.line_bytes
+        lines = min(self.jump(read, self.reduce_axes) / line, 1)
+        stall = lines * self.line_cycles(read) if lines == 1 else 0
+        is_apart = self.jump(read, rows) >= line
+        return Operand(any(map(read.uses, rows)), False, 1 + read.guarded, stall, is_apart)
+
+    def operands(
+        self, rows: Sequence[IterVar], width: int, packs: int, is_reused: bool
+    ) -> tuple[list[Operand], dict[Access, Packing], float]:
+        """Also returns their packings, and the cycles to pack or to fetch them."""
+        info, operands, packings, cycles = self.info, [], dict[Access, Packing](), 0.0
+        for read in info.operands:
+            by_lane, packing = read in self.along, None
+            if by_lane and packs:
+                packing = self.panels(read, width, self.reduction_order(rows))
+            elif not by_lane and packs == 2 and not (info.in_scan or read.guarded):
+                is_strided = self.jump(read, self.reduce_axes) >= self.machine.line_bytes
+                if is_strided and (found := read.dimension_of(self.reduce_axes[-1])):
+                    order = [n for n in range(read.tensor.ndim) if n != found[0]]
+                    packing = Packing((*order, found[0]))
+            if packing is not None:
+                packings[read] = packing
+                operand = Operand(any(map(read.uses, rows)), by_lane, 1, 0, False)
+                cycles += packing_cycles(info, read, packing, self.pipeline, self.machine)
+            elif by_lane:
+                operand, fetching = self.vector_operand(read, rows, width, is_reused)
+                cycles += fetching
+            else:
+                operand = self.scalar_operand(read, rows)
+            operands.append(operand)
+        return operands, packings, cycles
+
+    def traversal(
+        self, packings: Mapping[Access, Packing], width: int, is_reused: bool
+    ) -> tuple[bool, int]:
+        """Whether tiles go down the columns, and how many terms they take at a time."""
+        info, machine, reduction = self.info, self.machine, reduction_of(self.info)
+        panels = [read for read, packing in packings.items() if packing.width]
+        is_packed_here = any(
+            not (info.in_scan or self.pipeline.is_constant(x.tensor)) for x in panels
+        )
+        # Down a column each row of a tile stores to another line, which a short sum cannot hide.
+        hides_stores = info.iterations >= machine.line_cycles.far or (info.in_scan and not panels)
+        columns_outer = is_reused and hides_stores and not is_packed_here
+        # What the next tile reads again gets half of the first cache.
+        kept = width if columns_outer else machine.registers // 2
+        depth = machine.caches[0] // 2 // (kept * info.itemsize)
+        is_near = info.in_scan and all(map(self.pipeline.producer, self.along))
+        if not (panels or is_reused or is_near) and self.length > 4 * width:
+            depth = machine.prefetch_streams  # so few rows at a time keep the reads sequential
+        is_whole = info.iterations <= depth * 1.25 or info.range_axes
+        return columns_outer, 0 if is_whole or not reduction.combiner.builtin else depth
+
+    def store_cycles(self) -> float:
+        """A prefetcher follows one stream in a page, so short rows of a large result all miss."""
+        info, machine = self.info, self.machine
+        is_far = info.pinned and info.size * info.itemsize > machine.caches[2]
+        misses = is_far and self.length * info.itemsize < machine.page_bytes
+        return misses * machine.line_cycles.far * info.itemsize / machine.line_bytes
+
+    def tallest(self, tile: Tile, rows: Sequence[IterVar]) -> int:
+        """The height that fills the registers."""
+        info, machine, vectors = self.info, self.machine, -(-tile.width // self.lanes)
+        held = vectors * sum(x.by_lane and not x.by_row for x in tile.operands) * bool(rows)
+        masks = 2 * bool(self.length < tile.width and machine.registers <= 16)
+        spare = machine.registers - held - masks - 1 - min(int(tile.operations - 1), 4)
+        per_row = vectors * len(reduction_of(info).sources)
+        most = min(spare, machine.accumulators) // per_row
+        # Rows that are no constant distance apart each need a register for their address.
+        if len(rows) > 1 or not all(map(info.is_exact, (*info.axes, *info.reduce_axes))):
+            most = min(most, machine.address_registers * 3 // 8 + 2 * (machine.registers > 16))
+        if self.slides(rows):
+            most = min(most, max((spare - 1) // (2 * vectors), 1))
+        elif all(operand.by_row for operand in tile.operands):  # more rows would only hide latency
+            enough = (machine.latency + 1) * machine.arithmetic_ports
+            most = min(most, max(int(enough) // vectors, 1))
+        return min(most, math.prod(info.extents[x] for x in rows))
+
     def shapes(
         self, rows: list[IterVar], shared: list[IterVar], width: int, packs: int
     ) -> Iterator[Choice]:
         """`packs` is 1 to pack the operands along the lanes, and 2 to pack the others too."""
-        info, machine = self.info, self.machine
-        packings: dict[Access, Packing] = {}
-        operands, slowdown, reduce_axes = [], 1.0, self.reduction_order(rows)
+        info, machine, reduction = self.info, self.machine, reduction_of(self.info)
         # Whether several tiles read the same vectors.
         is_reused = math.prod(info.extents[axis] for axis in shared) > (_FEW_ROWS if rows else 1)
-        for read in info.operands:
-            cost, by_lane = 1.0 + read.guarded, read in self.along
-            jump = (
-                abs(stride(read, self.reduce_axes[-1], {})) * info.itemsize
-                if self.reduce_axes
-                else 0
-            )
-            aliases = jump and jump % _ALIASING_BYTES == 0 and info.iterations > 16
-            if by_lane and packs and (packing := self.panels(read, width, reduce_axes)) is not None:
-                packings[read] = packing
-            elif by_lane:
-                step = abs(stride(read, self.vector[-1], {}))
-                cost *= 1.1 if step == 1 else 1.5 * step if step <= 4 else 4 * self.lanes
-                if jump > 2 * width * info.itemsize and info.iterations > 16 and is_reused:
-                    slowdown *= 1.4 if aliases else 1.2 if jump % machine.vector_bytes else 1.06
-            elif (
-                jump >= CACHE_LINE
-                and packs == 2
-                and (found := read.dimension_of(self.reduce_axes[-1]))
-                and not info.in_scan
-                and not read.guarded
-            ):
-                order = [n for n in range(read.tensor.ndim) if n != found[0]]
-                packings[read] = Packing((*order, found[0]))
-            elif jump and (jump >= CACHE_LINE or self.run_length * jump < CACHE_LINE):
-                # A cache line serves few iterations, so the number of lines per tile matters.
-                apart = abs(stride(read, rows[-1], {})) * info.itemsize if rows else 0
-                slowdown *= (
-                    1.4
-                    if aliases
-                    else 1.3
-                    if apart >= CACHE_LINE
-                    else 1.15
-                    if jump >= CACHE_LINE
-                    else 1.02
-                )
-            operands.append(Operand(any(map(read.uses, rows)), by_lane, cost))
+        operands, packings, extra = self.operands(rows, width, packs, is_reused)
         if packs and not any(bool(x.width) == (packs == 1) for x in packings.values()):
             return
-        slowdown *= 1 if width.bit_count() == 1 else 1.03  # it also doubles the code
-        folds_border = self.has_border and not rows and self.is_whole_row(width)
-        slowdown *= 1.5 if self.has_border and not folds_border else 1  # its masks are computed
-        if rows and shared and rows[-1] is not shared[-1]:  # tasks are best cut along outer axes
-            slowdown *= 1.1
-        position = {axis: n for n, axis in enumerate(info.axes)}
-        transposed = self.vector[-1] is not long_axes(info, info.axes)[-1]
-        reduction = info.op.formula.reduction
-        assert reduction is not None
         fuses = reduction.combiner.results[0].op == "add" and reduction.sources[0].op == "mul"
         is_float = reduction.sources[0].type.startswith(("float", "bfloat"))
-        operations = max(info.iteration_cost - (fuses and is_float), 1)
-        panels = any(packing.width for packing in packings.values())
-        is_packed_here = any(
-            x.width and not (info.in_scan or self.pipeline.is_constant(read.tensor))
-            for read, x in packings.items()
-        )
-        # In a short reduction the stores dominate, and they are sequential along the rows.
-        columns_outer = is_reused and not is_packed_here and not (panels and info.iterations < 24)
-        depth = machine.caches[0] // 64
-        is_near = info.in_scan and all(map(self.pipeline.producer, self.along))
-        if columns_outer:
-            depth = machine.caches[0] // 2 // (width * info.itemsize)
-        elif not (panels or is_reused or is_near) and self.length > 4 * width:
-            depth = 16  # nothing is reused, so a few rows at a time keep the reads sequential
-        if info.iterations <= depth * 1.25 or info.range_axes or not reduction.combiner.builtin:
-            depth = 0
+        columns_outer, depth = self.traversal(packings, width, is_reused)
+        position = {axis: n for n, axis in enumerate(info.axes)}
         numbers = {axis: n for n, axis in enumerate(info.reduce_axes)}
         base = Tile(
+            machine=machine,
             vector=tuple(position[axis] for axis in self.vector),
             rows=tuple(position[axis] for axis in rows),
             outer=tuple(n for x, n in position.items() if x not in {*self.vector, *rows, *shared}),
@@ -273,37 +318,28 @@ class _Lanes:
             width=width,
             lanes=self.lanes,
             operands=tuple(operands),
-            operations=operations,
-            finish=1 + info.element_cost / 2,
+            operations=max(info.iteration_cost - (fuses and is_float), 1),
+            finish=1 / machine.store_ports + info.element_cost / machine.arithmetic_ports,
             iterations=info.iterations,
             extents=tuple(info.extents[axis] for axis in info.axes),
-            transposed=transposed,
+            transposed=self.vector[-1] is not long_axes(info, info.axes)[-1],
             depth=depth,
             columns_outer=columns_outer,
-            order=tuple(numbers[x] for x in reduce_axes),
+            order=tuple(numbers[x] for x in self.reduction_order(rows)),
             kept_rolled=frozenset(numbers[x] for x in self.repeats(rows)),
-            aligned=panels or bool(self.period),
-            slowdown=slowdown,
+            aligned=bool(self.period) or any(packing.width for packing in packings.values()),
+            store_cycles=self.store_cycles(),
+            most_unrolled=machine.loop_operations,
             streams=max((packing.streams for packing in packings.values()), default=1),
         )
-        if folds_border:
-            base = replace(base, most_unrolled=_UNROLLED_OPERATIONS[-1])
-        extra = sum(packing_cycles(info, read, x, self.pipeline) for read, x in packings.items())
-        extra += info.size * _TRANSPOSE_COST * transposed
-        vectors = -(-width // self.lanes)
-        held = vectors * sum(x.by_lane and not x.by_row for x in operands) * bool(rows)
-        spare = machine.registers - held - 1 - min(int(operations - 1), 4)
-        tallest = min(
-            spare // (vectors * len(reduction.sources)), math.prod(info.extents[x] for x in rows)
-        )
-        # Rows that are no constant distance apart each need a register for their address.
-        regular = len(rows) == 1 and all(map(info.is_exact, (*info.axes, *info.reduce_axes)))
-        tallest = min(tallest, 14 if regular else 6 if machine.registers <= 16 else 8)
-        if self.slides(rows):
-            tallest = min(tallest, max((spare - 1) // (2 * vectors), 1))
-        elif all(operand.by_row for operand in operands):  # more rows would only hide latency
-            tallest = min(tallest, max(_INDEPENDENT_ACCUMULATORS // vectors, 1))
+        extra += info.size * machine.copy(info.itemsize, transposes=True) * base.transposed
         placed = {info.operands.index(read): packing for read, packing in packings.items()}
+        tallest = self.tallest(base, rows)
         for height in range(max(tallest - 5, 1), tallest + 1):
             tile = replace(base, height=height)
             yield Choice(tile.cycles(tile.extents) + extra, tile, placed, packs, tallest)
+
+
+def reduction_of(info: StageInfo) -> Reduction:
+    assert info.op.formula.reduction is not None
+    return info.op.formula.reduction

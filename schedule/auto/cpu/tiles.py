@@ -12,22 +12,23 @@ from typing import NamedTuple
 
 from te.ir.expr import IterVar
 from te.schedule.auto.cpu.loops import Block, even_size, pieces
+from te.schedule.auto.cpu.machine import Machine, overlapped
 from te.schedule.auto.pipeline import StageInfo
 
-_LATENCY = 4.6  # of the operation that updates an accumulator, with some slack
 _UNROLL = 4
-# Accumulators larger than this are evicted from the inner caches between reduction blocks.
-_EVICTED_BYTES = 256 << 10
 
 
 class Operand(NamedTuple):
     by_row: bool  # whether it differs from row to row of the tile
     by_lane: bool
     cost: float  # of loading one vector, in plain loads
+    stall: float  # the cycles that it loses to the caches in an iteration
+    stalls_by_row: bool  # whether each row adds that
 
 
 @dataclass(frozen=True, kw_only=True)
 class Tile:
+    machine: Machine
     vector: tuple[int, ...]  # the axes along the lanes
     rows: tuple[int, ...]
     outer: tuple[int, ...]  # the axes across which no vector operand is reused
@@ -45,8 +46,8 @@ class Tile:
     order: tuple[int, ...] = ()  # of the reduction's axes
     kept_rolled: frozenset[int] = frozenset()  # those of them that must not be unrolled
     aligned: bool = False  # a block must start at a multiple of `width`
-    slowdown: float = 1.0
-    most_unrolled: int = 160  # operations, in the body of the innermost plain loop
+    store_cycles: float = 0  # that a result waits for memory, if several rows are written by turns
+    most_unrolled: int  # operations, in the body of the innermost plain loop
     prefetches: bool = True
     streams: int = 1  # of its packed weights
 
@@ -56,27 +57,31 @@ class Tile:
             (height if x.by_row else 1) * (vectors if x.by_lane else 1) * x.cost
             for x in self.operands
         )
-        operations = height * vectors * self.operations
-        # If loads and FMAs both run near their port limits, they stall each other.
-        return (
-            max(operations / 2, loads / 2, _LATENCY) + 0.08 * min(operations / 2, loads / 2) + 0.15
-        )
+        if (height + 1) * vectors + 1 >= self.machine.registers:  # with none to spare, one spills
+            loads += 2
+        stalls = sum(x.stall * (height if x.stalls_by_row else 1) for x in self.operands)
+        return self.machine.step(height * vectors * self.operations, loads) + stalls
 
     def cycles(self, extents: Sequence[int]) -> float:
         columns, rows = (math.prod(extents[n] for n in axes) for axes in (self.vector, self.rows))
         cut = [n for n in self.vector if extents[n] < self.extents[n]]
         if cut and (cut[-1] != self.vector[0] or (self.aligned and columns % self.width)):
             return math.inf
-        total, passes = 0.0, -(-self.iterations // (self.depth or self.iterations))
+        machine, total = self.machine, 0.0
+        passes = -(-self.iterations // (self.depth or self.iterations))
         for (height, m), (width, n) in itertools.product(
             pieces(rows, self.height), pieces(columns, self.width)
         ):
             vectors = -(-width // self.lanes)
-            edge = 1 + 0.05 * (height < self.height < rows) + 0.1 * bool(width % self.lanes)
-            setup = passes * (12 + height * (vectors + 3 * (len(self.rows) > 1)))
-            steps = self.iterations * self.step(height, vectors) * edge
+            # An edge is not unrolled, and may have a mask. Fused rows need a division each.
+            edge = ((height < self.height < rows) + bool(width % self.lanes)) / machine.load_ports
+            addresses = machine.latency * (len(self.rows) > 1)
+            setup = passes * (machine.drain + height * (vectors / machine.store_ports + addresses))
+            steps = self.iterations * (self.step(height, vectors) + edge)
+            if height > 1:
+                steps = overlapped(steps, height * width * self.store_cycles)
             total += m * n * (steps + setup + height * vectors * self.finish)
-        return total * math.prod(extents) / (columns * rows) * self.slowdown
+        return total * math.prod(extents) / (columns * rows)
 
     def apply(self, block: Block, info: StageInfo) -> IterVar | None:
         """Returns the loop over reduction blocks."""
@@ -91,8 +96,11 @@ class Tile:
         block.unroll(*unrolled, row)
         block.vectorize(lane)
         accumulator_bytes = math.prod(block.extents) * info.itemsize
+        is_long = (
+            self.iterations * self.machine.latency > self.height * self.machine.line_cycles.far
+        )
         is_far = (
-            accumulator_bytes > _EVICTED_BYTES and self.iterations >= 64 and not self.columns_outer
+            accumulator_bytes > self.machine.caches[1] / 2 and is_long and not self.columns_outer
         )
         if self.prefetches and is_far and column_tiles is not None:
             # The prefetch of the accumulators overlaps with the tile's reduction loop.
@@ -116,13 +124,13 @@ class Tile:
         for axis in reversed(reduce_axes[bool(self.depth) :]):
             if any(axis is info.reduce_axes[n] for n in self.kept_rolled):
                 break
-            if not info.is_exact(axis) or copies * info.extents[axis] > max(min(room, 25), 1):
+            if not info.is_exact(axis) or copies * info.extents[axis] > max(room, 1):
                 break
             unrolled.insert(0, rolled.pop())
             copies *= info.extents[axis]
         is_plain = copies == 1 and not self.kept_rolled and all(map(info.is_exact, reduce_axes))
         if is_plain and rolled and (room >= _UNROLL or self.streams > 1):
-            factor = self.streams if self.streams > 1 else _UNROLL if room > 20 else 2
+            factor = self.streams if self.streams > 1 else _UNROLL if room > _UNROLL**2 else 2
             rolled[-1], last = block.stage.split(rolled[-1], factor)
             unrolled.insert(0, last)
             steps //= factor if len(rolled) == 1 else 1
