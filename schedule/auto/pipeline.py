@@ -95,8 +95,14 @@ def _atom_spread(atom: Expr, extents: Mapping[Var, int], known: dict[int, float]
     if atom.op in ("floordiv", "floormod") and atom.args[1].variables.isdisjoint(extents):
         if atom.op == "floormod":
             return guess(atom.args[1])
-        inner = spread(form_of(atom.args[0]), extents, known)
-        return inner if math.isinf(inner) else math.ceil(inner / guess(atom.args[1]))
+        numerator, divisor = form_of(atom.args[0]), guess(atom.args[1])
+        inner = spread(numerator, extents, known)
+        # A block starts at a multiple of the divisor at best, and an offset moves it off that.
+        return (
+            inner
+            if math.isinf(inner)
+            else math.ceil((inner + numerator.constant % divisor) / divisor)
+        )
     if atom.op in ("min", "max"):
         return max(spread(form_of(arg), extents, known) for arg in atom.args)
     return math.inf

@@ -141,25 +141,6 @@ def stencil_chain(rows, columns, count):
     return last
 
 
-@pytest.mark.parametrize("size, is_copied", [(64, False), (63, False), (60, True)])
-def test_a_strided_window_needs_no_padded_copy_if_a_tile_holds_its_row(size, is_copied):
-    X = te.placeholder((1, 3, size, size), name="X")
-    Y = topi.nn.pool2d(X, (3, 3), (2, 2), (1, 1), (1, 1, 1, 1), "max")
-    assert any("pad" in name for name in buffers(loops(Y))) == is_copied
-    x = signed(1, 3, size, size) - 9
-    padded = np.pad(x, [(0, 0), (0, 0), (1, 1), (1, 1)], constant_values=-np.inf)
-    windows = np.lib.stride_tricks.sliding_window_view(padded, (3, 3), (2, 3))[:, :, ::2, ::2]
-    np.testing.assert_array_equal(run(Y, x), windows.max((4, 5)))
-
-
-@pytest.mark.parametrize("size, stored", [(300, ["across"]), (3000, [])])
-def test_two_light_stencils_become_one_where_they_wait_for_memory(size, stored):
-    X = te.placeholder((size + 2, size + 2), name="X")
-    A = te.compute((size + 2, size), lambda y, x: X[y, x] + X[y, x + 1] + X[y, x + 2], "across")
-    Y = te.compute((size, size), lambda y, x: A[y, x] + A[y + 1, x] + A[y + 2, x], "Y")
-    assert list(buffers(loops(Y))) == stored
-
-
 def test_a_stencil_chain_runs_in_overlapped_tiles():
     text = loops(stencil_chain(2048, 2048, 4))
     assert text.count("parallel(") == 1

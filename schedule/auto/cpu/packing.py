@@ -42,7 +42,9 @@ def packing_cycles(
         producer = pipeline.producer(read)
         assert producer is not None
         is_padding = any(x.guarded for x in producer.reads)
-        gathers = is_padding and packing.width and transposes
+        lane = producer.axes[packing.order[-1]]
+        is_strided = any(abs(stride(x, lane, {})) > WIDEST_STRIDE for x in producer.reads)
+        gathers = is_padding and packing.width and is_strided
         cost += machine.gather_cycles if gathers else -machine.copy(info.itemsize, False)
     return math.prod(read.box(info.extents) if info.in_scan else read.shape) * cost / info.steps
 

@@ -148,8 +148,8 @@ class _Lanes:
 
         Unrolled, LLVM would keep those scalars in registers, and spill the accumulators.
         """
-        reads = (read for read in self.info.operands if read not in self.along and len(rows) == 1)
-        indices = (x for read in reads for x in read.indices if rows[0] in x.variables)
+        reads = (read for read in self.info.operands if read not in self.along and rows)
+        indices = (x for read in reads for x in read.indices if rows[-1] in x.variables)
         return {axis for index in indices for axis in self.reduce_axes if axis in index.variables}
 
     def reduction_order(self, rows: Sequence[IterVar]) -> list[IterVar]:
