@@ -288,7 +288,7 @@ class _Lanes:
         if len(rows) > 1 or not all(map(info.is_exact, (*info.axes, *info.reduce_axes))):
             most = min(most, machine.address_registers * 3 // 8 + 2 * (machine.registers > 16))
         if self.slides(rows):
-            most = min(most, max((spare - 1) // (2 * vectors), 1))
+            most = min(most, max(spare // (2 * vectors), 1))
         elif all(operand.by_row for operand in tile.operands):  # more rows would only hide latency
             enough = (machine.latency + 1) * machine.arithmetic_ports
             most = min(most, max(int(enough) // vectors, 1))
