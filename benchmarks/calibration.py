@@ -38,12 +38,19 @@ def chain(dtype: str, step: Callable[[Any, Any], Any], width: int = 1) -> float:
     return seconds(te.build(s, [X, Start, Y]), *arrays) / (64 * TERMS)
 
 
-def sweep(rows: int, pitch: int, vectors: int, pick: Any = None) -> float:
+def sweep(rows: int, pitch: int, vectors: int, pick: Any = None, work: int = 0) -> float:
     """The seconds to add up one vector, of so many at the start of each row."""
     turns, width = max((1 << 22) // (rows * vectors * LANES), 1), vectors * LANES
     X, Index = te.placeholder((rows, pitch), "int32"), te.placeholder((rows, width), "uint8")
     turn, k = te.reduce_axis((0, turns)), te.reduce_axis((0, rows))
-    Y = te.compute((width,), lambda j: te.sum(X[k, pick(Index[k, j], j) if pick else j], [turn, k]))
+
+    def term(j: Any) -> Any:
+        value = X[k, pick(Index[k, j], j) if pick else j]
+        for n in range(work):
+            value = (value ^ (n + 1)) + n
+        return value
+
+    Y = te.compute((width,), lambda j: te.sum(term(j), [turn, k]))
     s = te.create_schedule(Y)
     vector, lane = s[Y].split(Y.op.axis[0], LANES)
     s[Y].reorder(turn, k, vector, lane)
@@ -57,10 +64,10 @@ def sweep(rows: int, pitch: int, vectors: int, pick: Any = None) -> float:
     return seconds(te.build(s, [X, Index, Y]), *arrays) / (turns * rows * vectors)
 
 
-def filling(rounds: int, count: int, value: Callable[[Any, Any], Any], parallel: bool) -> float:
+def filling(rounds: int, count: int, value: Callable[..., Any], parallel: bool) -> float:
     """The seconds of one round of a scan, which stores `count` elements."""
     X, State = te.placeholder((2 * count,), "int32"), te.placeholder((rounds + 1, count), "int32")
-    Step = te.compute(State.shape, lambda t, j: value(X, j) + t + State[t - 1, 0])
+    Step = te.compute(State.shape, lambda t, j: value(X, State[t - 1], j) + t + State[t - 1, 0])
     Scan = te.scan(te.compute((1, count), lambda *_: 0), Step, State)
     Last = te.compute((count,), lambda j: Scan[rounds, j])
     s = te.create_schedule(Last)
@@ -97,17 +104,24 @@ def waking() -> float:
 def measure() -> dict[str, Any]:
     cycle = chain("int64", lambda x, y: (x ^ y) + y) / 2
     line, size, caches = SHIPPED.line_bytes, SHIPPED.vector_bytes, SHIPPED.caches
-    many, small, shared = SHIPPED.accumulators, 1024, 4 * LANES * SHIPPED.threads
+    many, small = SHIPPED.accumulators, 1024
 
     def bandwidth(working_set: int) -> float:
         return size * cycle / sweep(working_set // (8 * size), 8 * LANES, 8)
 
-    def each_line(rows: int, pitch_bytes: int) -> float:
-        return sweep(rows, pitch_bytes // 4, line // size) * (line // size) / cycle
+    def each_line(rows: int, pitch_bytes: int, work: int = 0) -> float:
+        """Beyond the time of a few lines that follow each other."""
+        far, near = (
+            sweep(n, pitch // 4, line // size, work=work)
+            for n, pitch in ((rows, pitch_bytes), (128, line))
+        )
+        return (far - near) * (line // size) / cycle
 
     flags = np.random.default_rng(0).integers(0, 2, 1 << 17)
-    copying = filling(1000, small, lambda X, j: 0, False) * LANES / small / cycle
-    shuffling = filling(1000, small, lambda X, j: X[2 * j], False) * LANES / small / cycle
+    copying = filling(1000, small, lambda *_: 0, False) * LANES / small / cycle
+    shuffling = filling(1000, small, lambda X, _, j: X[2 * j], False) * LANES / small / cycle
+    # Each thread reads what another wrote in the step before.
+    handover = filling(1000, small, lambda _, old, j: old[small - 1 - j], True) / cycle
     levels = *(n // 4 for n in caches), 8 * caches[2]
     return {
         "arithmetic_ports": many
@@ -123,10 +137,11 @@ def measure() -> dict[str, Any]:
         "line_cycles": [
             each_line(128, 5 * line),
             each_line(128, SHIPPED.page_bytes // 4),
-            each_line(1 << 16, SHIPPED.page_bytes + line),
+            # With as much work as a tile has, which leaves room for few misses at a time.
+            each_line(1 << 16, SHIPPED.page_bytes + line, many // 2),
         ],
-        "wake_cycles": waking() / cycle,
-        "handover_cycles": filling(1000, shared, lambda X, j: 0, True) / cycle,
+        "wake_cycles": (waking() / cycle + handover) / 2,  # the threads may still be spinning
+        "handover_cycles": handover,
     }
 
 

@@ -130,9 +130,9 @@ def _byte_cost(caches: tuple[int, ...], bandwidths: tuple[float, ...], working_s
 # Measured on an AMD Zen 3, and rounded.
 AVX2 = Machine(
     vector_bytes=32, registers=16, address_registers=16,
-    arithmetic_ports=2, load_ports=2, store_ports=1, shuffle_ports=2, scalar_ports=4,
-    latency=4, gather_cycles=2, branch_miss=16,
-    bandwidths=(128, 32, 12, 6), line_cycles=LineCycles(0.5, 2, 25),
+    arithmetic_ports=2, load_ports=2, store_ports=1, shuffle_ports=1.25, scalar_ports=4,
+    latency=4, gather_cycles=1.25, branch_miss=20,
+    bandwidths=(64, 32, 20, 7), line_cycles=LineCycles(0.25, 3.5, 11),
     wake_cycles=12_000, handover_cycles=4_000,
 )  # fmt: skip
 # These two are not measured. They have the published figures of Intel's Ice Lake server cores and
