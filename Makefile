@@ -53,6 +53,8 @@ benchmarks: .venv/installed-benchmarks
 	$(BIN)/python -m benchmarks.math_functions
 	$(BIN)/python -m benchmarks.operators
 	$(BIN)/python -m benchmarks.sweep
+	$(BIN)/python -m benchmarks.calibration
+	$(BIN)/python -m benchmarks.ranking
 	$(BIN)/python -m benchmarks.gradients
 	$(BIN)/python -m benchmarks.models
 	$(BIN)/python -m benchmarks.any_size

@@ -45,7 +45,8 @@ def sweep(rows: int, pitch: int, vectors: int, pick: Any = None, work: int = 0) 
     turn, k = te.reduce_axis((0, turns)), te.reduce_axis((0, rows))
 
     def term(j: Any) -> Any:
-        value = X[k, pick(Index[k, j], j) if pick else j]
+        row = k * (k + 1) // 2 % rows if work else k  # in an order that no prefetcher foresees
+        value = X[row, pick(Index[k, j], j) if pick else j]
         for n in range(work):
             value = (value ^ (n + 1)) + n
         return value
@@ -88,17 +89,22 @@ def branching(flags: Any) -> float:
 
 
 def waking() -> float:
-    """Of a parallel loop with nothing to do, once the threads have stopped spinning."""
+    """What a parallel loop with nothing to do adds, once the threads have stopped spinning."""
     Y = te.compute((SHIPPED.threads, 64), lambda i, j: i + j)
-    s = te.create_schedule(Y)
+    s, result = te.create_schedule(Y), np.ones((SHIPPED.threads, 64), "int32")
+    serial = te.build(s)
     s[Y].parallel(Y.op.axis[0])
-    kernel, result, times = te.build(s), np.ones((SHIPPED.threads, 64), "int32"), []
-    for _ in range(30):
+
+    def after_a_rest(kernel: Any) -> float:
         time.sleep(0.005)
+        serial(result)
         start = time.perf_counter()
         kernel(result)
-        times.append(time.perf_counter() - start)
-    return min(times)
+        return time.perf_counter() - start
+
+    kernels = serial, te.build(s)
+    alone, together = np.median([list(map(after_a_rest, kernels)) for _ in range(40)], axis=0)
+    return float(together - alone)
 
 
 def measure() -> dict[str, Any]:
@@ -140,7 +146,7 @@ def measure() -> dict[str, Any]:
             # With as much work as a tile has, which leaves room for few misses at a time.
             each_line(1 << 16, SHIPPED.page_bytes + line, many // 2),
         ],
-        "wake_cycles": (waking() / cycle + handover) / 2,  # the threads may still be spinning
+        "wake_cycles": (waking() / cycle * handover) ** 0.5,  # they may be asleep, or spinning
         "handover_cycles": handover,
     }
 

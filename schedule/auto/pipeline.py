@@ -8,6 +8,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import NamedTuple, TypeVar
 
 from te import dtypes
@@ -34,7 +35,8 @@ _COSTS = {
     "floordiv": 6, "floormod": 6, "truncdiv": 6, "truncmod": 6, "min": 2, "max": 2, "call": 200,
     **dict.fromkeys(["floor", "ceil", "trunc", "round", "abs", "copysign"], 1),
 }  # fmt: skip
-_LIBM_COST = 200
+_LIBM_COST, _DOUBLE_POWER_COST = 200, 130
+_DOUBLE_TERMS = 2.5  # how many times as many terms the polynomials of float64 have
 # Each reshape that does not cancel nests its indices one division deeper. Beyond this depth, a
 # copy is cheaper than the index arithmetic, both to run and to compile.
 _DEEPEST_INDEX = 6
@@ -73,8 +75,17 @@ def arithmetic(roots: Iterable[Expr]) -> float:
     for expr in walk.postorder(roots):
         linear = expr.type == dtypes.INDEX and expr.op in ("add", "sub", "mul", "neg", "cast")
         if expr.args and not linear and not isinstance(expr, Read):
-            total += _COSTS.get(expr.op, _LIBM_COST if expr.op in semantics.MATH else 1)
+            total += _cost(expr)
     return total
+
+
+def _cost(expr: Expr) -> float:
+    is_double = expr.type == "float64" and expr.op in semantics.INEXACT_MATH
+    if is_double and expr.op in _COSTS:
+        return _COSTS[expr.op] * _DOUBLE_TERMS
+    if is_double and expr.op == "power":
+        return _DOUBLE_POWER_COST
+    return _COSTS.get(expr.op, _LIBM_COST if expr.op in semantics.MATH else 1)
 
 
 def spread(index: Form, extents: Mapping[Var, int], known: dict[int, float] | None = None) -> float:
@@ -196,7 +207,7 @@ class StageInfo:
     def operands(self) -> list[Access]:
         return [read for read in self.reads if read.in_reduction]
 
-    @property
+    @cached_property
     def itemsize(self) -> int:
         """Of an element, or of an accumulator."""
         reduction = self.op.formula.reduction

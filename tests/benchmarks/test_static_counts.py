@@ -44,7 +44,7 @@ def test_an_iteration_takes_its_copies_and_skips_the_mask():
 
 @pytest.mark.long
 @pytest.mark.skipif(nvcc.find() is None, reason="needs nvcc")
-@pytest.mark.parametrize("work", ["Product", "convolution"])
+@pytest.mark.parametrize("work", ["Product", "convolution", "4096x64", "4096x128"])
 def test_the_main_loops_are_near_tritons_and_do_not_spill(work, tmp_path):
     tables.require("triton")
     result = subprocess.run(

@@ -24,6 +24,8 @@ class Dot:
     lanes: int
     vectors: int  # of partial results, for each result
     cost: float  # of one tile
+    # Whether the tile is of short rows, which take turns, and are then finished as one vector.
+    across: bool = False
 
     def cycles(self, extents: Sequence[int]) -> float:
         padded = list(extents)
@@ -61,8 +63,12 @@ class Dot:
         block.unroll(lanes)
         around = stage.leaf_iter_vars[: -len(inner) - 1]
         place = around[-1] if around else stage.fuse()
+        is_across, home = self.across and bool(inner), stage
+        if is_across:
+            block.arrange(lanes, *inner)
+            block.vectorize(inner[0])
         for part in map(schedule.__getitem__, parts):
-            part.compute_at(stage, place)
+            part.compute_at(home, place)
             *axes, lane = (loop for loop in part.leaf_iter_vars if not loop.reduces)
             reduce_axes = [loop for loop in part.leaf_iter_vars if loop.reduces]
             rows = [
@@ -70,6 +76,10 @@ class Dot:
                 for n, (_, piece) in zip(positions, splits, strict=True)
                 if piece is not None
             ]
+            if is_across and home is stage:
+                arrange(part, [*rows, *reduce_axes, lane])
+                home, place = part, rows[0]
+            rows = [] if is_across else rows
             arrange(part, [*reduce_axes, *rows, lane])
             for loop in rows + (reduce_axes if part is not schedule[parts[-1]] else []):
                 part.unroll(loop)
@@ -131,6 +141,10 @@ def list_dots(info: StageInfo, pipeline: Pipeline, machine: Machine) -> list[Cho
         packing_cycles(info, read, packing, pipeline, machine) for read, packing in packings.items()
     )
 
+    # A task then takes a vector of rows, all of whose stages should stay in the first cache.
+    is_short = info.iterations * lanes * info.itemsize <= machine.caches[0] // 4
+    is_last = bool(free) and free[-1] is long_axes(info, info.axes)[-1]
+    can_cross = is_short and is_last and reduction.combiner.slot_operators is not None
     choices = []
     for *counts, vectors in itertools.product(*[(1, 2, 3, 4)] * len(shared), (1, 2, 4)):
         results, tile = math.prod(counts), dict(zip(shared, counts, strict=True))
@@ -155,8 +169,12 @@ def list_dots(info: StageInfo, pipeline: Pipeline, machine: Machine) -> list[Cho
             + machine.drain
         )
         places = tuple((n, tile[x]) for n, x in enumerate(info.axes) if tile.get(x, 1) > 1)
-        dot = Dot(tuple(run), places, lanes, vectors, cost)
-        choices.append(
-            Choice(dot.cycles([info.extents[x] for x in info.axes]) + extra, dot, packings)
-        )
-    return choices
+        choices.append(Dot(tuple(run), places, lanes, vectors, cost))
+        if results == 1 and can_cross:
+            shuffles = math.log2(lanes) / machine.shuffle_ports
+            ending = (shuffles + vectors + 1 + info.element_cost / lanes) * len(reduction.sources)
+            cost = lanes * (steps * step + ending) + machine.drain
+            places = ((next(n for n, x in enumerate(info.axes) if x is free[-1]), lanes),)
+            choices.append(Dot(tuple(run), places, lanes, vectors, cost, across=True))
+    whole = [info.extents[x] for x in info.axes]
+    return [Choice(dot.cycles(whole) + extra, dot, packings) for dot in choices]

@@ -12,9 +12,10 @@ from typing import Protocol, TypeVar
 
 from te.schedule.auto.cpu import costs
 from te.schedule.auto.cpu.costs import Extents, Group
+from te.schedule.auto.cpu.dots import Dot
 from te.schedule.auto.cpu.machine import Machine
 from te.schedule.auto.cpu.packing import Panels
-from te.schedule.auto.cpu.plans import Plans
+from te.schedule.auto.cpu.plans import LEAST_AT_BUILD, Plans
 from te.schedule.auto.cpu.tiles import Tile
 from te.schedule.auto.pipeline import StageInfo
 
@@ -141,6 +142,7 @@ class Search:
         steps = {1, 2 * self.machine.lanes(root.itemsize)}
         for plan in (self.plans[info] for info in members):
             steps |= {plan.height, plan.width} if isinstance(plan, Tile) else set()
+            steps |= {plan.lanes} if isinstance(plan, Dot) and plan.across else set()
         return [
             sizes_to_try(root.extents[x], sorted(steps), self.machine.threads) for x in root.axes
         ]
@@ -166,7 +168,7 @@ class Search:
         root = members[0]
         whole = tuple(root.extents[axis] for axis in root.axes)
         best = self.cost(members, whole)
-        if best.cycles < self.costs.starting(root):
+        if best.cycles < (LEAST_AT_BUILD if root.is_constant else self.costs.starting(root)):
             return best
         options = self.block_sizes(members)
         if hint is not None:

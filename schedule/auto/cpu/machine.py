@@ -81,7 +81,7 @@ class Machine:
     @property
     def task_cycles(self) -> float:
         """Of a task that is well worth another thread."""
-        return 2.5 * self.wake_cycles
+        return 3 * self.wake_cycles
 
     def step(self, operations: float, loads: float, waits: bool = True) -> float:
         """One iteration of a loop that updates accumulators."""
@@ -114,7 +114,7 @@ class Machine:
 
 def overlapped(*cycles: float) -> float:
     """The time of units that work at once. If all are near their limits, they stall."""
-    return float(sum(x**4 for x in cycles) ** 0.25)
+    return math.sqrt(math.hypot(*[x * x for x in cycles]))
 
 
 @functools.lru_cache(maxsize=4096)
@@ -132,14 +132,14 @@ AVX2 = Machine(
     vector_bytes=32, registers=16, address_registers=16,
     arithmetic_ports=2, load_ports=2, store_ports=1, shuffle_ports=1.25, scalar_ports=4,
     latency=4, gather_cycles=1.25, branch_miss=20,
-    bandwidths=(64, 32, 20, 7), line_cycles=LineCycles(0.25, 3.5, 11),
-    wake_cycles=12_000, handover_cycles=4_000,
+    bandwidths=(64, 32, 20, 7), line_cycles=LineCycles(0.25, 3.5, 20),
+    wake_cycles=10_000, handover_cycles=2_500,
 )  # fmt: skip
 # These two are not measured. They have the published figures of Intel's Ice Lake server cores and
 # of Arm's Neoverse V1, and otherwise those above.
 AVX512 = replace(
     AVX2, vector_bytes=64, registers=32, shuffle_ports=1, gather_cycles=1,
-    bandwidths=(128, 48, 8, 4), line_cycles=LineCycles(0.5, 2, 30),
+    bandwidths=(128, 48, 8, 4), line_cycles=LineCycles(0.25, 3.5, 25),
 )  # fmt: skip
 NEON = replace(
     AVX2, vector_bytes=16, registers=32, address_registers=31,

@@ -86,6 +86,7 @@ class _Lanes:
         self.info, self.pipeline, self.machine, self.vector = info, pipeline, machine, vector
         self.lanes = machine.lanes(info.itemsize)
         self.length = math.prod(info.extents[axis] for axis in vector)
+        self._jumps: dict[tuple[Access, int], float] = {}
         self.period = 0  # if not 0, some operand stays the same for this many lanes at a time
         self.along = [read for read in info.operands if self.moves(read)]
         self.reduce_axes = long_axes(info, info.reduce_axes)
@@ -178,13 +179,27 @@ class _Lanes:
             widths = [n for n in widths if self.period % n == 0] or [
                 math.gcd(self.period, self.lanes)
             ]
+        # A tile that cannot be the best only serves a search.
+        is_searching, best = self.info.decide.is_searching, math.inf
+        least = self.info.size / self.lanes * self.info.iterations / self.machine.arithmetic_ports
         for axes, width in itertools.product(rows, widths):
-            for packs in range(3):
-                yield from self.shapes(axes, shared, width, packs)
+            if is_searching or self.can_fill(axes, width, best / least):
+                for choice in (x for n in range(3) for x in self.shapes(axes, shared, width, n)):
+                    best = min(best, choice.cycles)
+                    yield choice
+
+    def can_fill(self, rows: Sequence[IterVar], width: int, slack: float) -> bool:
+        """Whether a tile could come within this factor of the time of its multiply-adds."""
+        machine, vectors = self.machine, -(-width // self.lanes)
+        height = min(machine.accumulators // vectors, math.prod(self.info.extents[x] for x in rows))
+        step = machine.step(height * vectors, 0) * machine.arithmetic_ports
+        return step <= slack * height * vectors
 
     def jump(self, read: Access, axes: Sequence[IterVar]) -> float:
         """The bytes by which the last of these axes moves the read."""
-        return abs(stride(read, axes[-1], {})) * self.info.itemsize if axes else 0
+        if axes and (key := (read, axes[-1].serial)) not in self._jumps:
+            self._jumps[key] = abs(stride(read, axes[-1], {})) * self.info.itemsize
+        return self._jumps[key] if axes else 0
 
     def line_cycles(self, read: Access) -> float:
         """Of a line that is not next to that of the iteration before."""
