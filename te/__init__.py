@@ -84,6 +84,7 @@ if _typing.TYPE_CHECKING:
     from te.external import decl_tensor_intrin, extern
     from te.frontend.building import Computation, auto_build, auto_build_all
     from te.frontend.loading import load_module
+    from te.frontend.notation import define
     from te.frontend.notebook.compare.comparison import compare
     from te.frontend.notebook.explain.explanation import explain
     from te.recurrence import scan
@@ -108,7 +109,7 @@ __all__ = [  # noqa: RUF022
     "Operation", "PlaceholderOp", "ScanOp", "Tensor", "build", "cpu", "cuda", "device",
     "get_global_func", "nd", "register_func", "Schedule", "Stage", "create_schedule", "lower",
     "runtime", "thread_axis", "wmma_intrinsics", "mma_intrinsics", "auto_schedule", "load_module",
-    "require",
+    "require", "define",
     "compose", "explain", "compare", "autotune", "tune", "auto_build", "gradient", "set_gradient",
     "fma", "CapacityError", "steps", "auto_build_all", "Computation",
 ]  # fmt: skip
@@ -126,6 +127,7 @@ _LAZY = {
     "te.codegen.driver": ("build",),
     "te.runtime": ("cpu", "cuda", "device", "get_global_func", "nd", "register_func"),
     "te.frontend.loading": ("load_module",),
+    "te.frontend.notation": ("define",),
     "te.schedule": ("Schedule", "Stage", "create_schedule"),
     "te.schedule.auto": ("auto_schedule",),
     "te.schedule.lowering": ("lower",),
