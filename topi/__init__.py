@@ -30,7 +30,7 @@ from topi._operators.broadcasting import (
     trunc_divide,
     where,
 )
-from topi._operators.cumulative import cumsum
+from topi._operators.cumulative import cumprod, cumsum
 from topi._operators.einsum import einsum
 from topi._operators.elementwise import (
     abs,
@@ -74,6 +74,8 @@ from topi._operators.elementwise import (
     trunc,
 )
 from topi._operators.gathering import gather, scatter, take
+from topi._operators.indexing.masking import trilu
+from topi._operators.indexing.searching import searchsorted
 from topi._operators.joining import concatenate, stack
 from topi._operators.products import matmul, tensordot
 from topi._operators.reductions import all, any, argmax, argmin, max, min, prod, sum
@@ -85,13 +87,14 @@ __all__ = [  # noqa: RUF022
     "cuda", "generic", "gpu", "nn", "tag", "testing", "utils", "x86",
     "abs", "acos", "acosh", "add", "all", "any", "arange", "argmax", "argmin", "argsort", "asin",
     "asinh", "atan", "atanh", "bitwise_and", "bitwise_not", "bitwise_or", "bitwise_xor",
-    "broadcast_to", "cast", "ceil", "clip", "concatenate", "cos", "cosh", "cumsum", "divide",
-    "einsum", "elemwise_sum", "equal", "erf", "exp", "expand_dims", "flip", "floor", "floor_divide",
-    "floor_mod", "full", "full_like", "gather", "greater", "greater_equal", "identity", "isfinite",
-    "isinf", "isnan", "left_shift", "less", "less_equal", "log", "log10", "log2", "logical_and",
-    "logical_not", "logical_or", "logical_xor", "matmul", "max", "maximum", "min", "minimum", "mod",
-    "multiply", "negative", "not_equal", "power", "prod", "repeat", "reshape", "right_shift",
-    "round", "rsqrt", "scatter", "sigmoid", "sign", "sin", "sinh", "sort", "split", "sqrt",
-    "squeeze", "stack", "strided_slice", "subtract", "sum", "take", "tan", "tanh", "tensordot",
-    "tile", "topk", "transpose", "trunc", "trunc_divide", "where",
+    "broadcast_to", "cast", "ceil", "clip", "concatenate", "cos", "cosh", "cumprod", "cumsum",
+    "divide", "einsum", "elemwise_sum", "equal", "erf", "exp", "expand_dims", "flip", "floor",
+    "floor_divide", "floor_mod", "full", "full_like", "gather", "greater", "greater_equal",
+    "identity", "isfinite", "isinf", "isnan", "left_shift", "less", "less_equal", "log", "log10",
+    "log2", "logical_and", "logical_not", "logical_or", "logical_xor", "matmul", "max", "maximum",
+    "min", "minimum", "mod", "multiply", "negative", "not_equal", "power", "prod", "repeat",
+    "reshape", "right_shift", "round", "rsqrt", "scatter", "searchsorted", "sigmoid", "sign", "sin",
+    "sinh", "sort", "split", "sqrt", "squeeze", "stack", "strided_slice", "subtract", "sum", "take",
+    "tan", "tanh", "tensordot", "tile", "topk", "transpose", "trilu", "trunc", "trunc_divide",
+    "where",
 ]  # fmt: skip

@@ -176,6 +176,15 @@ def size(operator: str, argument: str, value: object, least: int | None = None) 
     return value
 
 
+def whole(operator: str, argument: str, value: object) -> Scalar:
+    """An integer that may be symbolic, or the element of a tensor that has only one."""
+    if not isinstance(value, te.Tensor):
+        return size(operator, argument, value)
+    return shaped(operator, argument, indices(operator, argument, value), [1] * value.ndim)(
+        *[0] * value.ndim
+    )
+
+
 def sizes(
     operator: str, argument: str, value: object, least: int | None = None
 ) -> tuple[Size, ...]:

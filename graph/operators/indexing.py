@@ -27,6 +27,7 @@ def _take_arrays(x: Any, indices: Any, axis: int) -> Any:
 
 
 take = operator(Kind.INJECTIVE, _take_arrays)(topi.take)
+trilu = operator(Kind.INJECTIVE)(topi.trilu)
 scatter = operator(Kind.OPAQUE)(topi.scatter)
 
 
@@ -86,16 +87,6 @@ def one_hot(indices: te.Tensor, values: te.Tensor, depth: int, axis: int, wraps:
 
     shape = shape_of(indices)
     return compute((*shape[:axis], depth, *shape[axis:]), element, "one_hot")
-
-
-@operator(Kind.INJECTIVE)
-def triangle(x: te.Tensor, offset: te.Tensor, is_upper: bool) -> te.Tensor:
-    def element(*at: Scalar) -> Scalar:
-        diagonal = (at[-1] - at[-2]).astype("int64")
-        is_kept = diagonal >= offset() if is_upper else diagonal <= offset()
-        return te.if_then_else(is_kept, x(*at), te.const(0, x.dtype))
-
-    return compute(shape_of(x), element, "triangle")
 
 
 @operator(Kind.INJECTIVE)

@@ -9,7 +9,7 @@ import numpy as np
 import te
 import topi
 from te.graph.ir import Kind, Operator, Shape, operator
-from te.graph.operators.common import Scalar, compute, shape_of, spliced
+from te.graph.operators.common import Scalar, compute, shape_of
 
 
 def _reduction(function: Callable[..., te.Tensor], on_arrays: Any) -> Operator:
@@ -26,6 +26,7 @@ def _reduction(function: Callable[..., te.Tensor], on_arrays: Any) -> Operator:
 
 
 cumsum = operator(Kind.OPAQUE)(topi.cumsum)
+cumprod = operator(Kind.OPAQUE)(topi.cumprod)
 reduce_sum, reduce_prod = _reduction(topi.sum, np.add), _reduction(topi.prod, np.multiply)
 reduce_max, reduce_min = _reduction(topi.max, np.maximum), _reduction(topi.min, np.minimum)
 
@@ -83,20 +84,3 @@ def argmax(x: te.Tensor, axis: int, is_last: bool) -> te.Tensor:
 @operator(Kind.REDUCTION)
 def argmin(x: te.Tensor, axis: int, is_last: bool) -> te.Tensor:
     return topi.cast(topi.argmin(x, axis, True, is_last), "int64")
-
-
-@operator(Kind.OPAQUE)
-def cumprod(x: te.Tensor, axis: int, exclusive: bool) -> te.Tensor:
-    shape, dtype = shape_of(x), x.dtype
-    state = te.placeholder((shape[axis] + 1, *spliced(shape, axis)), dtype, "products")
-
-    def step(n: Scalar, *at: Scalar) -> Scalar:
-        return state(n - 1, *at) * x(*at[:axis], n - 1, *at[axis:])
-
-    first = compute((1, *spliced(shape, axis)), lambda *_: te.const(1, dtype), "first")
-    products = te.scan(first, compute(shape_of(state), step, "step"), state)
-
-    def element(*at: Scalar) -> Scalar:
-        return products(at[axis] + (0 if exclusive else 1), *spliced(at, axis))
-
-    return compute(shape, element, "cumprod")

@@ -1,5 +1,7 @@
-"""Running sums, in linear work. Floats are added in float64, where they neither stall nor drift."""
+"""Running sums and products, in linear work. Floats accumulate in float64, so they do not drift."""
 
+from collections.abc import Callable
+from operator import add, mul
 from typing import Any
 
 import te
@@ -10,20 +12,28 @@ from topi._operators.reductions import total_dtype
 from topi._operators.reshaping import flat_if_no_axis, flip
 
 
-def _sums(data: te.Tensor, dtype: str, exclusive: bool, axis: int) -> te.Tensor:
+def _running(
+    name: str,
+    combine: Callable[[Scalar, Scalar], Scalar],
+    identity: int,
+    data: te.Tensor,
+    dtype: str,
+    exclusive: bool,
+    axis: int,
+) -> te.Tensor:
     shape, working = _checks.shape_of(data), "float64" if _checks.is_float(dtype) else dtype
     others = spliced(shape, axis)
-    state = te.placeholder((shape[axis] + 1, *others), working, "T_cumsum_state")
+    state = te.placeholder((shape[axis] + 1, *others), working, f"{name}_state")
 
     def step(t: Scalar, *at: Scalar) -> Scalar:
-        return state(t - 1, *at) + data(*inserted(at, axis, t - 1)).astype(working)
+        return combine(state(t - 1, *at), data(*inserted(at, axis, t - 1)).astype(working))
 
     def element(*at: Scalar) -> Scalar:
-        return sums(at[axis] + int(not exclusive), *spliced(at, axis)).astype(dtype)
+        return totals(at[axis] + int(not exclusive), *spliced(at, axis)).astype(dtype)
 
-    start = compute((1, *others), lambda *_: te.const(0, working), "T_cumsum_start")
-    sums = te.scan(start, compute(state.shape, step, "T_cumsum_step"), state, name="T_cumsum_scan")
-    return compute(shape, element, "T_cumsum")
+    start = compute((1, *others), lambda *_: te.const(identity, working), f"{name}_start")
+    totals = te.scan(start, compute(state.shape, step, f"{name}_step"), state, name=f"{name}_scan")
+    return compute(shape, element, name)
 
 
 @te.tag_scope("cumsum")
@@ -36,7 +46,7 @@ def cumsum(
     """
     data, along = flat_if_no_axis("cumsum", _checks.tensor("cumsum", "data", data), axis)
     name = total_dtype("cumsum", data, dtype, data.shape[along])
-    result = _sums(data, name, bool(exclusive), along)
+    result = _running("T_cumsum", add, 0, data, name, bool(exclusive), along)
     back = along - data.ndim  # a head may have more dimensions in front
 
     def from_the_end(head: te.Tensor) -> te.Tensor:
@@ -46,3 +56,13 @@ def cumsum(
     if data.dtype == "bool" and dtype is None:
         _checks.require_held("cumsum", result, data.shape[along], "counts")
     return result
+
+
+@te.tag_scope("cumprod")
+def cumprod(
+    data: te.Tensor, axis: int | None = None, dtype: Any = None, exclusive: bool | None = None
+) -> te.Tensor:
+    """As `cumsum`, with products. The gradient is the reverse scan, so it is right at zeros."""
+    data, along = flat_if_no_axis("cumprod", _checks.tensor("cumprod", "data", data), axis)
+    name = total_dtype("cumprod", data, dtype, 1)
+    return _running("T_cumprod", mul, 1, data, name, bool(exclusive), along)

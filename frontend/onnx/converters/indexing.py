@@ -113,7 +113,7 @@ def _one_hot(op: Operation) -> Value:
 def _triangle(op: Operation) -> Value:
     x, offset = op.input(), op.optional(1) or op.constant(0, "int64")
     op.require(x.ndim >= 2, "it takes matrices")
-    return op.call(ops.triangle, x, op.reshape(offset, ()), is_upper=bool(op["upper"]))
+    return op.call(ops.trilu, x, op.reshape(offset, ()), upper=bool(op["upper"]))
 
 
 @converter("ReverseSequence", batch_axis=(0, 1), time_axis=(0, 1))

@@ -1,0 +1,1 @@
+"""Operators whose indices come from data, or that compute indices."""
