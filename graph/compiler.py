@@ -28,7 +28,7 @@ from te.graph.passes.simplify_algebra import simplify_algebra
 from te.graph.passes.widen_products import widen_products
 from te.graph.rewriting import Rewriter
 from te.graph.shape_arithmetic import value_with
-from te.graph.sizes import dimensions_in, is_symbolic
+from te.graph.sizes import Size, dimensions_in, is_symbolic
 
 # Folding comes early, since those after it look for constants. Batch norms must be gone before
 # layouts are chosen, or they would force the plain one. Layouts leave views, which then cancel.
@@ -102,8 +102,10 @@ def compile_graph(
     options: Options,
     name: str = "model",
     track: Track = iter,
+    scalars: Sequence[Size] = (),
 ) -> CompiledGraph:
-    known = dimensions_in([x.shape for x in graph.inputs])
+    """`scalars` are the dimensions that the kernel takes as numbers, after the inputs."""
+    known = dimensions_in([*scalars, *(x.shape for x in graph.inputs)])
     emitter = Emitter(options.target, options.log, known, lambda each: partition(each, options))
     late = [x.shape for x in graph.outputs.values() if emitter.is_late(x.shape)]
     if late:
@@ -122,7 +124,7 @@ def compile_graph(
         placed = [x for x in own if not is_symbolic(x.shape)]
         starts = itertools.accumulate((-(-x.bytes // 64) * 64 for x in placed), initial=0)
         offsets = dict(zip(map(tensors.__getitem__, placed), starts, strict=False))
-    args[len(graph.inputs) : len(graph.inputs)] = [CAPACITY] * has_capacity
+    args[len(graph.inputs) : len(graph.inputs)] = [*scalars, *[CAPACITY] * has_capacity]
     scratch = CAPACITY * SCRATCH_BYTES if has_capacity else 0
     kernel = te.compose(steps, args, offsets=offsets, scratch=scratch, name=name)
     return CompiledGraph(

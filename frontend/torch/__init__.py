@@ -1,4 +1,4 @@
-"""Tensor expressions as PyTorch operators.
+"""Tensor expressions as PyTorch operators, and in `dynamo/` the compiler of PyTorch's programs.
 
 `interface.py` checks the definition and each call. `computation.py` derives the backward passes,
 and `kernels.py` builds and runs them, on graphs from `rewriting.py`. `registry.py`, `naming.py`
@@ -6,7 +6,7 @@ and `autograd.py` tie that to PyTorch's dispatcher.
 """
 
 import importlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from te.errors import DefinitionError, Error
@@ -15,7 +15,7 @@ from te.schedule import Schedule
 from te.targets.target import Target
 from te.tensor import Tensor
 
-__all__ = ["operator"]
+__all__ = ["backend", "compile_exported", "fallbacks", "operator"]
 
 
 def operator(
@@ -33,13 +33,7 @@ def operator(
     `schedule(outputs, target)` is asked for the schedule of the forward pass and of each backward
     pass. Where it returns None, or is left out, `te.auto_schedule` makes one.
     """
-    try:
-        importlib.import_module("torch")
-    except ImportError as error:
-        raise Error(
-            f"te.frontend.torch needs PyTorch, which cannot be imported ({error}). "
-            'Install it with: pip install "te-compiler[torch]"'
-        ) from None
+    _require_torch()
     from te.frontend.torch.interface import Interface
     from te.frontend.torch.registry import register
 
@@ -49,3 +43,51 @@ def operator(
             f"{type(schedule).__name__}. It is called for each pass and each kind of device."
         )
     return register(Interface(outputs, inputs, name), schedule)
+
+
+def backend(
+    module: Any,
+    example_inputs: Sequence[Any],
+    *,
+    options: Mapping[str, Any] | None = None,
+    mode: str | None = None,
+) -> Callable[..., Any]:
+    """What `torch.compile(model, backend="te")` calls. Inductor's modes have no effect."""
+    from te.frontend.torch.dynamo.backend import compile_module
+
+    compiled: Callable[..., Any] = compile_module(module, example_inputs, options or {})
+    return compiled
+
+
+def fallbacks(model: Callable[..., Any], /, *args: Any, **kwargs: Any) -> list[str]:
+    """The operators that the back end leaves to PyTorch in this call, and in its backward pass.
+
+    It traces the model and runs it once, and builds no kernel.
+    """
+    _require_torch()
+    from te.frontend.torch.dynamo.backend import list_fallbacks
+
+    return list_fallbacks(model, args, kwargs)
+
+
+def compile_exported(
+    program: Any, target: str | Target | None = None, *, name: str | None = None
+) -> Any:
+    """Compiles a program of `torch.export` to one kernel, which holds a copy of its weights.
+
+    The result is called like the module, and has `kernel`, `graph` and `export_library`.
+    """
+    _require_torch()
+    from te.frontend.torch.dynamo.programs import Program
+
+    return Program(program, target, name)
+
+
+def _require_torch() -> None:
+    try:
+        importlib.import_module("torch")
+    except ImportError as error:
+        raise Error(
+            f"te.frontend.torch needs PyTorch, which cannot be imported ({error}). "
+            'Install it with: pip install "te-compiler[torch]"'
+        ) from None

@@ -11,6 +11,7 @@ from te.graph.operators.attention import *
 from te.graph.operators.blocked import *
 from te.graph.operators.convolution import *
 from te.graph.operators.determinant import *
+from te.graph.operators.gradients import *
 from te.graph.operators.indexing import *
 from te.graph.operators.normalization import *
 from te.graph.operators.pooling import *

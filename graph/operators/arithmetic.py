@@ -81,6 +81,9 @@ logical_xor = elementwise(topi.logical_xor, np.logical_xor)
 rsqrt = elementwise(topi.rsqrt)
 left_shift, right_shift = elementwise(topi.left_shift), elementwise(topi.right_shift)
 floor_mod, truncated_mod = elementwise(topi.floor_mod, np.mod), elementwise(topi.mod, np.fmod)
+log2, log10, trunc = elementwise(topi.log2), elementwise(topi.log10), elementwise(topi.trunc)
+not_equal, floor_divide = elementwise(topi.not_equal, np.not_equal), elementwise(topi.floor_divide)
+atan2 = from_scalar_function(te.tir.atan2)
 expm1, log1p = from_scalar_function(scalar_expm1), from_scalar_function(te.tir.log1p)
 
 
@@ -163,3 +166,13 @@ def quantize(x: Scalar, zero: Scalar, low: int, high: int) -> Scalar:
 @from_scalar_function
 def nearest_integer(x: Scalar, low: int, high: int) -> Scalar:
     return te.min(te.max(te.round(x), float(low)), float(high))
+
+
+@from_scalar_function
+def squared_difference(a: Scalar, b: Scalar) -> Scalar:
+    return (a - b) * (a - b)
+
+
+@from_scalar_function
+def standardize(x: Scalar, mean: Scalar, scale: Scalar) -> Scalar:
+    return (x - mean) * scale

@@ -1,4 +1,4 @@
-"""The parts of attention that depend on a token's position. Products and softmax do the rest.
+"""Attention as a whole, and the parts of it that depend on a token's position.
 
 Scores are (batch, *heads, query, key). Queries, keys and values are (batch, head, token, depth).
 """
@@ -8,8 +8,11 @@ from typing import Any
 import numpy as np
 
 import te
+import topi
 from te.graph.ir import Kind, operator
 from te.graph.operators.common import Scalar, compute, shape_of
+
+attention = operator(Kind.CONTRACTION)(topi.nn.scaled_dot_product_attention)
 
 
 @operator(Kind.INJECTIVE)

@@ -10,6 +10,16 @@ softmax = operator(Kind.REDUCTION)(topi.nn.softmax)
 
 
 @operator(Kind.REDUCTION)
+def safe_softmax(x: te.Tensor, axis: int) -> te.Tensor:
+    """A row that is all minus infinity gives zeros."""
+    largest = topi.maximum(topi.max(x, axis, keepdims=True), te.min_value(x.dtype))
+    terms = topi.exp(topi.subtract(x, largest))
+    total = topi.maximum(topi.sum(terms, axis, keepdims=True), 1)
+    result: te.Tensor = topi.multiply(terms, topi.divide(1, total))
+    return result
+
+
+@operator(Kind.REDUCTION)
 def log_softmax(x: te.Tensor, axis: int) -> te.Tensor:
     """Unlike topi's, it keeps the digits of a result near 0."""
     shifted = topi.subtract(x, topi.max(x, axis, keepdims=True))

@@ -53,12 +53,15 @@ def _taps(window: Window, at: Sequence[Scalar], lengths: Sequence[int]) -> tuple
     return taps, place, te.all(*inside)
 
 
+@operator(Kind.CONTRACTION)
+def adaptive_average_pool(x: te.Tensor, lengths: Shape) -> te.Tensor:
+    return topi.nn.adaptive_pool(x, lengths, "avg")
+
+
 @operator(Kind.OPAQUE)
-def max_pool_indices(
-    x: te.Tensor, largest: te.Tensor, geometry: tuple[Shape, ...], is_column_major: bool
-) -> te.Tensor:
-    """The position in `x` of the first element of each window that is its `largest`."""
-    window, (_, channels, *lengths) = Window(*geometry), shape_of(x)
+def max_pool_places(x: te.Tensor, largest: te.Tensor, geometry: tuple[Shape, ...]) -> te.Tensor:
+    """The position in its channel of the first element of each window that is its `largest`."""
+    window, lengths = Window(*geometry), shape_of(x)[2:]
 
     def first(n: Scalar, c: Scalar, *at: Scalar) -> Scalar:
         taps, place, is_inside = _taps(window, at, lengths)
@@ -66,7 +69,15 @@ def max_pool_indices(
         wins = te.all(is_inside, te.any(value == largest(n, c, *at), te.isnan(value)))
         return te.min(flattened(place, lengths).astype("int64"), taps, where=wins)
 
-    places = compute(shape_of(largest), first, "first")
+    return compute(shape_of(largest), first, "first")
+
+
+@operator(Kind.OPAQUE)
+def max_pool_indices(
+    x: te.Tensor, largest: te.Tensor, geometry: tuple[Shape, ...], is_column_major: bool
+) -> te.Tensor:
+    """As `max_pool_places`, but counted through all of `x`."""
+    places, (_, channels, *lengths) = max_pool_places.define(x, largest, geometry), shape_of(x)
 
     def element(n: Scalar, c: Scalar, *at: Scalar) -> Scalar:
         place = places(n, c, *at)

@@ -8,7 +8,7 @@ import numpy as np
 import te
 import topi
 from te.graph.ir import Kind, Shape, operator
-from te.graph.operators.common import Scalar, compute, flattened, shape_of
+from te.graph.operators.common import Scalar, compute, flattened, shape_of, spliced
 from te.graph.sizes import Size
 
 
@@ -59,6 +59,18 @@ def slice_(x: te.Tensor, starts: Shape, counts: Shape, steps: Shape) -> te.Tenso
         return x(*(a + i * step for a, i, step in zip(starts, at, steps, strict=True)))
 
     return compute(counts, element, "slice")
+
+
+@operator(Kind.INJECTIVE)
+def replace_slice(x: te.Tensor, part: te.Tensor, axis: int, start: Size, step: Size) -> te.Tensor:
+    """`x` with `part` in place of a slice along one axis."""
+
+    def element(*at: Scalar) -> Scalar:
+        place, rest = (at[axis] - start) // step, (at[axis] - start) % step
+        is_inside = te.all(at[axis] >= start, place < shape_of(part)[axis], rest == 0)
+        return te.if_then_else(is_inside, part(*spliced(at, axis, place)), x(*at))
+
+    return compute(shape_of(x), element, "replace_slice")
 
 
 @operator(Kind.INJECTIVE)

@@ -1,0 +1,66 @@
+"""Notices when a weight that a kernel has packed is changed.
+
+A tensor's version misses writes through `.data` and NumPy, and reading all weights at each call
+costs as much as packing them. So a weight's storage is marked copy-on-write, with no other owner:
+PyTorch then clears the mark, and copies nothing, whenever it hands out a pointer for writing.
+Where the mark is gone, or a pointer may be out already, the bytes are compared.
+"""
+
+import weakref
+from typing import Any
+
+import numpy as np
+import torch
+
+from te.frontend.torch.dynamo.tensors import array_of
+from te.graph import storage
+from te.graph.ir import Array
+
+_is_marked = torch._C._is_cow_tensor
+# A new object for each marking, since another part may have marked a storage again after a write.
+_marks: weakref.WeakKeyDictionary[Any, object] = weakref.WeakKeyDictionary()
+
+
+def mark(tensor: Any) -> object | None:
+    """What stands for its present contents, or None if a write could go unnoticed."""
+    memory = tensor.untyped_storage()
+    if _is_marked(tensor) and memory in _marks:
+        return _marks[memory]
+    _marks.pop(memory, None)
+    # The owners are the tensor and `memory`. Any other may be an array of another library.
+    is_shared = torch._C._storage_Use_Count(memory._cdata) > 2 or not memory.resizable()
+    if is_shared or memory.is_shared() or (tensor._use_count() > 1 and not tensor.requires_grad):
+        return None
+    try:
+        torch._lazy_clone(tensor.detach())
+    except RuntimeError:  # memory that PyTorch has not allocated
+        return None
+    return _marks.setdefault(memory, object())
+
+
+class Weight:
+    """The values that a tensor had."""
+
+    def __init__(self, tensor: Any, array: Array) -> None:
+        self.array = array
+        self._mark, self._offset = mark(tensor), tensor.storage_offset()
+
+    def is_in(self, tensor: Any) -> bool:
+        if (
+            _is_marked(tensor)
+            and _marks.get(tensor.untyped_storage(), self) is self._mark
+            and tensor.storage_offset() == self._offset
+        ):
+            return True
+        now, then = (x.reshape(-1).view(f"u{x.itemsize}") for x in (array_of(tensor), self.array))
+        if not np.array_equal(now, then):
+            return False
+        self._mark, self._offset = mark(tensor), tensor.storage_offset()
+        return True
+
+
+def copies(tensors: list[Any]) -> list[Array]:
+    """The large ones are in a file, and take memory only while they are read."""
+    large = [x for x in tensors if x.nbytes >= storage.SMALLEST_BYTES]
+    stored = dict(zip(map(id, large), storage.stored(map(array_of, large)), strict=True))
+    return [stored[id(x)] if id(x) in stored else array_of(x) for x in tensors]
