@@ -48,6 +48,9 @@ def test_the_wheel_holds_every_source_file_and_runs_the_demo(tmp_path):
     expected = {name if name.startswith("te/") else f"te/{name}" for name in relative}
     assert packed == expected | {path.relative_to(ROOT).as_posix() for path in sources("topi")}
     assert python("-c", "import te; print(te.__file__)", cwd=unpacked).startswith(str(unpacked))
+    found = "m.entry_points(group='torch_dynamo_backends')['te'].load().__module__"
+    script = f"import importlib.metadata as m; print({found})"
+    assert python("-c", script, cwd=unpacked).strip() == "te.frontend.torch"
     assert python("-m", "te", "demo", "--size", "67", cwd=unpacked).count(" ok\n") >= 4
 
 

@@ -60,7 +60,7 @@ def _readers(node: FxNode) -> Iterator[FxNode]:
 
 def _symbols(node: FxNode) -> set[str]:
     found = [traced(node), *(size for x in tensors_of(node) for size in x.shape)]
-    expressions = (x.node.expr for x in found if isinstance(x, torch.SymInt))
+    expressions = (x.node.expr for x in found if isinstance(x, torch.SymInt | torch.SymFloat))
     return {symbol.name for each in expressions for symbol in each.free_symbols}
 
 

@@ -35,23 +35,26 @@ def dtype_of(dtype: Any) -> str:
 
 def size_of(size: Any) -> Size:
     """Of an int or a `SymInt`."""
-    if isinstance(size, int):
-        return size
-    ranges = size.node.shape_env.var_to_range
+    return size if isinstance(size, int) else formula_of(size.node.expr, size.node.shape_env)
+
+
+def formula_of(expression: Any, environment: Any) -> Size:
+    """Of an integer expression of sympy."""
+    ranges = environment.var_to_range
 
     def converted(part: Any) -> Size:
         if part.is_Integer:
             return int(part)
-        if part.is_Symbol:
+        if part.is_Symbol and part.is_integer:
             is_size = part in ranges and ranges[part].lower >= 0
             return dimension(part.name) if is_size else _integer(part.name)
         if part.is_Pow and part.exp.is_Integer and part.exp > 0:
             return functools.reduce(operator.mul, [converted(part.base)] * int(part.exp))
         if (function := _FUNCTIONS.get(type(part).__name__)) is None:
-            raise Unsupported(f"the size {size}")
+            raise Unsupported(f"the size {expression}")
         return functools.reduce(function, map(converted, part.args))
 
-    return te.tir.simplify(converted(size.node.expr))
+    return te.tir.simplify(converted(expression))
 
 
 @functools.cache

@@ -1,5 +1,6 @@
 """From ATen's nodes to the values of a graph."""
 
+import functools
 import operator
 from collections.abc import Iterator
 from typing import Any
@@ -9,12 +10,17 @@ import torch
 import te
 from te.frontend.torch.dynamo import converters  # noqa: F401
 from te.frontend.torch.dynamo.operation import CONVERTERS, Operation
-from te.frontend.torch.dynamo.tensors import Unsupported, dtype_of, shape_of, size_of
+from te.frontend.torch.dynamo.tensors import Unsupported, dtype_of, formula_of, shape_of, size_of
 from te.graph import operators as ops
 from te.graph.ir import Value
 from te.graph.sizes import is_symbolic
 
 FxNode = Any
+_TAKE_RATIOS = [getattr(torch.ops.aten, name) for name in ("add", "sub", "mul", "div")]
+_FLOAT_FUNCTIONS = {
+    "Add": ops.add, "Mul": ops.multiply, "FloatTrueDiv": ops.divide, "IntTrueDiv": ops.divide,
+    "FloatPow": ops.power, "ToFloat": ops.identity, "OpaqueUnaryFn_sqrt": ops.sqrt,
+}  # fmt: skip
 
 
 def traced(node: FxNode) -> Any:
@@ -46,7 +52,7 @@ def translate(node: FxNode, values: dict[FxNode, Any]) -> Any:
     if node.target not in CONVERTERS or not tensors_of(node):
         raise Unsupported("")
     op = Operation(node)
-    found = CONVERTERS[node.target](op, *(_argument(x, values) for x in _arguments(node)))
+    found = CONVERTERS[node.target](op, *(_argument(op, x, values) for x in _arguments(node)))
     if isinstance(found, Value):
         return _conformed(op, found, traced(node))
     return [
@@ -60,16 +66,30 @@ def _arguments(node: FxNode) -> list[Any]:
     return [*node.args, *(node.kwargs.get(x.name, x.default_value) for x in rest)]
 
 
-def _argument(given: Any, values: dict[FxNode, Any]) -> Any:
+def _argument(op: Operation, given: Any, values: dict[FxNode, Any]) -> Any:
     if isinstance(given, list | tuple):
-        return [_argument(x, values) for x in given]
+        return [_argument(op, x, values) for x in given]
     if isinstance(given, torch.fx.Node):
         if given in values:
             return values[given]
         given = traced(given)
+    if isinstance(given, torch.SymFloat) and op.node.target.overloadpacket in _TAKE_RATIOS:
+        return _ratio(op, given.node.expr, given.node.shape_env)
     if isinstance(given, torch.SymFloat | torch.SymBool | complex):
         raise Unsupported(f"a {type(given).__name__}")
     return size_of(given) if isinstance(given, torch.SymInt) else given
+
+
+def _ratio(op: Operation, expression: Any, environment: Any) -> Value:
+    """A float that depends on sizes, such as the scale of an interpolation."""
+    if expression.is_Number:
+        return op.cast(float(expression), "float64")
+    if (function := _FLOAT_FUNCTIONS.get(type(expression).__name__)) is None:
+        return op.cast(formula_of(expression, environment), "float64")
+    first, *others = (_ratio(op, x, environment) for x in expression.args)
+    if not others:
+        return op.call(function, first)
+    return functools.reduce(functools.partial(op.call, function), others, first)
 
 
 def _conformed(op: Operation, value: Value, tensor: Any) -> Value:

@@ -98,7 +98,14 @@ def _scatter(
     if reduction == "update" and index.shape == spliced(x.shape, axis, 1):  # which can be fused
         places = op.along(op.arange(x.shape[axis]), axis, x.ndim)
         return op.call(ops.where, op.call(ops.equal, places, index), source, x)
-    return op.call(ops.scatter, x, index, source, axis=axis, reduction=reduction)
+    boxes = [x]  # the index may cover only a corner of the other axes
+    for n, count in enumerate(index.shape):
+        boxes.append(boxes[-1] if n == axis else op.slice(boxes[-1], n, 0, count))
+    found = op.call(ops.scatter, boxes.pop(), index, source, axis=axis, reduction=reduction)
+    for n, box in reversed(list(enumerate(boxes))):
+        if box.shape != found.shape:
+            found = op.call(ops.replace_slice, box, found, axis=n, start=0, step=1)
+    return found
 
 
 @converter("scatter_add scatter_reduce.two")

@@ -7,7 +7,7 @@ from typing import Any
 from te.frontend.torch.dynamo.operation import Operation, converter
 from te.graph import operators as ops
 from te.graph.ir import Value
-from te.graph.sizes import Shape, Size
+from te.graph.sizes import Shape, Size, is_symbolic
 
 
 def _rows(op: Operation, x: Value) -> Value:
@@ -62,7 +62,7 @@ def _group_norm(op: Operation, x: Value, weight: Any, bias: Any, *sizes: Any) ->
     batch, channels, pixels, groups, epsilon = sizes
     grouped = op.reshape(x := op.widen(x), (batch, groups, channels // groups * pixels))
     found, mean, scale, _ = _standardized(op, grouped, (2,), epsilon)
-    if not (op.wants(1) or op.wants(2)):
+    if not (op.wants(1) or op.wants(2) or is_symbolic(channels)):
         found = op.call(ops.group_norm, x, groups=groups, epsilon=epsilon)
     return [_by_channel(op, op.reshape(found, x.shape), weight, bias), mean, scale]
 

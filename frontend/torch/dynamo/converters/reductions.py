@@ -15,12 +15,12 @@ def _reduced(operator: Operator, op: Operation, x: Value, dims: Any = None, *_: 
 
 converter("sum.dim_IntList")(functools.partial(_reduced, ops.reduce_sum))
 converter("prod.dim_int")(functools.partial(_reduced, ops.reduce_prod))
-converter("amax max any any.dim")(functools.partial(_reduced, ops.reduce_max))
+converter("amax max")(functools.partial(_reduced, ops.reduce_max))
 converter("amin min")(functools.partial(_reduced, ops.reduce_min))
 
 
-@converter("any.dims")
-def _any(op: Operation, x: Value, dims: Any, keepdim: bool) -> Value:
+@converter("any any.dim any.dims")
+def _any(op: Operation, x: Value, dims: Any = None, *_: Any) -> Value:
     x = op.cast(x, "bool")
     return x if dims == [] else _reduced(ops.reduce_max, op, x, dims)
 

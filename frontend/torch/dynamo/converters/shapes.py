@@ -130,6 +130,12 @@ def _full(op: Operation, _: Any, value: Any, *options: Any) -> Value:
     return op.broadcast(op.cast(value, op.dtype), op.shape)
 
 
+@converter("new_empty_strided")
+def _empty(op: Operation, *_: Any) -> Value:
+    """It is what a `copy` then fills, which reads none of it."""
+    return _full(op, None, 0)
+
+
 @converter("scalar_tensor")
 def _scalar(op: Operation, value: Any, *options: Any) -> Value:
     return op.cast(value, op.dtype)
