@@ -57,6 +57,7 @@ benchmarks: .venv/installed-benchmarks
 	$(BIN)/python -m benchmarks.ranking
 	$(BIN)/python -m benchmarks.gradients
 	$(BIN)/python -m benchmarks.models
+	$(BIN)/python -m benchmarks.torch_compile
 	$(BIN)/python -m benchmarks.any_size
 	$(BIN)/python -m benchmarks.loop_state
 	$(BIN)/python -m benchmarks.tuning

@@ -89,9 +89,7 @@ def main() -> None:
         for case in dict.fromkeys(cases):
             print(json.dumps(measure(*case.split(":"), not given.without_inductor)))
         return
-    print(
-        "| Model | Eager, ms | Inductor, ms | te, ms | Speed | First call, s: Inductor | te | Error |"
-    )
+    print("| Model | Eager, ms | Inductor | te | Speed | Inductor, first s | te | Error |")
     print("|---" * 8 + "|")
     speeds = []
     for case in dict.fromkeys(cases):

@@ -24,27 +24,29 @@ def functions(x, y, i):
 def activations(x, y, i):
     return [
         F.gelu(x), F.gelu(x, approximate="tanh"), F.silu(x), F.mish(x), F.elu(x, 0.7), F.selu(x),
-        F.leaky_relu(x, 0.2), F.hardtanh(x), F.hardswish(x), F.softplus(x), torch.atan2(x, y),
-        x**2, x**3, x**-1, x.abs() ** 0.5, x.abs() ** y, 2**x, torch.lerp(x, y, 0.3),
+        F.leaky_relu(x, 0.2), F.hardtanh(x), F.hardswish(x), F.softplus(x), torch.atan2(x, y), x**2,
+        x**3, x**-1, x.abs() ** 0.5, x.abs() ** y, 2**x, torch.lerp(x, y, 0.3),
     ]  # fmt: skip
 
 
 def arithmetic(x, y, i):
     return [
-        x + y, torch.add(x, y[0], alpha=2), x - 3, 3 - x, x * y[:, :1], x / 3, x / y, x * i[..., :1],
-        x.detach() // 3, x % 3, torch.fmod(x, -3), torch.div(x, 3, rounding_mode="trunc"), x.clamp(1, 2),
-        x.clamp(min=y), torch.maximum(x, y), torch.minimum(x, y), torch.where(x > y, x, 2),
-        x.masked_fill(y > 1, 3), x.double(), x * x.shape[2],
+        x + y, torch.add(x, y[0], alpha=2), x - 3, 3 - x, x * y[:, :1], x / 3, x / y,
+        x * i[..., :1], x.detach() // 3, x % 3, torch.fmod(x, -3),
+        torch.div(x, 3, rounding_mode="trunc"), x.clamp(1, 2), x.clamp(min=y), torch.maximum(x, y),
+        torch.minimum(x, y), torch.where(x > y, x, 2), x.masked_fill(y > 1, 3), x.double(),
+        x * x.shape[2],
     ]  # fmt: skip
 
 
 def logic(x, y, i):
     a, b = x > 0, y <= 1
     return [
-        x == y, x != 1, x < 0.5, x <= y, x >= i[..., :1], x == 1, x != y, x < y, x >= 1, a & b, a | b,
-        a ^ b, ~a, a + b, a * b, a == b, ~i, i & 1, i | 4, i ^ 3, i**2, torch.logical_and(x, y),
-        torch.logical_or(x, b), torch.logical_xor(x, y), torch.logical_not(x), x.isnan(), x.isinf(),
-        a.any(), a.any(1), a.any((0, 2)), a.all(-1), x.any(0), a.sum(), x.bool(), a.to(x.dtype),
+        x == y, x != 1, x < 0.5, x <= y, x >= i[..., :1], x == 1, x != y, x < y, x >= 1, a & b,
+        a | b, a ^ b, ~a, a + b, a * b, a == b, ~i, i & 1, i | 4, i ^ 3, i**2,
+        torch.logical_and(x, y), torch.logical_or(x, b), torch.logical_xor(x, y),
+        torch.logical_not(x), x.isnan(), x.isinf(), a.any(), a.any(1), a.any((0, 2)), a.all(-1),
+        x.any(0), a.sum(), x.bool(), a.to(x.dtype),
     ]  # fmt: skip
 
 
@@ -66,9 +68,10 @@ def indexing(x, y, i):
     row, once = i[0, :, 0], torch.arange(2).flip(0)
     return [
         F.embedding(i, x[0].detach()), x.index_select(1, row), x.gather(2, i), x[i - 2], x[:, row],
-        x[row, :, row], x[:, i[0], i[1, :1]], x.scatter(2, i[..., :1], 2), x.scatter_add(1, i, y[..., :2]),
-        x.scatter(2, i[..., :1], y[..., :1]), x.index_put((row,), y[0], accumulate=True),
-        x.index_put((once, once), y[0, 0]), x.index_add(2, row, y[..., : len(row)]),
+        x[row, :, row], x[:, i[0], i[1, :1]], x.scatter(2, i[..., :1], 2),
+        x.scatter_add(1, i, y[..., :2]), x.scatter(2, i[..., :1], y[..., :1]),
+        x.index_put((row,), y[0], accumulate=True), x.index_put((once, once), y[0, 0]),
+        x.index_add(2, row, y[..., : len(row)]),
         x.detach().scatter_reduce(0, i, y.detach(), "amax"),
     ]  # fmt: skip
 
@@ -76,9 +79,9 @@ def indexing(x, y, i):
 def reductions(x, y, i):
     fixed = x.detach()
     return [
-        x.sum(), x.sum((0, -1), keepdim=True), fixed[:, :3].prod(1), fixed[0, 0, :2].prod(), x.amax(1),
-        x.amin((1, 2)), x.max(), x.min(), *x.max(1), *x.min(-1, keepdim=True), x.argmax(),
-        x.argmin(0), x.cumsum(1), x[0, 0, 0].sum(), x[0, 0, 0].argmax(),
+        x.sum(), x.sum((0, -1), keepdim=True), fixed[:, :3].prod(1), fixed[0, 0, :2].prod(),
+        x.amax(1), x.amin((1, 2)), x.max(), x.min(), *x.max(1), *x.min(-1, keepdim=True),
+        x.argmax(), x.argmin(0), x.cumsum(1), x[0, 0, 0].sum(), x[0, 0, 0].argmax(),
     ]  # fmt: skip
 
 
@@ -94,7 +97,8 @@ def norms(x, y, i):
         x.mean(), x.mean((0, 2)), x.var(1), *torch.var_mean(x, -1, correction=0), x.std(),
         x.softmax(1), x.log_softmax(-1), x.logsumexp(0), F.layer_norm(x, x.shape[1:], y[0], y[1]),
         F.layer_norm(x, x.shape[2:]), F.rms_norm(x, x.shape[2:], y[0, 0], 1e-5),
-        F.group_norm(x, 1, gain, shift), F.instance_norm(x), F.batch_norm(x, mean, variance + 1, gain),
+        F.group_norm(x, 1, gain, shift), F.instance_norm(x),
+        F.batch_norm(x, mean, variance + 1, gain),
         F.batch_norm(x, *moving, gain, shift, training=True), *moving,
         F.cross_entropy(x.mT, i[:, :1, 0].expand(-1, x.shape[1]), ignore_index=1),
     ]  # fmt: skip
@@ -104,7 +108,8 @@ def products(x, y, i):
     q, k = x[None].contiguous(), y[None].contiguous()
     return [
         x @ y.mT, F.linear(x, y[0], y[1, :, 0]), x[0] @ y[0, 0], x[0].T @ y, x[0, 0] @ y[0, 0],
-        torch.addmm(y[0, :, :1], x[0], y[1].T, beta=2, alpha=0.5), torch.einsum("abc,adc->bd", x, y),
+        torch.addmm(y[0, :, :1], x[0], y[1].T, beta=2, alpha=0.5),
+        torch.einsum("abc,adc->bd", x, y),
         F.scaled_dot_product_attention(q, k[:, :, :4], k[:, :, 1:5]),
         F.scaled_dot_product_attention(q, k[:, :1], k[:, 1:2], is_causal=True, enable_gqa=True),
         F.scaled_dot_product_attention(q, k, k, i[0, :, :1] + i[1, :, 0] > 2, scale=0.3),
@@ -127,10 +132,10 @@ def pools(x, y, i):
     return [
         *F.max_pool2d(image, 3, 2, 1, return_indices=True), F.max_pool2d(x, 2, ceil_mode=True),
         F.max_pool2d(image, (2, 3), 1, dilation=2), F.max_pool1d(x, 2), F.max_pool3d(image, 2),
-        F.avg_pool2d(image, 3, 2, 1, True, False), F.avg_pool2d(x, 2), F.avg_pool3d(image[None].double(), 2, 1),
-        F.adaptive_avg_pool2d(image.detach(), (2, 3)), F.interpolate(image, (7, 9)),
-        F.interpolate(image, (7, 4), mode="bilinear"), F.pad(x.detach(), (2, 1), "reflect"),
-        F.pad(image.detach(), (1, 2, 0, 1), "replicate"),
+        F.avg_pool2d(image, 3, 2, 1, True, False), F.avg_pool2d(x, 2),
+        F.avg_pool3d(image[None].double(), 2, 1), F.adaptive_avg_pool2d(image.detach(), (2, 3)),
+        F.interpolate(image, (7, 9)), F.interpolate(image, (7, 4), mode="bilinear"),
+        F.pad(x.detach(), (2, 1), "reflect"), F.pad(image.detach(), (1, 2, 0, 1), "replicate"),
     ]  # fmt: skip
 
 
@@ -182,7 +187,7 @@ def cases():
         yield pytest.param(group, torch.uint8, "plain", marks=long)
 
 
-@pytest.mark.parametrize(("group", "dtype", "layout"), list(cases()), ids=str)
+@pytest.mark.parametrize(("group", "dtype", "layout"), list(cases()))
 def test_results(group, dtype, layout):
     given = operands(dtype, layout)
     tolerance = {torch.float64: 1e-11, torch.bfloat16: 0.07}.get(dtype, 3e-5)

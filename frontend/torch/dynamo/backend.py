@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch._dynamo.backends.common import aot_autograd
 from torch._functorch.partitioners import min_cut_rematerialization_partition
+from torch._guards import TracingContext
 
 import te
 from te.frontend.torch.dynamo.decompositions import decompositions
@@ -71,7 +72,7 @@ def _through_autograd(
 
 def _frozen(module: Any, is_training: bool) -> set[FxNode]:
     """The parameters and buffers that the graph neither changes nor finds a gradient for."""
-    facts = getattr(torch._guards.TracingContext.try_get(), "fw_metadata", None)
+    facts = getattr(TracingContext.try_get(), "fw_metadata", None)
     inputs = module.graph.find_nodes(op="placeholder")
     if facts is None or len(facts.input_info) != len(inputs):  # as with subclasses of Tensor
         return set()

@@ -67,7 +67,7 @@ def _symbols(node: FxNode) -> set[str]:
 class Partition:
     def __init__(self, module: Any) -> None:
         self.module, graph = module, module.graph
-        for node in graph.find_nodes(op="call_function", target=_aten._assert_tensor_metadata.default):  # fmt: skip
+        for node in [x for x in graph.nodes if _packet(x) is _aten._assert_tensor_metadata]:
             graph.erase_node(node)
         self.nodes = [x for x in graph.nodes if x.op == "call_function"]
         devices = [x.device for node in graph.nodes for x in tensors_of(node)]

@@ -95,7 +95,7 @@ def array_of(tensor: Any) -> Array:
     copy = tensor.detach().to("cpu", memory_format=torch.contiguous_format, copy=True)
     if copy.dtype != torch.bfloat16:
         return np.asarray(copy.numpy())
-    return np.asarray(copy.view(torch.int16).numpy()).view(numpy_dtype("bfloat16"))
+    return np.asarray(copy.view(torch.int16).numpy().view(numpy_dtype("bfloat16")))
 
 
 def numpy_dtype(dtype: str) -> Any:

@@ -58,9 +58,10 @@ def _convolution_backward(
     window = _window(x.ndim - 2, weight.shape[2:], strides, pads, dilations)
     found: list[Value | None] = [None, None, op.sum(op.widen(head), (0, *range(2, x.ndim)))]
     if op.wants(0) and is_transposed:
-        found[0] = _convolved(op, head, weight, window, groups)
+        data = _convolved(op, head, weight, window, groups)
         for axis in range(2, x.ndim):  # an output padding may have added a position
-            found[0] = op.slice(found[0], axis, 0, x.shape[axis])
+            data = op.slice(data, axis, 0, x.shape[axis])
+        found[0] = data
     elif op.wants(0):
         found[0] = _spread(op, head, weight, window, groups, x.shape[2:])
     if op.wants(1):
