@@ -87,7 +87,7 @@ def main() -> None:
     cases = [x if ":" in x else f"{x}:{mode}" for x in given.names for mode in _MODES]
     if given.here:
         for case in dict.fromkeys(cases):
-            print(json.dumps(measure(*case.split(":"), not given.without_inductor)))
+            print(json.dumps(measure(*case.split(":"), not given.without_inductor)), flush=True)
         return
     print("| Model | Eager, ms | Inductor | te | Speed | Inductor, first s | te | Error |")
     print("|---" * 8 + "|")

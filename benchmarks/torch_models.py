@@ -20,16 +20,23 @@ def _tokens(**options: Any) -> dict[str, Any]:
     return {"input_ids": tokens, "labels": tokens.clone(), **options}
 
 
+def _calibrated(model: Any, inputs: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
+    """With the statistics of its inputs, without which random layers shrink them to denormals."""
+    with torch.no_grad():
+        torch.optim.swa_utils.update_bn([inputs["pixel_values"]], model)
+    return model, inputs
+
+
 def _resnet() -> tuple[Any, dict[str, Any]]:
     config = hf.ResNetConfig(
         depths=[1] * 4, hidden_sizes=[64, 128, 256, 512], layer_type="basic", num_labels=10
     )
-    return hf.ResNetForImageClassification(config), _images(128)
+    return _calibrated(hf.ResNetForImageClassification(config), _images(128))
 
 
 def _mobilenet() -> tuple[Any, dict[str, Any]]:
     config = hf.MobileNetV1Config(depth_multiplier=0.5, num_labels=10)
-    return hf.MobileNetV1ForImageClassification(config), _images(128)
+    return _calibrated(hf.MobileNetV1ForImageClassification(config), _images(128))
 
 
 def _bert() -> tuple[Any, dict[str, Any]]:

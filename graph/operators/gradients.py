@@ -10,7 +10,6 @@ from te.graph.operators.common import (
     Scalar,
     Window,
     compute,
-    flattened,
     from_scalar_function,
     shape_of,
 )
@@ -52,22 +51,3 @@ def average_pool_gradient(head: te.Tensor, shape: Shape, **attributes: Any) -> t
     """Of `pool` with these attributes, on an operand of this shape."""
     x = te.placeholder(shape, head.dtype, "x")
     return te.gradient(pool.define(x, **attributes), [x], head)[0]
-
-
-@operator(Kind.OPAQUE)
-def max_pool_gradient(
-    head: te.Tensor, places: te.Tensor, lengths: Shape, geometry: tuple[Shape, ...]
-) -> te.Tensor:
-    """Each element sums the heads of the windows whose `max_pool_places` name it."""
-    window, (batch, channels, *positions) = Window(*geometry), shape_of(head)
-
-    def element(n: Scalar, c: Scalar, *at: Scalar) -> Scalar:
-        reach = zip(window.spans, window.strides, strict=True)
-        back = [te.reduce_axis((0, -(-span // stride)), "window") for span, stride in reach]
-        parts = zip(at, window.pads, window.strides, back, strict=False)
-        source = [(i + before) // stride - k for i, before, stride, k in parts]
-        inside = (te.all(i >= 0, i < size) for i, size in zip(source, positions, strict=True))
-        is_mine = te.all(*inside, places(n, c, *source) == flattened(at, lengths))
-        return te.sum(te.if_then_else(is_mine, head(n, c, *source), 0), back)
-
-    return compute((batch, channels, *lengths), element, "max_pool_gradient")

@@ -62,6 +62,7 @@ def test_what_we_lack_runs_between_our_parts_and_is_listed(compiled):
     listed = te.frontend.torch.fallbacks(function, x)
     names = ["digamma", "lgamma", "rand", "sort"]
     assert [name.split(".")[1] for name in listed] == names and not compiled
+    assert te.frontend.torch.fallbacks(function, x) == listed
     found = []
     for run in with_te(function), function:
         torch.manual_seed(1)
@@ -124,6 +125,16 @@ def test_graphs_that_share_a_weight_each_see_it_change_and_stop_packing_it(compi
             assert_close(run(x), model(x))
         model.weight.data.add_(1)
     assert [len(each.graph.inputs) for each in compiled] == [1, 1, 1, 1, 2, 2]
+
+
+@torch.inference_mode()
+def test_a_packed_weight_stays_in_place_and_is_not_compared_for_ever(compiled):
+    model, x = nn.Linear(8, 8), torch.randn(5, 8)
+    run, address = with_te(model), model.weight.data_ptr()
+    for _ in range(20):
+        assert_close(run(x), model(x))
+        assert model.weight.data_ptr() == address  # which clears the mark
+    assert [len(each.graph.inputs) for each in compiled] == [1, 2]
 
 
 @torch.no_grad()

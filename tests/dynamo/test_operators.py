@@ -58,7 +58,8 @@ def shapes(x, y, i):
         x[:, 1:100:2], x[:1].squeeze(), x[:, :1].expand_as(x), *x.split([1, 2]), x.unbind(1)[2],
     ]  # fmt: skip
     return [
-        *(each * 2 for each in views), z, x.flip(0, -1), torch.cat([x, y[:, :2], x[:, :0]], 1),
+        *(each * 2 for each in views), z, x.flip(0, -1),
+        torch.cat([x, y[:, :2], x.detach()[:, :0]], 1),
         torch.stack([x, y], -1), x.repeat(2, 1, 2, 1), F.pad(x, (1, -2, 0, 3), value=2), x.tril(1),
         x.roll(2, 1), torch.full_like(x, 3), torch.arange(2, 3 * x.shape[1], 3) + 1, x.new_ones(4),
     ]  # fmt: skip
@@ -166,7 +167,7 @@ def nothing_falls_back(monkeypatch):
     joined = partition.Partition.joined
 
     def checked(self, make_part):
-        assert not [x for x in self.fallbacks if "an empty tensor" not in x]
+        assert not self.fallbacks
         return joined(self, make_part)
 
     monkeypatch.setattr(partition.Partition, "joined", checked)
@@ -231,3 +232,28 @@ def test_symbolic_sizes(group):
 def test_on_the_emulated_gpu(group):
     given = operands(torch.float32, "permuted")
     assert_alike(compiled(group, options={"target": "cuda -emulate"})(*given), group(*given), 1e-4)
+
+
+@long
+@torch.no_grad()
+@pytest.mark.parametrize("norm_first", [False, True])
+def test_the_fused_layers_of_torch_nn(norm_first):
+    options = {"activation": "gelu" if norm_first else "relu", "norm_first": norm_first}
+    layer = torch.nn.TransformerEncoderLayer(8, 2, 12, batch_first=True, **options).eval()
+    for each in layer.parameters():
+        each.normal_()
+    future, padding = torch.ones(5, 5).triu(1) > 0, torch.arange(5) > torch.tensor([[2], [4]])
+
+    def calls(x):
+        attended, _ = layer.self_attn(x, x, x, key_padding_mask=padding, need_weights=False)
+        return [layer(x), layer(x, future), layer(x, None, padding), attended]
+
+    x = torch.randn(2, 5, 8)
+    assert_alike(compiled(calls)(x), calls(x), 1e-4)
+
+
+@long
+def test_a_float_that_changes_is_an_argument():
+    function, x = compiled(lambda x, scale: x * scale + 1), torch.randn(3)
+    for scale in 1.5, 2.5, -3.5:
+        assert_alike([function(x, scale)], [x * scale + 1], 1e-6)

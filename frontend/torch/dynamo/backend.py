@@ -1,25 +1,28 @@
 """What `torch.compile` calls with each graph that it captures."""
 
+import contextvars
 import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
 from torch._dynamo.backends.common import aot_autograd
+from torch._functorch.aot_autograd import make_boxed_func
 from torch._functorch.partitioners import min_cut_rematerialization_partition
 from torch._guards import TracingContext
 
 import te
 from te.frontend.torch.dynamo.decompositions import decompositions
-from te.frontend.torch.dynamo.partition import Partition, Piece
+from te.frontend.torch.dynamo.partition import Partition, Piece, readers
 from te.frontend.torch.dynamo.parts import Part
-from te.frontend.torch.dynamo.tensors import size_of
+from te.frontend.torch.dynamo.tensors import shape_of, size_of
 from te.frontend.torch.dynamo.translation import FxNode, tensors_of, traced
 from te.frontend.torch.kernels import target_for
 from te.graph.compiler import Options
 from te.graph.sizes import is_symbolic
 
 _DEFAULTS = {"target": None, "freeze": True}
+_listed = contextvars.ContextVar[set[str]]("fallbacks")
 
 
 def compile_module(module: Any, inputs: Sequence[Any], options: Mapping[str, Any]) -> Any:
@@ -37,22 +40,34 @@ def compile_module(module: Any, inputs: Sequence[Any], options: Mapping[str, Any
 
 
 def list_fallbacks(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[str]:
+    token = _listed.set(found := set[str]())
+    try:
+        torch.compile(function, backend=_listing_backend)(*args, **kwargs)
+    finally:
+        _listed.reset(token)
+    return sorted(found)
+
+
+def _listing_backend(module: Any, inputs: Sequence[Any]) -> Any:
+    """A graph reports when it runs, since PyTorch may take it from its cache."""
     found: list[str] = []
 
     def note(graph: Any, _: Any, **kind: bool) -> Any:
         found.extend(Partition(graph).fallbacks)
-        return _boxed(graph)
+        return make_boxed_func(graph.forward)
 
     def partition(joint: Any, *given: Any, **options: Any) -> Any:
         passes = min_cut_rematerialization_partition(joint, *given, **options)
         note(passes[1], ())  # which is otherwise compiled only when it runs
         return passes
 
-    def backend(module: Any, inputs: Sequence[Any]) -> Any:
-        return _through_autograd(module, inputs, note, partition)
+    compiled = _through_autograd(module, inputs, note, partition)
 
-    torch.compile(function, backend=backend)(*args, **kwargs)
-    return sorted(set(found))
+    def run(*arguments: Any) -> Any:
+        _listed.get().update(found)
+        return compiled(*arguments)
+
+    return run
 
 
 def _through_autograd(
@@ -81,10 +96,16 @@ def _frozen(module: Any, is_training: bool) -> set[FxNode]:
         for n in facts.static_input_indices
         if not (facts.input_info[n].mutates_data or facts.input_info[n].mutates_metadata)
         if not (is_training and facts.input_info[n].requires_grad)
-        # A table is not packed, and a copy of it would be large.
-        if any(user.target is not torch.ops.aten.embedding.default for user in inputs[n].users)
-        if tensors_of(inputs[n]) and not is_symbolic(list(map(size_of, traced(inputs[n]).shape)))
+        if _is_worth_packing(inputs[n])
     }
+
+
+def _is_worth_packing(node: FxNode) -> bool:
+    """Not a table that is only looked up, nor what is passed on to the backward pass."""
+    is_table = all(user.target is torch.ops.aten.embedding.default for user in node.users)
+    is_saved = any(reader.op == "output" for reader in readers(node))
+    is_fixed = tensors_of(node) and not is_symbolic(shape_of(traced(node)))
+    return bool(is_fixed and not is_table and not is_saved)
 
 
 def _compiled(partition: Partition, frozen: set[FxNode], target: Any) -> Any:
@@ -103,19 +124,4 @@ def _compiled(partition: Partition, frozen: set[FxNode], target: Any) -> Any:
 
         return run_part
 
-    return _boxed(partition.joined(make_part))
-
-
-def _boxed(module: Any) -> Any:
-    """AOTAutograd then passes a list, which is emptied so that saved tensors are freed early."""
-    module.graph.set_codegen(torch.fx.graph.CodeGen())
-    module.recompile()
-    forward = module.forward
-
-    def run(arguments: list[Any]) -> Any:
-        given = arguments.copy()
-        arguments.clear()
-        return forward(*given)
-
-    run._boxed_call = True  # type: ignore[attr-defined]
-    return run
+    return make_boxed_func(partition.joined(make_part).forward)

@@ -5,6 +5,7 @@ import math
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 from torch._decomp import core_aten_decompositions, get_decompositions
 
 from te.frontend.torch.dynamo import converters  # noqa: F401
@@ -33,6 +34,8 @@ def decompositions() -> dict[Any, Any]:
     return found | {
         aten.native_dropout.default: _dropout,
         aten.empty_like.default: _empty_like,
+        aten._native_multi_head_attention.default: _multi_head_attention,
+        aten._transformer_encoder_layer_fwd.default: _encoder_layer,
         aten._scaled_dot_product_flash_attention_for_cpu_backward.default: _attention_backward,
     }
 
@@ -86,3 +89,53 @@ def _attention_backward(
     # PyTorch's kernel keeps the heads of a token together, and views of its results rely on that.
     found = (x.to(dtype).transpose(1, 2).contiguous() for x in (slopes @ key, *shared))
     return tuple(x.transpose(1, 2) for x in found)
+
+
+def _multi_head_attention(
+    query: Any,
+    key: Any,
+    value: Any,
+    width: int,
+    heads: int,
+    weight: Any,
+    bias: Any,
+    last_weight: Any,
+    last_bias: Any,
+    mask: Any = None,
+    need_weights: bool = True,
+    average_weights: bool = True,
+    mask_type: int | None = None,
+) -> Any:
+    """What `nn.MultiheadAttention` calls for inference. Any element of the mask but 0 hides."""
+    if need_weights or query.is_nested:
+        return NotImplemented
+    layers = zip((query, key, value), weight.chunk(3), bias.chunk(3), strict=True)
+    operands = (F.linear(*each).unflatten(-1, (heads, -1)).transpose(1, 2) for each in layers)
+    if mask is not None:
+        is_padding = mask_type == 1
+        mask = (mask[:, None, None] if is_padding else mask) == 0
+    found = F.scaled_dot_product_attention(*operands, mask).transpose(1, 2).flatten(2)
+    return F.linear(found, last_weight, last_bias), None
+
+
+def _encoder_layer(x: Any, width: int, heads: int, *rest: Any) -> Any:
+    """What `nn.TransformerEncoderLayer` calls for inference."""
+    if x.is_nested:
+        return NotImplemented
+    projections, (uses_gelu, norm_is_first, epsilon) = rest[:4], rest[4:7]
+    first_norm, second_norm, up, down = (rest[n : n + 2] for n in range(7, 15, 2))
+    mask, mask_type = (*rest[15:], None, None)[:2]
+
+    def attend(x: Any) -> Any:
+        options = mask, False, False, mask_type
+        return _multi_head_attention(x, x, x, width, heads, *projections, *options)[0]
+
+    def feed_forward(x: Any) -> Any:
+        return F.linear((F.gelu if uses_gelu else F.relu)(F.linear(x, *up)), *down)
+
+    for block, norm in (attend, first_norm), (feed_forward, second_norm):
+        if norm_is_first:
+            x = x + block(F.layer_norm(x, (width,), *norm, epsilon))
+        else:
+            x = F.layer_norm(x + block(x), (width,), *norm, epsilon)
+    return x

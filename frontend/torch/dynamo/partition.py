@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
+from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 from te.frontend.torch.dynamo.tensors import is_dense
 from te.frontend.torch.dynamo.translation import FxNode, obstacle, tensor_inputs, tensors_of, traced
@@ -50,12 +51,12 @@ def _is_size(node: FxNode) -> bool:
     return is_number and (is_arithmetic or _packet(node) in _SIZES)
 
 
-def _readers(node: FxNode) -> Iterator[FxNode]:
+def readers(node: FxNode) -> Iterator[FxNode]:
     """Also through views."""
     for user in node.users:
         yield user
         if _is_view(user):
-            yield from _readers(user)
+            yield from readers(user)
 
 
 def _symbols(node: FxNode) -> set[str]:
@@ -64,11 +65,22 @@ def _symbols(node: FxNode) -> set[str]:
     return {symbol.name for each in expressions for symbol in each.free_symbols}
 
 
+def _prune(graph: Any) -> None:
+    """Drops the checks that tracing has made already, and the empty parts of joins."""
+    for node in list(graph.nodes):
+        if _packet(node) is _aten._assert_tensor_metadata:
+            graph.erase_node(node)
+        elif node.target is _aten.cat.default:
+            parts = [x for x in node.args[0] if not statically_known_true(traced(x).numel() == 0)]
+            if {traced(x).dtype for x in parts} == {traced(node).dtype}:
+                node.update_arg(0, parts)
+    graph.eliminate_dead_code()
+
+
 class Partition:
     def __init__(self, module: Any) -> None:
         self.module, graph = module, module.graph
-        for node in [x for x in graph.nodes if _packet(x) is _aten._assert_tensor_metadata]:
-            graph.erase_node(node)
+        _prune(graph)
         self.nodes = [x for x in graph.nodes if x.op == "call_function"]
         devices = [x.device for node in graph.nodes for x in tensors_of(node)]
         self.device = next((x for x in devices if x.type == "cuda"), torch.device("cpu"))
@@ -94,7 +106,7 @@ class Partition:
             return "another device"
         if not all(_symbols(each) <= self.symbols.keys() for each in around):
             return "a size that depends on data"
-        shows_strides = (x.op == "output" or _packet(x) in _STRIDED for x in _readers(node))
+        shows_strides = (x.op == "output" or _packet(x) in _STRIDED for x in readers(node))
         if not _is_view(node) and not all(map(is_dense, tensors_of(node))) and any(shows_strides):
             return "a result with gaps"
         return None

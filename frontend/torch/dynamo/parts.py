@@ -57,7 +57,7 @@ class Part:
     def run(self, *arguments: Any) -> list[Any]:
         sizes, tensors = arguments[: len(self._symbols)], arguments[len(self._symbols) :]
         program = self.program
-        if program is None or not all(x.is_in(tensors[n]) for n, x in program.packed.items()):
+        if program is None or not all(x.holds(tensors[n]) for n, x in program.packed.items()):
             with self._lock:
                 program = self.program = self._compile(tensors)
         self._calls += 1
@@ -83,13 +83,14 @@ class Part:
 
     def _compile(self, tensors: Sequence[Any]) -> _Program:
         if self.program is not None:
-            changed = {n for n, x in self.program.packed.items() if not x.is_in(tensors[n])}
+            changed = {n for n, x in self.program.packed.items() if not x.holds(tensors[n])}
             if not changed:  # another thread was first
                 return self.program
+            self._frozen -= {n for n in changed if self.program.packed[n].is_costly}
             if self._calls < _CALLS_PER_PACKING * (self._packings - 1):
                 self._frozen -= changed
         self._packings += 1
-        # Comparing a matrix at each call would take longer than packing it.
+        # A matrix that can take no mark would be costly from the start.
         frozen = [
             n for n in sorted(self._frozen) if weights.mark(tensors[n]) or tensors[n].ndim != 2
         ]

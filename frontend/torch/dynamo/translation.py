@@ -109,12 +109,9 @@ def obstacle(node: FxNode) -> str | None:
         return ""
     try:
         values = {x: stand_in(x) for x in tensor_inputs(node)}
-        results = [shape_of(x) for x in tensors_of(node)[:1]]
-        # An empty operand of these is not read.
-        ignores = node.target is torch.ops.aten.cat.default
-        if any(0 in x for x in [*results, *(x.shape for x in values.values() if not ignores)]):
+        if any(0 in shape_of(x) for x in [*tensors_of(node)[:1], *map(traced, values)]):
             return "an empty tensor"
         translate(node, values)
-    except (Unsupported, te.DefinitionError) as error:
+    except te.Error as error:
         return str(error).rstrip(".")
     return None

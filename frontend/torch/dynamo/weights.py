@@ -16,6 +16,7 @@ from te.frontend.torch.dynamo.tensors import array_of
 from te.graph import storage
 from te.graph.ir import Array
 
+_MOST_COMPARISONS = 16
 _is_marked = torch._C._is_cow_tensor
 # A new object for each marking, since another part may have marked a storage again after a write.
 _marks: weakref.WeakKeyDictionary[Any, object] = weakref.WeakKeyDictionary()
@@ -44,19 +45,32 @@ class Weight:
     def __init__(self, tensor: Any, array: Array) -> None:
         self.array = array
         self._mark, self._offset = mark(tensor), tensor.storage_offset()
+        self._comparisons = 0  # in a row
 
-    def is_in(self, tensor: Any) -> bool:
+    @property
+    def is_costly(self) -> bool:
+        """Comparing a matrix at each call takes longer than packing it there would."""
+        return self._comparisons > _MOST_COMPARISONS and self.array.ndim == 2
+
+    def holds(self, tensor: Any) -> bool:
+        """Whether a kernel that has packed it should still serve for this tensor."""
         if (
             _is_marked(tensor)
             and _marks.get(tensor.untyped_storage(), self) is self._mark
             and tensor.storage_offset() == self._offset
         ):
+            self._comparisons = 0
             return True
-        now, then = (x.reshape(-1).view(f"u{x.itemsize}") for x in (array_of(tensor), self.array))
-        if not np.array_equal(now, then):
+        self._comparisons += 1
+        if self.is_costly or not _has_bits(tensor, self.array):
             return False
         self._mark, self._offset = mark(tensor), tensor.storage_offset()
         return True
+
+
+def _has_bits(tensor: Any, array: Array) -> bool:
+    now = np.from_dlpack(tensor.detach().view(getattr(torch, f"int{8 * array.itemsize}")))
+    return np.array_equal(now, array.view(now.dtype))
 
 
 def copies(tensors: list[Any]) -> list[Array]:

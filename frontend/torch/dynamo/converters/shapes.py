@@ -3,8 +3,10 @@
 from collections.abc import Sequence
 from typing import Any
 
+import torch
+
 import te
-from te.frontend.torch.dynamo.operation import Operation, axes_of, converter
+from te.frontend.torch.dynamo.operation import CONVERTERS, Operation, axes_of, converter
 from te.graph import operators as ops
 from te.graph.ir import Value
 from te.graph.operators.common import spliced
@@ -19,6 +21,10 @@ def _reshape(op: Operation, x: Value, *_: Any) -> Value:
 @converter("alias detach clone lift_fresh_copy _to_copy")
 def _same(op: Operation, x: Value, *_: Any) -> Value:
     return x
+
+
+# PyTorch adds this one to graphs that are decomposed already.
+CONVERTERS[torch.ops.prims.convert_element_type.default] = _same
 
 
 @converter("expand")
@@ -86,7 +92,7 @@ def _select_scatter(op: Operation, x: Value, part: Value, dim: int, index: Size)
 
 @converter("cat")
 def _concatenate(op: Operation, parts: Sequence[Value], dim: int) -> Value:
-    parts = [op.cast(x, op.dtype) for x in parts if x.size != 0]
+    parts = [op.cast(x, op.dtype) for x in parts]
     if len(parts) == 1:
         return parts[0]
     return op.call(ops.concatenate, *parts, axis=dim % len(op.shape))

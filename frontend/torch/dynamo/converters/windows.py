@@ -1,6 +1,7 @@
 """Convolutions and pooling, and their gradients."""
 
 import functools
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -89,9 +90,12 @@ def _max_pool(rank: int, op: Operation, x: Value, *rest: Any) -> list[Value]:
 
 
 def _max_pool_backward(rank: int, op: Operation, head: Value, x: Value, *rest: Any) -> Value:
-    head, window = _batched(op, head, rank), _window(rank, *rest[:4])
-    places = op.reshape(rest[5], head.shape)
-    return op.call(ops.max_pool_gradient, head, places, lengths=x.shape[-rank:], geometry=window)
+    def by_channel(shape: Shape) -> Shape:
+        return math.prod(shape[:-rank]), math.prod(shape[-rank:])
+
+    places, head = (op.reshape(each, by_channel(each.shape)) for each in (rest[5], op.widen(head)))
+    zeros = op.broadcast(op.widen(0), by_channel(x.shape))
+    return op.call(ops.scatter, zeros, places, head, axis=1, reduction="add")
 
 
 def _averaging(rank: int, op: Operation, *arguments: Any) -> dict[str, Any]:
