@@ -5,7 +5,6 @@ import math
 from typing import Any
 
 import torch
-import torch.nn.functional as F
 from torch._decomp import core_aten_decompositions, get_decompositions
 
 from te.frontend.torch.dynamo import converters  # noqa: F401
@@ -110,12 +109,12 @@ def _multi_head_attention(
     if need_weights or query.is_nested:
         return NotImplemented
     layers = zip((query, key, value), weight.chunk(3), bias.chunk(3), strict=True)
-    operands = (F.linear(*each).unflatten(-1, (heads, -1)).transpose(1, 2) for each in layers)
+    operands = (aten.linear(*each).unflatten(-1, (heads, -1)).transpose(1, 2) for each in layers)
     if mask is not None:
         is_padding = mask_type == 1
         mask = (mask[:, None, None] if is_padding else mask) == 0
-    found = F.scaled_dot_product_attention(*operands, mask).transpose(1, 2).flatten(2)
-    return F.linear(found, last_weight, last_bias), None
+    found = aten.scaled_dot_product_attention(*operands, mask).transpose(1, 2).flatten(2)
+    return aten.linear(found, last_weight, last_bias), None
 
 
 def _encoder_layer(x: Any, width: int, heads: int, *rest: Any) -> Any:
@@ -127,15 +126,15 @@ def _encoder_layer(x: Any, width: int, heads: int, *rest: Any) -> Any:
     mask, mask_type = (*rest[15:], None, None)[:2]
 
     def attend(x: Any) -> Any:
-        options = mask, False, False, mask_type
-        return _multi_head_attention(x, x, x, width, heads, *projections, *options)[0]
+        arguments: list[Any] = [*projections, mask, False, False, mask_type]
+        return _multi_head_attention(x, x, x, width, heads, *arguments)[0]
 
     def feed_forward(x: Any) -> Any:
-        return F.linear((F.gelu if uses_gelu else F.relu)(F.linear(x, *up)), *down)
+        return aten.linear((aten.gelu if uses_gelu else aten.relu)(aten.linear(x, *up)), *down)
 
     for block, norm in (attend, first_norm), (feed_forward, second_norm):
         if norm_is_first:
-            x = x + block(F.layer_norm(x, (width,), *norm, epsilon))
+            x = x + block(aten.layer_norm(x, (width,), *norm, epsilon))
         else:
-            x = F.layer_norm(x + block(x), (width,), *norm, epsilon)
+            x = aten.layer_norm(x + block(x), (width,), *norm, epsilon)
     return x
