@@ -107,6 +107,11 @@ def indices(operator: str, argument: str, value: object, rank: int | None = None
     return found
 
 
+def same_dtype(operator: str, argument: str, value: te.Tensor, data: te.Tensor) -> None:
+    if value.dtype != data.dtype:
+        raise error(operator, f"{argument} is {value.dtype}, but data is {data.dtype}")
+
+
 def tensors(operator: str, argument: str, values: object) -> list[te.Tensor]:
     """A list of at least one tensor."""
     if not isinstance(values, tuple | list) or not values:
@@ -193,6 +198,16 @@ def sizes(
     if items is None:
         return (size(operator, argument, value, least),)
     return tuple(size(operator, f"each of {argument}", item, least) for item in items)
+
+
+def entries(operator: str, argument: str, value: object) -> tuple[Size, ...]:
+    """`sizes`, or the elements of a vector of integers, as int64."""
+    if not isinstance(value, te.Tensor):
+        return sizes(operator, argument, value)
+    vector = indices(operator, argument, value, 1)
+    count = integer(operator, f"the length of {argument}", vector.shape[0])
+    largest = te.const(min(whole_range(vector.dtype)[1], 2**63 - 1), vector.dtype)
+    return tuple(te.min(vector(n), largest).astype("int64") for n in range(count))
 
 
 def axis(operator: str, argument: str, value: object, rank: int) -> int:

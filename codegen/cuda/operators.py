@@ -22,6 +22,13 @@ _HALVES = {"float16": "half", "bfloat16": "bfloat16"}
 _C_NAMES = {"abs": "fabs", "power": "pow", "round": "rint"}
 _INTEGER_STEMS = {"int64": "ll", "uint64": "ull", "uint32": "uint"}
 
+_REINTERPRETS = {
+    "float16": "__half_as_short", "int16": "__short_as_half",
+    "bfloat16": "__bfloat16_as_ushort", "uint16": "__ushort_as_bfloat16",
+    "float32": "__float_as_int", "int32": "__int_as_float",
+    "float64": "__double_as_longlong", "int64": "__longlong_as_double",
+}  # fmt: skip
+
 
 class Text(NamedTuple):
     """A C++ expression."""
@@ -117,6 +124,8 @@ def apply(op: str, args: Sequence[Text]) -> Text:
         return select(*args)
     if op in _CONDITIONS:
         return infix(op, args[0], args[1], "bool")
+    if op == "reinterpret":
+        return call(_REINTERPRETS[dtype], args, semantics.REINTERPRETED[dtype])
     if op == "not":
         return prefix("!", args[0], "bool")
     if op in ("min", "max"):

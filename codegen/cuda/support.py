@@ -161,7 +161,7 @@ def preamble(code: str) -> str:
     parts.append(instructions.definitions(code))
     text = "\n".join([*parts, code])
     headers = {
-        "cuda_fp16.h": r"\bhalf\b|2half|half2",
+        "cuda_fp16.h": r"\bhalf\b|2half|half2|half_as_",
         "cuda_bf16.h": r"bfloat16",
         "mma.h": r"wmma::",
     }

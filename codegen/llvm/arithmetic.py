@@ -62,6 +62,8 @@ class Arithmetic:
         if op in ("and", "or"):  # a select, so that what is skipped cannot poison the result
             settled = constant(args[0].type, op == "or")
             return f.select(args[0], *((args[1], settled) if op == "and" else (settled, args[1])))
+        if op == "reinterpret":
+            return self._reinterpret(args[0], dtype, semantics.REINTERPRETED[dtype])
         if op == "not":
             return f.binary("xor", args[0], 1)
         return (
@@ -69,6 +71,13 @@ class Arithmetic:
             if dtypes.is_float(dtype)
             else self._integer(op, dtype, args)
         )
+
+    def _reinterpret(self, value: Value, source: str, target: str) -> Value:
+        if source in _HALVES:
+            return self.to_memory(value, source)
+        if target in _HALVES:
+            return self.from_memory(value, target)
+        return self.function.convert("bitcast", value, register_element(target))
 
     def _float(self, op: str, dtype: str, args: Sequence[Value]) -> Value:
         f = self.function

@@ -16,7 +16,6 @@ from te.errors import ArgumentError
 from te.frontend.classic.missing import Missing
 from te.frontend.classic.targets import Target
 from te.frontend.classic.tir import nodes
-from topi.nn.convolution import depthwise_conv2d_nhwc
 
 Contents = dict[str, Any]
 
@@ -188,7 +187,6 @@ def _scale_shift(channel: int) -> Callable[..., te.Tensor]:
 def _nn() -> Contents:
     more = {
         "conv2d": conv2d,
-        "depthwise_conv2d_nhwc": depthwise_conv2d_nhwc,
         "scale_shift_nchw": _scale_shift(1),
         "scale_shift_nhwc": _scale_shift(3),
     }

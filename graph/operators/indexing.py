@@ -6,13 +6,8 @@ import numpy as np
 
 import te
 import topi
-from te.graph.ir import Kind, Shape, operator
-from te.graph.operators.common import Scalar, compute, flattened, shape_of, spliced
-
-
-def _normalized_index(index: Scalar, size: int) -> Scalar:
-    index = index.astype("int64")
-    return te.if_then_else(index < 0, index + size, index)
+from te.graph.ir import Kind, operator
+from te.graph.operators.common import Scalar, compute, shape_of, spliced
 
 
 def check_indices(indices: Any, size: int) -> None:
@@ -28,6 +23,7 @@ def _take_arrays(x: Any, indices: Any, axis: int) -> Any:
 
 take = operator(Kind.INJECTIVE, _take_arrays)(topi.take)
 trilu = operator(Kind.INJECTIVE)(topi.trilu)
+reverse_sequence = operator(Kind.INJECTIVE)(topi.reverse_sequence)
 scatter = operator(Kind.OPAQUE)(topi.scatter)
 
 
@@ -36,35 +32,31 @@ def gather(x: te.Tensor, indices: te.Tensor, axis: int) -> te.Tensor:
     return topi.gather(x, axis, indices)
 
 
+def _tuples_first(indices: te.Tensor) -> te.Tensor:
+    return topi.transpose(indices, [-1, *range(indices.ndim - 1)])
+
+
 @operator(Kind.INJECTIVE)
 def gather_nd(x: te.Tensor, indices: te.Tensor, batch_rank: int) -> te.Tensor:
-    outer, depth = shape_of(indices)[:-1], int(indices.shape[-1])
-    sizes = shape_of(x)[batch_rank : batch_rank + depth]
-
-    def element(*at: Scalar) -> Scalar:
-        batch = [0 if n == 1 else i for i, n in zip(at[:batch_rank], shape_of(x), strict=False)]
-        chosen = [_normalized_index(indices(*at[: len(outer)], k), n) for k, n in enumerate(sizes)]
-        return x(*batch, *chosen, *at[len(outer) :])
-
-    return compute((*outer, *shape_of(x)[batch_rank + depth :]), element, "gather_nd")
+    """The tuples are on the last axis of `indices`."""
+    return topi.gather_nd(x, _tuples_first(indices), batch_rank)
 
 
 @operator(Kind.OPAQUE)
-def flat_index(indices: te.Tensor, sizes: Shape, wraps: bool = True) -> te.Tensor:
-    """The row-major position of each tuple on the last axis, which must lie within `sizes`.
+def scatter_nd(x: te.Tensor, indices: te.Tensor, updates: te.Tensor, reduction: str) -> te.Tensor:
+    return topi.scatter_nd(x, _tuples_first(indices), updates, reduction)
 
-    If it `wraps`, a negative index counts from the back.
-    """
-    # Only a read is checked when a kernel runs, so each index is looked up in a table of itself.
-    tables = [compute((n,), lambda i: i.astype("int64"), "the_indexed_axis") for n in sizes]
+
+@operator(Kind.OPAQUE)
+def checked_lengths(lengths: te.Tensor, most: int) -> te.Tensor:
+    """The lengths of sequences as int64. One that is negative or above `most` is an error."""
 
     def element(*at: Scalar) -> Scalar:
-        given = [indices(*at, k) for k in range(len(sizes))]
-        places = map(_normalized_index, given, sizes) if wraps else given
-        found = [table(place) for table, place in zip(tables, places, strict=True)]
-        return te.tir.Cast("int64", flattened(found, sizes))
+        length, message = lengths(*at), "A sequence has the length {}, but there are {} steps."
+        fits = te.all(length >= 0, length <= most)
+        return te.tir.check_index(length, fits, message, length, most).astype("int64")
 
-    return compute(shape_of(indices)[:-1], element, "flat_index")
+    return compute(shape_of(lengths), element, "checked_lengths")
 
 
 @operator(Kind.INJECTIVE)
@@ -80,26 +72,10 @@ def cache_indices(starts: te.Tensor, count: int, size: int, wraps: bool) -> te.T
 
 @operator(Kind.INJECTIVE)
 def one_hot(indices: te.Tensor, values: te.Tensor, depth: int, axis: int, wraps: bool) -> te.Tensor:
-    def element(*at: Scalar) -> Scalar:
-        index = indices(*spliced(at, axis))
-        index = _normalized_index(index, depth) if wraps else index
-        return te.if_then_else(index.equal(at[axis]), values(1), values(0))
-
-    shape = shape_of(indices)
-    return compute((*shape[:axis], depth, *shape[axis:]), element, "one_hot")
-
-
-@operator(Kind.INJECTIVE)
-def reverse_sequence(x: te.Tensor, lengths: te.Tensor, time: int) -> te.Tensor:
-    """Of the first two axes, one is `time`, and the other has an entry in `lengths`."""
-
-    def element(*at: Scalar) -> Scalar:
-        length, step = lengths(at[1 - time]), at[time]
-        # A negative length makes a negative index, and so an error.
-        is_reversed = te.any(step < length, length < 0)
-        return x(*spliced(at, time, te.if_then_else(is_reversed, length - 1 - step, step)))
-
-    return compute(shape_of(x), element, "reverse_sequence")
+    """`values` are off and on. If it `wraps`, a negative index counts from the back."""
+    if wraps:
+        indices = topi.where(topi.less(indices, 0), topi.add(indices, depth), indices)
+    return topi.one_hot(indices, values(1), values(0), depth, axis, values.dtype)
 
 
 @operator(Kind.OPAQUE)

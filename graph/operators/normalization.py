@@ -3,10 +3,10 @@
 import te
 import topi
 from te.graph.ir import Kind, Shape, operator
-from te.graph.operators.common import Scalar, compute, shape_of, spliced
 from te.graph.operators.reductions import log_sum_exp
 
 softmax = operator(Kind.REDUCTION)(topi.nn.softmax)
+lrn = operator(Kind.REDUCTION)(topi.nn.lrn)
 
 
 @operator(Kind.REDUCTION)
@@ -40,20 +40,6 @@ def rms_norm(x: te.Tensor, axes: Shape, epsilon: float) -> te.Tensor:
 @operator(Kind.REDUCTION)
 def group_norm(x: te.Tensor, groups: int, epsilon: float) -> te.Tensor:
     return topi.nn.group_norm(x, None, None, groups, epsilon=epsilon)
-
-
-@operator(Kind.REDUCTION)
-def local_response_norm(
-    x: te.Tensor, size: int, alpha: float, beta: float, bias: float
-) -> te.Tensor:
-    before, after = (spliced([0] * x.ndim, 1, n) for n in ((size - 1) // 2, size // 2))
-    padded, k = topi.nn.pad(x, before, after), te.reduce_axis((0, size), "k")
-
-    def element(*at: Scalar) -> Scalar:
-        near = padded(*spliced(at, 1, at[1] + k))
-        return x(*at) * te.power(bias + alpha / size * te.sum(near * near, k), -beta)
-
-    return compute(shape_of(x), element, "local_response_norm")
 
 
 @operator(Kind.INJECTIVE)

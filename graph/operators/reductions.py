@@ -38,7 +38,8 @@ def mean(x: te.Tensor, axes: Shape) -> te.Tensor:
     It sums in float64, since a sum of float32 can overflow where the mean does not.
     """
     total = topi.sum(topi.cast(x, "float64"), axes, keepdims=True)
-    return topi.cast(topi.divide(total, math.prod(shape_of(x)[n] for n in axes)), x.dtype)
+    quotient: te.Tensor = topi.divide(total, math.prod(shape_of(x)[n] for n in axes))
+    return topi.cast(quotient, x.dtype)
 
 
 @operator(Kind.REDUCTION)

@@ -23,6 +23,8 @@ def reshape(x: te.Tensor, shape: Shape) -> te.Tensor:
 # The `axes` of a transpose are not negative.
 transpose = operator(Kind.INJECTIVE, np.transpose)(topi.transpose)
 repeat = operator(Kind.INJECTIVE)(topi.repeat)
+depth_to_space = operator(Kind.INJECTIVE)(topi.nn.depth_to_space)
+space_to_depth = operator(Kind.INJECTIVE)(topi.nn.space_to_depth)
 tile = operator(Kind.INJECTIVE, np.tile)(topi.tile)
 
 

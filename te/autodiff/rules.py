@@ -84,5 +84,5 @@ RULES: dict[str, tuple[Callable[..., Any] | None, ...]] = {
     "copysign": (lambda g, y, a, b: g * _sign(a) * _sign(y), None),
     "nextafter": (lambda g, y, a, b: _unless(a.equal(b), g), None),
     "ldexp": (lambda g, y, a, b: make.apply("ldexp", g, b), None),
-    **dict.fromkeys(["floor", "ceil", "trunc", "round"], (None,)),
+    **dict.fromkeys(["floor", "ceil", "trunc", "round", "reinterpret"], (None,)),
 }

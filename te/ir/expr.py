@@ -10,7 +10,7 @@ The operators, in `op`:
     fused        fma, and accumulate: a sum's `add`, which may fuse with a product that it adds
     bits         bit_and bit_or bit_xor bit_not shift_left shift_right popcount clz
     conditions   lt le eq ne and or not
-    others       cast select, and the functions in `semantics.MATH`
+    others       cast reinterpret select, and the functions in `semantics.MATH`
 
 Operands have one type, but for `cast` and the condition of `select`. `select`, `and` and `or`
 are lazy: they guard what the operands they skip would read.

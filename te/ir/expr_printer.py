@@ -94,6 +94,8 @@ def as_source(expr: Expr, name_of: Callable[[Var], str]) -> str:
             shown = f'te.const({literal(item.value)}, "{item.type}")', _ATOM
         elif item.op == "cast" and item.type != dtypes.INDEX:
             shown = f'te.tir.Cast("{item.type}", {listed})', _ATOM
+        elif item.op == "reinterpret":
+            shown = f'te.tir.reinterpret("{item.type}", {listed})', _ATOM
         elif item.op in _SPELLED or item.op not in ("const", "cast", *_INFIX, *_PREFIX):
             shown = f"{_SPELLED.get(item.op, f'te.tir.{item.op}')}({listed})", _ATOM
         else:

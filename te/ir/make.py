@@ -22,6 +22,8 @@ def apply(op: str, *args: Expr, dtype: str | None = None) -> Expr:
         if args[1] is args[2] and not args[0].reads_memory:
             return args[1]
     type_ = "bool" if op in COMPARISONS else args[-1].type
+    if op == "reinterpret":
+        type_ = semantics.REINTERPRETED[type_]
     constants = [arg.payload for arg in args if isinstance(arg, Const)]
     if len(constants) == len(args) and op not in semantics.INEXACT_MATH:
         return const(semantics.evaluate(op, type_, constants), type_, dtype)

@@ -94,6 +94,20 @@ def convert(value: Any, dtype: str) -> Any:
     return dtypes.wrap(int(value), "int64" if dtype == dtypes.INDEX else dtype)
 
 
+# "reinterpret" turns a float into the integer with its bits, and back.
+_BITS_OF = {"bfloat16": "uint16", "float16": "int16", "float32": "int32", "float64": "int64"}
+REINTERPRETED = _BITS_OF | {bits: dtype for dtype, bits in _BITS_OF.items()}
+
+
+def _reinterpret(value: Any, dtype: str) -> Any:
+    """`value` as `dtype`. A bfloat16 is the upper half of a float32."""
+    if dtype == "bfloat16":
+        return _reinterpret(dtypes.wrap(value << 16, "int32"), "float32")
+    if dtype == "uint16":
+        return _reinterpret(value, "int32") >> 16 & 0xFFFF
+    return np.array(value, REINTERPRETED[dtype]).view(dtype).item()
+
+
 def _next_after(x: float, toward: float, dtype: str) -> float:
     kind = dtypes.to_numpy(dtype).type
     return toward if x == toward else float(np.nextafter(kind(x), kind(toward)))
@@ -124,6 +138,8 @@ def evaluate(op: str, type_: str, values: Sequence[Any]) -> Any:
         return _CONDITIONS[op](*values)
     elif op == "cast":
         return convert(values[0], type_)
+    elif op == "reinterpret":
+        return _reinterpret(values[0], type_)
     elif op == "fma":
         result = _fused_multiply_add(values[0], values[1], values[2], type_)
     elif op == "select":

@@ -11,7 +11,7 @@ from te.ir.expr import Access, Expr, Var
 is_enabled = False  # it would add a fifth to the time of a build
 # Their operands differ in type.
 _MIXED = frozenset(
-    "load address read call guarded_call fail cast select reduce".split()  # noqa: SIM905
+    "load address read call guarded_call fail cast reinterpret select reduce".split()  # noqa: SIM905
 )
 
 

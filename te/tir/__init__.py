@@ -59,8 +59,10 @@ from te.functions import (
 )
 from te.reduction import comm_reducer, max, min, sum
 from te.tir import ir_builder
+from te.tir.bits import reinterpret
 from te.tir.buffer import Buffer, decl_buffer
 from te.tir.calls import call_extern, call_packed, call_pure_extern
+from te.tir.checks import check_index
 from te.tir.constructors import And, Cast, FloatImm, IntImm, Not, Or, Select, const
 from te.tir.inlining import inline
 from te.tir.sizes import simplify, substitute
@@ -82,5 +84,5 @@ __all__ = [  # noqa: RUF022
     "FloatImm", "IntImm", "Not", "Or", "Select", "const", "tvm_fill_fragment",
     "tvm_load_matrix_sync", "tvm_mma_sync", "tvm_store_matrix_sync", "fma", "simplify",
     "substitute",
-    "inline",
+    "inline", "check_index", "reinterpret",
 ]  # fmt: skip

@@ -2,9 +2,16 @@
 
 import ml_dtypes  # noqa: F401  (teaches NumPy the name bfloat16)
 import numpy as np
+import pytest
 
 import te
 from tests.support import guarded
+
+# The interpreter checks every access, and is quick on small shapes.
+TARGETS = [
+    "interpret",
+    *(pytest.param(x, marks=pytest.mark.long) for x in ("llvm", "cuda -emulate")),
+]
 
 
 def signed(*shape, dtype="float32", seed=0):
@@ -44,6 +51,20 @@ class Batch:
     def expect(self, tensor, expected, tolerance=0):
         """With no tolerance, dtypes must agree too. Otherwise it is relative and absolute."""
         self.cases.append((tensor, np.asarray(expected), tolerance))
+
+    def expect_gradients(self, output, inputs, function, step=1e-6):
+        """Those of `output` by `inputs`, against differences of `function` of their arrays."""
+        arrays = [self.values[x].astype("float64") for x in inputs]
+        head = normal(*function(*arrays).shape, dtype=output.dtype, seed=9)
+        found = te.gradient(output, inputs, self.input(head, output.shape))
+        for gradient, array in zip(found, arrays, strict=True):
+            slopes = np.empty(array.shape)
+            for at in np.ndindex(array.shape):
+                middle, ends = array[at], []
+                for array[at] in middle + step, middle - step:
+                    ends.append((function(*arrays) * head).sum())
+                array[at], slopes[at] = middle, (ends[0] - ends[1]) / (2 * step)
+            self.expect(gradient, slopes, 1e-4)
 
     def check(self):
         cases, self.cases = self.cases, []

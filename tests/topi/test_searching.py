@@ -5,12 +5,7 @@ import pytest
 
 import te
 import topi
-from tests.topi.running import Batch, normal, run, signed
-
-TARGETS = [
-    "interpret",
-    *(pytest.param(x, marks=pytest.mark.long) for x in ("llvm", "cuda -emulate")),
-]
+from tests.topi.running import TARGETS, Batch, normal, run, signed
 
 
 @pytest.mark.parametrize("target", TARGETS)

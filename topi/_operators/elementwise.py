@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, Protocol
+from typing import Any, Protocol, overload
 
 import te
 from topi import _checks, _mapping, tag
@@ -69,10 +69,20 @@ logical_not = _unary("logical_not", lambda x: ~x.astype("bool"), "Whether `x` is
 bitwise_not = _unary("bitwise_not", lambda x: ~x, "`~x`.")
 
 
-def cast(x: te.Tensor, dtype: Any) -> te.Tensor:
-    """Each element converted to `dtype`, as by `astype`."""
+@overload
+def cast(x: te.Tensor, dtype: Any) -> te.Tensor: ...
+@overload
+def cast(x: object, dtype: Any) -> Scalar: ...
+def cast(x: object, dtype: Any) -> Scalar:
+    """Each element converted to `dtype`, as by `astype`. A scalar gives an expression."""
     name = _checks.dtype("cast", "dtype", dtype)
-    return _map("cast", lambda value: value.astype(name), x)
+    return _mapping.apply("cast", lambda value: te.tir.Cast(name, value), x=x)
+
+
+def reinterpret(x: Any, dtype: Any) -> Any:
+    """The bits of each element, read as a `dtype` of the same width."""
+    name = _checks.dtype("reinterpret", "dtype", dtype)
+    return _mapping.apply("reinterpret", lambda value: te.tir.reinterpret(name, value), x=x)
 
 
 def _bound(argument: str, value: Scalar, dtype: str) -> Scalar:

@@ -1,4 +1,4 @@
-"""Batch, layer, RMS, group and instance normalization.
+"""Batch, layer, RMS, group, instance and local response normalization.
 
 A variance is the mean of the squared deviations from the mean. The one-pass formula, the mean of
 the squares less the square of the mean, cancels for data far from zero.
@@ -9,10 +9,11 @@ from typing import Any
 
 import te
 from topi import _checks as checks
-from topi._indices import compute
+from topi._indices import compute, spliced
 from topi.nn._norm_gradient import Norm
 from topi.nn._precision import scalar_as, widened
 from topi.nn._rows import Rows
+from topi.nn.padding import pad
 
 
 def layer_norm(
@@ -159,6 +160,30 @@ def batch_norm(
         updated(moving_mean, mean, "T_moving_mean"),
         updated(moving_var, variance, "T_moving_var"),
     ]
+
+
+def lrn(
+    data: te.Tensor, size: int, axis: int = 1, alpha: Any = 0.0001, beta: Any = 0.75, bias: Any = 2
+) -> te.Tensor:
+    """Local response normalization: `data / (bias + alpha / size * sum(data ** 2)) ** beta`.
+
+    The sum is over `size` neighbours along `axis`, of which `(size - 1) // 2` come before.
+    """
+    operator = "nn.lrn"
+    axis = checks.axis(operator, "axis", axis, checks.floats(operator, "data", data).ndim)
+    size, dtype = checks.integer(operator, "size", size, least=1), checks.accumulator(data.dtype)
+    given = {"alpha": alpha, "beta": beta, "bias": bias}
+    alpha, beta, bias = (scalar_as(operator, *item, dtype) for item in given.items())
+    before, after = (spliced([0] * data.ndim, axis, n) for n in ((size - 1) // 2, size // 2))
+    padded, k = pad(data, before, after), te.reduce_axis((0, size), "k")
+
+    def element(*at: Any) -> Any:
+        near = widened(padded(*spliced(at, axis, at[axis] + k)))
+        scale = te.power(bias + alpha / size * te.sum(near * near, k), -beta)
+        return (widened(data(*at)) * scale).astype(data.dtype)
+
+    with te.tag_scope("lrn"):
+        return compute(data.shape, element, "T_lrn")
 
 
 def _channel_and_axes(

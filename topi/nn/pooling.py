@@ -11,6 +11,7 @@ from typing import Any
 
 import te
 from topi import _checks as checks
+from topi._indices import compute, flattened
 from topi.nn._layout import replaced, sizes_per_axis, spatial_axes
 from topi.nn._window import Window, check_fit, make_windows
 from topi.nn.padding import pad
@@ -104,6 +105,79 @@ def adaptive_pool(
     may have one, two or three spatial axes.
     """
     return _adaptive_pool("nn.adaptive_pool", data, output_size, pool_type, layout)
+
+
+def adaptive_pool1d(
+    data: te.Tensor, output_size: Any, pool_type: str, layout: str = "NCW"
+) -> te.Tensor:
+    """`adaptive_pool`, by default of one spatial axis."""
+    return _adaptive_pool("nn.adaptive_pool1d", data, output_size, pool_type, layout)
+
+
+def adaptive_pool3d(
+    data: te.Tensor, output_size: Any, pool_type: str, layout: str = "NCDHW"
+) -> te.Tensor:
+    """`adaptive_pool`, by default of three spatial axes."""
+    return _adaptive_pool("nn.adaptive_pool3d", data, output_size, pool_type, layout)
+
+
+def pool_grad(
+    grads: te.Tensor,
+    data: te.Tensor,
+    kernel: Any,
+    stride: Any,
+    padding: Any,
+    pool_type: str,
+    ceil_mode: bool = False,
+    count_include_pad: bool = True,
+    layout: str = "NCHW",
+) -> te.Tensor:
+    """The gradient of `pool` by `data`, given `grads`, which is that of its result.
+
+    The first maximum of a window gets all of its gradient, where `te.gradient` shares it.
+    """
+    operator = "nn.pool_grad"
+    checks.floats(operator, "data", data)
+    arguments = (kernel, stride, 1, padding, pool_type, ceil_mode, layout, count_include_pad)
+    pooled = _pool(operator, 2, data, *arguments)
+    grads = checks.shaped(operator, "grads", grads, checks.shape_of(pooled))
+    checks.same_dtype(operator, "grads", grads, data)
+    if pool_type == "max":
+        axes = spatial_axes(operator, data, layout)
+        lengths = [checks.shape_of(data)[axis] for axis in axes]
+        extents = sizes_per_axis(operator, "kernel", kernel, 2)
+        windows = make_windows(operator, lengths, extents, stride, 1, padding)
+        pooled = _first_maxima(data, pooled, axes, windows)
+    head = compute(pooled.shape, lambda *at: grads(*at), "pool_head")  # with just those sizes
+    return te.gradient(pooled, data, head)[0]
+
+
+def _first_maxima(
+    data: te.Tensor, maxima: te.Tensor, axes: Sequence[int], windows: Sequence[Window]
+) -> te.Tensor:
+    """`maxima` again, as sums of the one tap that has each first."""
+
+    def each_tap(indices: Sequence[Any]) -> tuple[Any, Any, Any, list[Any]]:
+        taps = [te.reduce_axis((0, window.taps), f"rv{n}") for n, window in enumerate(windows)]
+        places, inside = [], []
+        for axis, window, tap in zip(axes, windows, taps, strict=True):
+            places.append(window.index(indices[axis], tap) - window.before)
+            inside += [places[-1] >= 0, places[-1] < window.length]
+        number = flattened(taps, [window.taps for window in windows]).astype("int32")
+        return data(*replaced(indices, axes, places)), number, te.all(*inside), taps
+
+    def first(*indices: Any) -> Any:
+        value, number, exists, taps = each_tap(indices)
+        has_it = te.all(exists, te.any(value >= maxima(*indices), te.isnan(value)))
+        return te.min(te.if_then_else(has_it, number, te.max_value("int32")), taps)
+
+    def picked(*indices: Any) -> Any:
+        value, number, exists, taps = each_tap(indices)
+        is_first = te.all(exists, number.equal(winners(*indices)))
+        return te.sum(te.if_then_else(is_first, value, te.const(0, data.dtype)), taps)
+
+    winners = compute(maxima.shape, first, "pool_argmax")
+    return compute(maxima.shape, picked, "pool_max")
 
 
 def _pool(

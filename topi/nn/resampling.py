@@ -12,6 +12,7 @@ from typing import Any
 
 import te
 from topi import _checks as checks
+from topi._sampling import cubic_weights
 from topi.nn._layout import replaced, sizes_per_axis, spatial_axes
 from topi.nn._precision import scalar_as, widened
 
@@ -182,18 +183,10 @@ def _nearest(data: te.Tensor, axes: Sequence[_Axis], mode: str, rounding: str) -
 def _interpolate(
     data: te.Tensor, axis: _Axis, method: str, mode: str, alpha: Any, dtype: str, name: str
 ) -> te.Tensor:
-    def near(x: Any) -> Any:
-        return te.fma(te.fma(alpha + 2, x, -(alpha + 3)) * x, x, 1)
-
-    def far(x: Any) -> Any:  # at a distance of 1 + x
-        return alpha * x * (x - 1) * (x - 1)
-
     def element(*indices: Any) -> Any:
         numerator, denominator = axis.coordinate(indices[axis.position], mode)
         t = (numerator % denominator).astype(alpha.dtype) / denominator
-        weights = {0: 1 - t, 1: t}
-        if method == "cubic":
-            weights = {-1: far(t), 0: near(t), 1: near(1 - t), 2: far(1 - t)}
+        weights = cubic_weights(t, alpha) if method == "cubic" else {0: 1 - t, 1: t}
         total = None
         for offset, weight in weights.items():
             place = axis.clamped(numerator // denominator + offset)

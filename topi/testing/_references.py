@@ -56,3 +56,24 @@ def dilate_python(
     out = np.full(shape, dilation_value, out_dtype or input_np.dtype)
     out[tuple(slice(None, None, step) for step in steps)] = input_np
     return out
+
+
+def layer_norm_python(
+    data: Array, gamma: Array | None, beta: Array | None, axis: Any, epsilon: float = 1e-5
+) -> Array:
+    """(data - mean) / sqrt(variance + epsilon) * gamma + beta, with statistics over `axis`."""
+    axes = _checks.axes("testing.layer_norm_python", "axis", axis, data.ndim)
+    wide, shape = widened(data), [size if n in axes else 1 for n, size in enumerate(data.shape)]
+    out = (wide - wide.mean(axes, keepdims=True)) / np.sqrt(wide.var(axes, keepdims=True) + epsilon)
+    out = out if gamma is None else out * widened(gamma).reshape(shape)
+    return np.asarray(out if beta is None else out + widened(beta).reshape(shape), data.dtype)
+
+
+def lrn_python(a_np: Array, size: int, axis: int, bias: float, alpha: float, beta: float) -> Array:
+    """a / (bias + alpha / size * sum(a ** 2)) ** beta, over `size` neighbours along `axis`."""
+    data = np.moveaxis(widened(a_np), axis, -1)
+    squares = np.pad(data * data, [(0, 0)] * (data.ndim - 1) + [((size - 1) // 2, size // 2)])
+    sums = np.lib.stride_tricks.sliding_window_view(squares, size, -1).sum(-1)
+    return np.asarray(
+        np.moveaxis(data / (bias + alpha / size * sums) ** beta, -1, axis), a_np.dtype
+    )

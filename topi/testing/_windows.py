@@ -1,30 +1,14 @@
-"""NumPy versions of the operators that slide a window."""
+"""NumPy versions of pooling."""
 
 import math
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 
 from topi import _checks
 from topi.nn.utils import get_pad_tuple
 from topi.testing._references import Array, widened
-
-
-def conv2d_nchw_python(
-    a_np: Array, w_np: Array, stride: Any, padding: Any, groups: int = 1
-) -> Array:
-    """The convolution of NCHW data with OIHW weights. Dilate those with `dilate_python`."""
-    down, across = _checks.integers("testing.conv2d_nchw_python", "stride", stride, 2, least=1)
-    top, left, bottom, right = get_pad_tuple(padding, w_np.shape[2:])
-    padded = np.pad(widened(a_np), [(0, 0), (0, 0), (top, bottom), (left, right)])
-    windows = sliding_window_view(padded, w_np.shape[2:], (2, 3))[:, :, ::down, ::across]
-    pairs = zip(np.split(windows, groups, 1), np.split(widened(w_np), groups), strict=True)
-    parts = [
-        np.einsum("ncyxij,fcij->nfyx", data, weights, optimize=True) for data, weights in pairs
-    ]
-    return np.asarray(np.concatenate(parts, 1)).astype(a_np.dtype)
 
 
 def poolnd_python(
@@ -72,3 +56,51 @@ def poolnd_python(
         else:
             out[..., *position] = widened(values).sum(tuple(last)) / max(math.prod(counts), 1)
     return np.moveaxis(out, last, axes)
+
+
+def adaptive_pool(np_data: Array, out_size: Any, pool_type: str, layout: str) -> Array:
+    """The "max" or "avg" of `out_size` windows that cover each of the axes D, H and W."""
+    name = "testing.adaptive_pool"
+    _checks.one_of(name, "pool_type", pool_type, ["max", "avg"])
+    axes = [layout.index(x) for x in "DHW" if x in layout]
+    out, reduce = widened(np_data), np.max if pool_type == "max" else np.mean
+    for axis, m in zip(axes, _checks.integers(name, "out_size", out_size, len(axes)), strict=True):
+        n = out.shape[axis]
+        windows = (range(i * n // m, -(-(i + 1) * n // m)) for i in range(m))
+        out = np.stack([reduce(out.take(window, axis), axis) for window in windows], axis)
+    # A mean of integers that is whole must not fall just short of that.
+    return (out.round(9) if np_data.dtype.kind in "iu" else out).astype(np_data.dtype)
+
+
+def pool_grad_nchw(
+    a_np: Array,
+    out_grad_np: Array,
+    pool_size: Sequence[int],
+    strides: Sequence[int],
+    padding: Any,
+    pool_type: str,
+    ceil_mode: bool,
+    count_include_pad: bool = True,
+) -> Array:
+    """The gradient of pooling by its input. The first maximum of a window gets all of it.
+
+    `out_grad_np` has an element for each window, so `ceil_mode` is not needed.
+    """
+    _checks.one_of("testing.pool_grad_nchw", "pool_type", pool_type, ["max", "avg"])
+    amounts, out = get_pad_tuple(padding, pool_size), np.zeros(a_np.shape)
+    for position in np.ndindex(out_grad_np.shape[2:]):
+        window: list[Any] = []
+        padded = 1
+        for axis, size in enumerate(a_np.shape[2:]):
+            start = position[axis] * strides[axis] - amounts[axis]
+            window.append(slice(max(start, 0), max(start + pool_size[axis], 0)))
+            padded *= min(pool_size[axis], size + amounts[axis + 2] - start)
+        values, head = a_np[..., *window], widened(out_grad_np[..., *position, None, None])
+        count = math.prod(values.shape[2:])
+        if count and pool_type == "max":
+            first = values.reshape(*head.shape[:2], count).argmax(2)[..., None, None]
+            is_first = np.arange(count).reshape(values.shape[2:]) == first
+            out[..., *window] += np.where(is_first, head, 0)
+        elif count:
+            out[..., *window] += head / (padded if count_include_pad else count)
+    return out.astype(a_np.dtype)

@@ -1,7 +1,5 @@
 """Operators that read or write at indices which a tensor holds. One out of range is an error."""
 
-import math
-
 import te
 from te.frontend.onnx.converters.shapes import Cut, broadcast, slice_axes
 from te.frontend.onnx.operation import Operation, converter
@@ -66,18 +64,13 @@ def _scatter_elements(op: Operation) -> Value:
     return scatter_along(op, x, indices, updates, op.axis(op["axis"], x.ndim), reduction)
 
 
-@converter("ScatterND", reduction=_REDUCTIONS)
+@converter("ScatterND", reduction=[x for x in _REDUCTIONS if x != "mean"])
 def _scatter_nd(op: Operation) -> Value:
     (x, indices, updates), reduction = op.inputs(), _REDUCTIONS[op.get("reduction", "none")]
     *outer, depth = indices.shape
-    sizes, inner = x.shape[:depth], x.shape[depth:]
     op.require(depth <= x.ndim, "the indices do not fit")
-    op.require_same(updates.shape, (*outer, *inner), "the updates do not fit")
-    count, width = math.prod(outer), math.prod(inner)
-    rows = op.reshape(op.call(ops.flat_index, indices, sizes=sizes), (count, 1))
-    matrix, rows = op.reshape(x, (math.prod(sizes), width)), broadcast(op, rows, (count, width))
-    found = scatter_along(op, matrix, rows, op.reshape(updates, rows.shape), 0, reduction)
-    return op.reshape(found, x.shape)
+    op.require_same(updates.shape, (*outer, *x.shape[depth:]), "the updates do not fit")
+    return op.call(ops.scatter_nd, x, indices, updates, reduction=reduction)
 
 
 @converter("TensorScatter", mode=("linear", "circular"))
@@ -121,7 +114,8 @@ def _reverse_sequence(op: Operation) -> Value:
     (x, lengths), batch, time = op.inputs(), op["batch_axis"], op["time_axis"]
     op.require(batch != time and x.ndim >= 2, "it needs a batch axis and a time axis")
     op.require_same(lengths.shape, (x.shape[batch],), "it needs a length for each sequence")
-    return op.call(ops.reverse_sequence, x, lengths, time=time)
+    lengths = op.call(ops.checked_lengths, lengths, most=x.shape[time])
+    return op.call(ops.reverse_sequence, x, lengths, seq_axis=time, batch_axis=batch)
 
 
 @converter("TopK")

@@ -143,4 +143,4 @@ def _lp_norm(op: Operation) -> Value:
 def _local_response_norm(op: Operation) -> Value:
     op.require(op.input().ndim >= 2 and op["size"] > 0, "it needs channels, and a positive size")
     attributes = {name: op[name] for name in ("size", "alpha", "beta", "bias")}
-    return op.call(ops.local_response_norm, op.input(), **attributes)
+    return op.call(ops.lrn, op.input(), **attributes)

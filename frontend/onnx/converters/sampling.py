@@ -7,7 +7,7 @@ from te.frontend.onnx.operation import Operation, converter
 from te.graph import operators as ops
 from te.graph.ir import Value
 
-_METHODS = {"bilinear": "linear", "bicubic": "cubic"}
+_METHODS = {"linear": "bilinear", "cubic": "bicubic"}
 
 
 @converter(
@@ -39,11 +39,11 @@ def _roi_align(op: Operation) -> Value:
     return op.call(
         ops.roi_align,
         *op.inputs(),
-        bins=(op["output_height"], op["output_width"]),
-        samples=max(op["sampling_ratio"], 0),
-        scale=op["spatial_scale"],
-        is_centred=op["coordinate_transformation_mode"] == "half_pixel",
-        is_max=op["mode"] == "max",
+        pooled_size=(op["output_height"], op["output_width"]),
+        spatial_scale=op["spatial_scale"],
+        mode="max_term" if op["mode"] == "max" else "avg",
+        sample_ratio=op["sampling_ratio"],
+        aligned=op["coordinate_transformation_mode"] == "half_pixel",
     )
 
 
@@ -53,7 +53,7 @@ def _max_roi_pool(op: Operation) -> Value:
     op.require(x.ndim == 4, "it takes images")
     op.require_same(regions.shape[1:], (5,), "it takes regions of five numbers")
     op.require(len(bins) == 2 and min(bins) > 0, f"pooled_shape is {list(bins)}")
-    return op.call(ops.max_roi_pool, x, regions, bins=bins, scale=op["spatial_scale"])
+    return op.call(ops.roi_pool, x, regions, pooled_size=bins, spatial_scale=op["spatial_scale"])
 
 
 @converter("DeformConv")
@@ -68,11 +68,9 @@ def _deformable_conv(op: Operation) -> Value:
     op.require_same(
         offsets.shape, (batch, sets * count * rank, *positions), "the offsets do not fit"
     )
-    offsets, area = (
-        op.reshape(offsets, (batch, sets, count, rank, *positions)),
-        math.prod(positions),
-    )
-    patches = op.call(ops.deformable_im2col, x, offsets, geometry=window)
+    geometry = dict(zip(("kernel_size", "strides", "dilation", "padding"), window, strict=True))
+    patches = op.call(ops.deformable_im2col, x, offsets, deformable_groups=sets, **geometry)
+    area = math.prod(positions)
     if mask is not None:
         patches = op.reshape(patches, (batch, sets, channels // sets, count, area))
         patches = op.call(ops.multiply, patches, op.reshape(mask, (batch, sets, 1, count, area)))

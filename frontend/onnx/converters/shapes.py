@@ -5,8 +5,6 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-import numpy as np
-
 import te
 from te.frontend.onnx.operation import Operation, converter
 from te.frontend.onnx.precision import unrounded
@@ -206,18 +204,13 @@ def _split(op: Operation) -> list[Value]:
 
 @converter("DepthToSpace", "SpaceToDepth", mode=("DCR", "CRD"))
 def _blocks(op: Operation) -> Value:
-    x, size, is_depth_first = op.input(), op["blocksize"], op.get("mode", "DCR") == "DCR"
+    x, size, is_spread = op.input(), op["blocksize"], op.type == "DepthToSpace"
     op.require(x.ndim == 4 and size > 0, "it takes images, and a positive blocksize")
     n, c, h, w = x.shape
-    # The axes of the deep form, by their places in (n, c, h, row, w, column).
-    order = (0, 3, 5, 1, 2, 4) if is_depth_first else (0, 1, 3, 5, 2, 4)
-    if op.type == "SpaceToDepth":
-        h, w = h // size, w // size
-        blocks = op.transpose(op.reshape(x, (n, c, h, size, w, size)), order)
-        return op.reshape(blocks, (n, c * size * size, h, w))
-    wide = n, c // size**2, h, size, w, size
-    blocks = op.transpose(op.reshape(x, [wide[k] for k in order]), np.argsort(order).tolist())
-    return op.reshape(blocks, (n, wide[1], h * size, w * size))
+    # The reshape says what must be a multiple of the block.
+    whole = (c // size**2 * size**2, h, w) if is_spread else (c, h // size * size, w // size * size)
+    move = ops.depth_to_space if is_spread else ops.space_to_depth
+    return op.call(move, op.reshape(x, (n, *whole)), block_size=size, mode=op.get("mode", "DCR"))
 
 
 @converter("Pad", mode=("constant", "edge", "reflect", "wrap"))

@@ -51,5 +51,4 @@ def searchsorted(
         return builder.get()
 
     result = te.extern([values.shape], [sorted_sequence, values], body, "T_searchsorted", dtype)
-    te.set_gradient(result, [sorted_sequence, values], lambda head: [None, None])
     return _checks.require_held(name, result, length, "indices")

@@ -9,7 +9,7 @@ is its padding stage.
 from typing import Any
 
 import te
-from topi.nn._convolve import convolve
+from topi.nn.convolution._convolve import convolve
 
 
 def conv1d(
@@ -302,3 +302,71 @@ def depthwise_conv2d_nhwc(
     operands = Input, Filter, stride, padding, dilation
     options = {"data_layout": "NHWC", "kernel_layout": "HWIO", "out_dtype": out_dtype}
     return convolve(f"nn.{name}", *operands, rank=2, depthwise=True, tag=name, **options)
+
+
+def conv1d_ncw(
+    data: te.Tensor,
+    kernel: te.Tensor,
+    strides: Any = 1,
+    padding: Any = "VALID",
+    dilation: Any = 1,
+    out_dtype: Any = None,
+) -> te.Tensor:
+    """`conv1d` of NCW data and an OIW kernel."""
+    operands = data, kernel, strides, padding, dilation
+    return convolve("nn.conv1d_ncw", *operands, rank=1, data_layout="NCW", out_dtype=out_dtype)
+
+
+def conv1d_nwc(
+    data: te.Tensor,
+    kernel: te.Tensor,
+    strides: Any = 1,
+    padding: Any = "VALID",
+    dilation: Any = 1,
+    out_dtype: Any = None,
+) -> te.Tensor:
+    """`conv1d` of NWC data and a WIO kernel."""
+    operands = data, kernel, strides, padding, dilation
+    return convolve("nn.conv1d_nwc", *operands, rank=1, data_layout="NWC", out_dtype=out_dtype)
+
+
+def group_conv1d_ncw(
+    Input: te.Tensor,
+    Filter: te.Tensor,
+    stride: Any = 1,
+    padding: Any = "VALID",
+    dilation: Any = 1,
+    groups: int = 1,
+    out_dtype: Any = None,
+) -> te.Tensor:
+    """`conv1d_ncw`, with `groups` as in `group_conv2d_nchw`."""
+    operands = "nn.group_conv1d_ncw", Input, Filter, stride, padding, dilation
+    return convolve(*operands, rank=1, data_layout="NCW", groups=groups, out_dtype=out_dtype)
+
+
+def group_conv1d_nwc(
+    Input: te.Tensor,
+    Filter: te.Tensor,
+    stride: Any = 1,
+    padding: Any = "VALID",
+    dilation: Any = 1,
+    groups: int = 1,
+    out_dtype: Any = None,
+) -> te.Tensor:
+    """`conv1d_nwc`, with `groups` as in `group_conv2d_nchw`."""
+    operands = "nn.group_conv1d_nwc", Input, Filter, stride, padding, dilation
+    return convolve(*operands, rank=1, data_layout="NWC", groups=groups, out_dtype=out_dtype)
+
+
+def group_conv2d_nhwc(
+    Input: te.Tensor,
+    Filter: te.Tensor,
+    stride: Any,
+    padding: Any,
+    dilation: Any,
+    groups: int,
+    out_dtype: Any = None,
+) -> te.Tensor:
+    """`conv2d_nhwc`, with `groups` as in `group_conv2d_nchw`."""
+    operands = "nn.group_conv2d_nhwc", Input, Filter, stride, padding, dilation
+    return convolve(*operands, rank=2, data_layout="NHWC", groups=groups, out_dtype=out_dtype)

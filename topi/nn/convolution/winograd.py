@@ -14,8 +14,8 @@ from typing import Any
 
 import te
 from topi import _checks
-from topi.nn._fallback import differentiate_as, with_fallback
 from topi.nn._window import padding_of
+from topi.nn.convolution._fallback import differentiate_as, with_fallback
 
 _NAME = "nn.conv2d_winograd_nchw"
 _TILE, _SPAN = 4, 6

@@ -12,10 +12,10 @@ from typing import Any
 
 import te
 from topi import _checks as checks
-from topi.nn._convolve import convolve
-from topi.nn._fallback import differentiate_as, with_fallback
 from topi.nn._layout import spatial_letters
 from topi.nn._window import Window, make_windows
+from topi.nn.convolution._convolve import convolve
+from topi.nn.convolution._fallback import differentiate_as, with_fallback
 
 
 def conv_transpose(
@@ -59,12 +59,92 @@ def conv2d_transpose_nchw(
     `out[n, f, y * stride + ry - top, x * stride + rx - left]`. So `padding` crops the result.
     `output_padding`, which is less than the stride, extends it at the bottom and the right.
     """
-    operator = "nn.conv2d_transpose_nchw"
-    checks.tensor(operator, "Input", Input, 4)
-    checks.tensor(operator, "Filter", Filter, 4)
-    sizes = checks.shape_of(Input)[2:], Filter.shape[2:]
+    options = strides, padding, out_dtype, output_padding
+    return _of_rank("nn.conv2d_transpose_nchw", 2, {"Input": Input, "Filter": Filter}, *options)
+
+
+def conv1d_transpose_ncw(
+    data: te.Tensor,
+    kernel: te.Tensor,
+    stride: Any,
+    padding: Any,
+    out_dtype: Any = None,
+    output_padding: Any = 0,
+) -> te.Tensor:
+    """`conv2d_transpose_nchw` for one spatial axis."""
+    options = stride, padding, out_dtype, output_padding
+    return _of_rank("nn.conv1d_transpose_ncw", 1, {"data": data, "kernel": kernel}, *options)
+
+
+def conv3d_transpose_ncdhw(
+    Input: te.Tensor,
+    Filter: te.Tensor,
+    strides: Any,
+    padding: Any,
+    out_dtype: Any = None,
+    output_padding: Any = 0,
+) -> te.Tensor:
+    """`conv2d_transpose_nchw` for three spatial axes."""
+    options = strides, padding, out_dtype, output_padding
+    return _of_rank("nn.conv3d_transpose_ncdhw", 3, {"Input": Input, "Filter": Filter}, *options)
+
+
+def group_conv1d_transpose_ncw(
+    data: te.Tensor,
+    kernel: te.Tensor,
+    stride: Any,
+    padding: Any,
+    out_dtype: Any,
+    output_padding: Any,
+    groups: int,
+) -> te.Tensor:
+    """`conv1d_transpose_ncw`, with `groups` as in `conv_transpose`."""
+    options = stride, padding, out_dtype, output_padding, groups
+    return _of_rank("nn.group_conv1d_transpose_ncw", 1, {"data": data, "kernel": kernel}, *options)
+
+
+def group_conv2d_transpose_nchw(
+    data: te.Tensor,
+    kernel: te.Tensor,
+    stride: Any,
+    padding: Any,
+    out_dtype: Any,
+    output_padding: Any,
+    groups: int,
+) -> te.Tensor:
+    """`conv2d_transpose_nchw`, with `groups` as in `conv_transpose`."""
+    options = stride, padding, out_dtype, output_padding, groups
+    return _of_rank("nn.group_conv2d_transpose_nchw", 2, {"data": data, "kernel": kernel}, *options)
+
+
+def group_conv3d_transpose_ncdhw(
+    data: te.Tensor,
+    kernel: te.Tensor,
+    strides: Any,
+    padding: Any,
+    out_dtype: Any,
+    output_padding: Any,
+    groups: int,
+) -> te.Tensor:
+    """`conv3d_transpose_ncdhw`, with `groups` as in `conv_transpose`."""
+    name, options = "nn.group_conv3d_transpose_ncdhw", (strides, padding, out_dtype, output_padding)
+    return _of_rank(name, 3, {"data": data, "kernel": kernel}, *options, groups)
+
+
+def _of_rank(
+    operator: str,
+    rank: int,
+    operands: dict[str, te.Tensor],
+    strides: Any,
+    padding: Any,
+    out_dtype: Any,
+    output_padding: Any,
+    groups: int = 1,
+) -> te.Tensor:
+    data, kernel = (checks.tensor(operator, *item, rank + 2) for item in operands.items())
+    sizes = checks.shape_of(data)[2:], kernel.shape[2:]
     windows = make_windows(operator, *sizes, strides, 1, padding)
-    return _transpose(operator, Input, Filter, windows, output_padding, 1, out_dtype)
+    return _transpose(operator, data, kernel, windows, output_padding, groups, out_dtype)
 
 
 @dataclass(frozen=True)

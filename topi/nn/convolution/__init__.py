@@ -1,0 +1,1 @@
+"""Direct, transposed, deformable and Winograd convolutions."""
