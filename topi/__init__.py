@@ -84,7 +84,13 @@ from topi._operators.indexing.masking import (
 )
 from topi._operators.indexing.searching import searchsorted
 from topi._operators.indexing.selection import argwhere, unique
-from topi._operators.indexing.tuples import gather_nd, scatter_nd, sparse_to_dense, unravel_index
+from topi._operators.indexing.tuples import (
+    gather_nd,
+    ravel_index,
+    scatter_nd,
+    sparse_to_dense,
+    unravel_index,
+)
 from topi._operators.joining import concatenate, stack
 from topi._operators.layouts import layout_transform
 from topi._operators.products import matmul, tensordot
@@ -106,10 +112,10 @@ __all__ = [  # noqa: RUF022
     "isfinite", "isinf", "isnan", "layout_transform", "left_shift", "less", "less_equal", "log",
     "log10", "log2", "logical_and", "logical_not", "logical_or", "logical_xor", "matmul",
     "matrix_set_diag", "max", "maximum", "meshgrid", "min", "minimum", "mod", "multiply",
-    "ndarray_size", "negative", "not_equal", "one_hot", "power", "prod", "reinterpret", "repeat",
-    "reshape", "reverse_sequence", "right_shift", "round", "rsqrt", "scatter", "scatter_nd",
-    "searchsorted", "sequence_mask", "shape", "sigmoid", "sign", "sin", "sinh", "sort",
-    "sparse_to_dense", "split", "sqrt", "squeeze", "stack", "strided_set", "strided_slice",
-    "subtract", "sum", "take", "tan", "tanh", "tensordot", "tile", "topk", "transpose", "trilu",
-    "trunc", "trunc_divide", "unique", "unravel_index", "where",
+    "ndarray_size", "negative", "not_equal", "one_hot", "power", "prod", "ravel_index",
+    "reinterpret", "repeat", "reshape", "reverse_sequence", "right_shift", "round", "rsqrt",
+    "scatter", "scatter_nd", "searchsorted", "sequence_mask", "shape", "sigmoid", "sign", "sin",
+    "sinh", "sort", "sparse_to_dense", "split", "sqrt", "squeeze", "stack", "strided_set",
+    "strided_slice", "subtract", "sum", "take", "tan", "tanh", "tensordot", "tile", "topk",
+    "transpose", "trilu", "trunc", "trunc_divide", "unique", "unravel_index", "where",
 ]  # fmt: skip

@@ -6,7 +6,7 @@ import numpy as np
 
 import te
 import topi
-from te.graph.ir import Kind, operator
+from te.graph.ir import Kind, Shape, operator
 from te.graph.operators.common import Scalar, compute, shape_of, spliced
 
 
@@ -48,15 +48,9 @@ def scatter_nd(x: te.Tensor, indices: te.Tensor, updates: te.Tensor, reduction: 
 
 
 @operator(Kind.OPAQUE)
-def checked_lengths(lengths: te.Tensor, most: int) -> te.Tensor:
-    """The lengths of sequences as int64. One that is negative or above `most` is an error."""
-
-    def element(*at: Scalar) -> Scalar:
-        length, message = lengths(*at), "A sequence has the length {}, but there are {} steps."
-        fits = te.all(length >= 0, length <= most)
-        return te.tir.check_index(length, fits, message, length, most).astype("int64")
-
-    return compute(shape_of(lengths), element, "checked_lengths")
+def flat_index(indices: te.Tensor, sizes: Shape, wraps: bool = True) -> te.Tensor:
+    """The row-major position of each tuple on the last axis, which must lie within `sizes`."""
+    return topi.ravel_index(_tuples_first(indices), sizes, wraps)
 
 
 @operator(Kind.INJECTIVE)

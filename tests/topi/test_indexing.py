@@ -75,6 +75,9 @@ def test_sparse_to_dense_and_unravel_index(target):
             topi.unravel_index(batch.input(positions), sizes),
             np.uint8(np.unravel_index(positions, shape)),
         )
+    batch.expect(
+        topi.ravel_index(batch.input(np.int8([[1, -1], [0, 2]])), (n, 4)), np.int64([4, 10])
+    )
     batch.expect(topi.unravel_index(Three, (n, 2)), np.int32([1, 1]))
     batch.check()
 
@@ -253,7 +256,7 @@ def test_unique_agrees_with_numpy(target, is_sorted):
         (
             lambda X, Ids: topi.scatter_nd(X, Ids, topi.full([1], X.dtype, 1)),
             [[0], [3]],
-            "index 3, but axis 1",
+            "index 3, but the indexed axis 1",
         ),
         (
             lambda X, Ids: topi.scatter_nd(X, Ids, topi.full([1], X.dtype, 1), "add"),

@@ -1,5 +1,7 @@
 """Operators that read or write at indices which a tensor holds. One out of range is an error."""
 
+import math
+
 import te
 from te.frontend.onnx.converters.shapes import Cut, broadcast, slice_axes
 from te.frontend.onnx.operation import Operation, converter
@@ -64,13 +66,18 @@ def _scatter_elements(op: Operation) -> Value:
     return scatter_along(op, x, indices, updates, op.axis(op["axis"], x.ndim), reduction)
 
 
-@converter("ScatterND", reduction=[x for x in _REDUCTIONS if x != "mean"])
+@converter("ScatterND", reduction=_REDUCTIONS)
 def _scatter_nd(op: Operation) -> Value:
     (x, indices, updates), reduction = op.inputs(), _REDUCTIONS[op.get("reduction", "none")]
     *outer, depth = indices.shape
     op.require(depth <= x.ndim, "the indices do not fit")
     op.require_same(updates.shape, (*outer, *x.shape[depth:]), "the updates do not fit")
-    return op.call(ops.scatter_nd, x, indices, updates, reduction=reduction)
+    if reduction != "mean":
+        return op.call(ops.scatter_nd, x, indices, updates, reduction=reduction)
+    count, sizes, width = math.prod(outer), x.shape[:depth], math.prod(x.shape[depth:])
+    rows = op.reshape(op.call(ops.flat_index, indices, sizes=sizes), (count, 1))
+    matrix, updates = op.reshape(x, (math.prod(sizes), width)), op.reshape(updates, (count, width))
+    return op.reshape(scatter_along(op, matrix, rows, updates, 0, reduction), x.shape)
 
 
 @converter("TensorScatter", mode=("linear", "circular"))
@@ -114,7 +121,8 @@ def _reverse_sequence(op: Operation) -> Value:
     (x, lengths), batch, time = op.inputs(), op["batch_axis"], op["time_axis"]
     op.require(batch != time and x.ndim >= 2, "it needs a batch axis and a time axis")
     op.require_same(lengths.shape, (x.shape[batch],), "it needs a length for each sequence")
-    lengths = op.call(ops.checked_lengths, lengths, most=x.shape[time])
+    lengths = op.reshape(lengths, (lengths.size, 1))
+    lengths = op.call(ops.flat_index, lengths, sizes=[x.shape[time] + 1], wraps=False)
     return op.call(ops.reverse_sequence, x, lengths, seq_axis=time, batch_axis=batch)
 
 

@@ -39,7 +39,9 @@ def _active_steps(op: Operation, steps: int, batch: int) -> Value:
     lengths = op.optional(4)
     if lengths is None:
         return broadcast(op, op.constant(True), (steps, batch))
-    lengths = op.call(ops.checked_lengths, op.reshape(lengths, (batch,)), most=steps)
+    lengths = op.call(
+        ops.flat_index, op.reshape(lengths, (batch, 1)), sizes=[steps + 1], wraps=False
+    )
     return op.call(ops.less, op.reshape(counting(op, steps), (steps, 1)), lengths)
 
 

@@ -53,21 +53,34 @@ def gather_nd(a: te.Tensor, indices: te.Tensor, batch_dims: int = 0) -> te.Tenso
     return compute((*outer, *shape[batch + depth :]), element, "T_gather_nd")
 
 
-def _positions(operator: str, indices: te.Tensor, sizes: Sequence[Size]) -> te.Tensor:
-    """The row-major position of each tuple within `sizes`, as a vector."""
-    outer = _checks.shape_of(indices)[1:]
-
-    def element(n: Scalar) -> Scalar:
+def _positions(
+    operator: str, indices: te.Tensor, sizes: Sequence[Size], wraps: bool = True
+) -> te.Tensor:
+    def element(*at: Scalar) -> Scalar:
         places = []
         for axis, size in enumerate(sizes):
-            given = indices(axis, *unflattened(n, outer))
-            place = from_the_front(given, size)
-            message = f"topi.{operator} got the index {{}}, but axis {axis} has size {{}}."
+            given = widened(indices(axis, *at))
+            place = from_the_front(given, size) if wraps else given
+            message = (
+                f"topi.{operator} got the index {{}}, but the indexed axis {axis} has size {{}}."
+            )
             is_inside = te.all(place >= 0, place < size)
-            places.append(te.tir.check_index(place, is_inside, message, widened(given), size))
+            places.append(te.tir.check_index(place, is_inside, message, given, size))
         return te.tir.Cast("int64", flattened(places, sizes))
 
-    return compute([math.prod(outer)], element, f"T_{operator}_positions")
+    return compute(indices.shape[1:], element, f"T_{operator}_positions")
+
+
+@te.tag_scope(tag.INJECTIVE)
+def ravel_index(indices: te.Tensor, shape: Sequence[Size], wraps: bool = True) -> te.Tensor:
+    """The row-major position of each tuple within `shape`, as int64. `unravel_index` undoes it.
+
+    If it `wraps`, a negative index counts from the back. One out of range raises `te.BoundsError`.
+    """
+    sizes = _checks.sizes("ravel_index", "shape", shape, least=0)
+    wanted = len(sizes), *_checks.indices("ravel_index", "indices", indices).shape[1:]
+    indices = _checks.shaped("ravel_index", "indices", indices, wanted)
+    return _positions("ravel_index", indices, sizes, wraps)
 
 
 def _scatter_nd(
@@ -76,7 +89,7 @@ def _scatter_nd(
     shape, outer = _checks.shape_of(data), _checks.shape_of(indices)[1:]
     depth, count = int(indices.shape[0]), math.prod(outer)
     sizes, inner = shape[:depth], shape[depth:]
-    positions, total = _positions(operator, indices, sizes), math.prod(sizes)
+    positions, total = reshape(_positions(operator, indices, sizes), [count]), math.prod(sizes)
     if mode == "update":  # only the numbers of the slices are scattered, and then each is read once
         numbers = compute([count], lambda n: n.astype("int64"), f"T_{operator}_numbers")
         winners = scatter(full([total], "int64", -1), positions, numbers)
