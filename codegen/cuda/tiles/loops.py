@@ -7,11 +7,9 @@
 A reduction along such a loop ends in shuffles among the lanes that share it.
 """
 
-import math
 from collections.abc import Mapping
 from dataclasses import replace
 
-from te import dtypes
 from te.arith.facts import Facts
 from te.arith.simplify_body import inside
 from te.codegen.cuda.calls import call
@@ -236,7 +234,9 @@ class Dealer:
             )
         dtype = store.target.type
         part = load(ir.Buffer(f"{store.target.buffer.name}.part", dtype, (), ir.REGISTER), [])
-        before = ir.Allocate(part.buffer), ir.Store(part, _identity(op, dtype))
+        # A minimum or a maximum may meet the earlier result in every lane, which saves a step.
+        start = const(-0.0, dtype) if op == "add" else store.target
+        before = ir.Allocate(part.buffer), ir.Store(part, start)
         update = ir.Store(part, make.apply(op, part, store.value.args[1]))
         (field,) = (x for x in layout.fields if x.place == layouts.LANE)
         mask: Expr = const(2**WARP_SIZE - 1, "uint32")
@@ -254,7 +254,7 @@ class Dealer:
             )
             for n in range(field.digit.extent.bit_length() - 1)
         ]
-        after.append(ir.Store(store.target, make.apply(op, store.target, part)))
+        after.append(ir.Store(store.target, make.add(store.target, part) if op == "add" else part))
         return (
             before,
             ir.transform(loop.body, lambda x: (update if x is store else x,)),
@@ -271,8 +271,3 @@ def _require_apart(layout: Layout, around: Mapping[Var, Layout], stage: str) -> 
             f"{stage} combines elements of fragments that different threads hold. Pass one "
             "through a shared stage."
         )
-
-
-def _identity(op: str, dtype: str) -> Expr:
-    ends = (-math.inf, math.inf) if dtypes.is_float(dtype) else dtypes.integer_range(dtype)
-    return const({"add": -0.0, "max": ends[0], "min": ends[1]}[op], dtype)

@@ -21,8 +21,8 @@ from te.schedule.stage import Stage
 
 # The terms in a block, so that it stays in the first cache: with the lanes along the rows, and
 # along the terms, which a product makes or which are loaded.
-_ACROSS_ROWS, _OF_PRODUCTS, _OF_LOADS = 64, 256, 2048
-_ROWS = 8  # of a task, in vectors
+_ACROSS_ROWS, _OF_PRODUCTS, _OF_LOADS = 96, 256, 2048
+_ROWS = 12  # of a task, in vectors
 _FEWEST_STEPS = 4  # of a part that has a thread to itself
 
 
