@@ -29,7 +29,7 @@ from te.codegen.cuda.tiles.spreads import (
 from te.errors import ScheduleError
 from te.ir import layouts, make, walk
 from te.ir import stmt as ir
-from te.ir.expr import ZERO, Expr, Var, const, load
+from te.ir.expr import ZERO, Expr, Load, Var, const, load
 from te.ir.layouts import Layout
 from te.ir.rebind import rebind
 from te.targets.gpus import WARP_SIZE
@@ -136,7 +136,7 @@ class Dealer:
         )
         if isinstance(stmt, ir.Store) and stmt.target.buffer.scope not in _IN_THREAD:
             return ir.guarded(self.is_first_holder(list(spread.values())), (changed,))
-        return (changed,)
+        return _without_branches(changed) if isinstance(changed, ir.Store) else (changed,)
 
     def is_first_holder(self, held: list[Layout]) -> Expr:
         """Of the threads that have the same element, one stores it."""
@@ -260,6 +260,17 @@ class Dealer:
             ir.transform(loop.body, lambda x: (update if x is store else x,)),
             tuple(after),
         )
+
+
+def _without_branches(store: ir.Store) -> ir.Body:
+    """nvcc would branch around an exponential in a select, though the warp seldom agrees."""
+    nodes = list(walk.postorder([store.value]))
+    is_local = all(x.buffer.scope == "local" for x in nodes if isinstance(x, Load))
+    if store.value.op != "select" or not is_local:
+        return (store,)
+    lets = [ir.Let(Var("power", x.type), x) for x in nodes if x.op == "exp"]
+    value = walk.replace(store.value, {x.value.serial: x.var for x in lets})
+    return *lets, replace(store, value=value)
 
 
 def _require_apart(layout: Layout, around: Mapping[Var, Layout], stage: str) -> None:
