@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import os
-from collections.abc import Generator, Iterable, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -16,7 +16,7 @@ from te.codegen import backend, driver
 from te.codegen.llvm.backend import CpuBackend
 from te.codegen.llvm.recipes import Recipe, recipe_key
 from te.codegen.versions import join_versions
-from te.errors import ArgumentError
+from te.errors import ArgumentError, ScheduleError
 from te.frontend.build_workers import Workers
 from te.ir import make
 from te.ir.expr import TRUE, Expr, Var
@@ -31,6 +31,7 @@ from te.targets.target import Target
 from te.tensor import ConstantOp, Tensor
 
 _Log = str | os.PathLike[str] | None
+Scheduler = Callable[[list[Tensor], Target], Schedule | None]
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,6 +81,25 @@ def auto_build_all(
         return _in_turn(_builds(computations, chosen, log))
     # The affinity may change between a key and its schedule.
     return _by_recipes(_builds(computations, Target(hardware.pinned(chosen)), log), compiler)
+
+
+def users_schedule(
+    scheduler: Scheduler, outputs: list[Tensor], target: Target, name: str
+) -> Schedule | None:
+    """What a function that was given as `schedule=` makes of these outputs."""
+    schedule = scheduler(outputs.copy(), target)
+    if schedule is None:
+        return None
+    if not isinstance(schedule, Schedule):
+        raise ScheduleError(
+            f"{name}: the schedule function must return a schedule or None, got {schedule!r}."
+        )
+    if others := [x.name for x in outputs if x.op not in schedule.stage_by_op]:
+        raise ScheduleError(
+            f"{name}: the schedule does not compute {', '.join(others)}. Schedule the "
+            "outputs that the function is given, or return None to leave a pass to te."
+        )
+    return schedule
 
 
 @dataclass(eq=False)

@@ -83,6 +83,15 @@ class Device:
         return found.processors if (found := self._properties()) else None
 
     @property
+    def target(self) -> Target:
+        """For the rest of te: what to build for, to run here."""
+        if not self._is_cuda:
+            return Target("llvm")
+        if self._target or emulation_everywhere():
+            return self._target or Target("cuda")
+        return Target(f"cuda -arch=sm_{self._gpu().properties(None).capability}")
+
+    @property
     def _is_cuda(self) -> bool:
         return self.device_type == TYPES["cuda"]
 

@@ -69,6 +69,7 @@ from te.functions import (
     truncmod,
     var,
 )
+from te.ir import arrays as _arrays
 from te.ir.expr_printer import show as _show
 from te.reduction import comm_reducer, max, min, reduce_axis, sum
 from te.requirements import require
@@ -83,6 +84,7 @@ if _typing.TYPE_CHECKING:
     from te.codegen.driver import build
     from te.external import decl_tensor_intrin, extern
     from te.frontend.building import Computation, auto_build, auto_build_all
+    from te.frontend.jit import jit
     from te.frontend.loading import load_module
     from te.frontend.notation import define
     from te.frontend.notebook.compare.comparison import compare
@@ -109,7 +111,7 @@ __all__ = [  # noqa: RUF022
     "Operation", "PlaceholderOp", "ScanOp", "Tensor", "build", "cpu", "cuda", "device",
     "get_global_func", "nd", "register_func", "Schedule", "Stage", "create_schedule", "lower",
     "runtime", "thread_axis", "wmma_intrinsics", "mma_intrinsics", "auto_schedule", "load_module",
-    "require", "define",
+    "require", "define", "jit",
     "compose", "explain", "compare", "autotune", "tune", "auto_build", "gradient", "set_gradient",
     "fma", "CapacityError", "steps", "auto_build_all", "Computation",
 ]  # fmt: skip
@@ -127,6 +129,7 @@ _LAZY = {
     "te.codegen.driver": ("build",),
     "te.runtime": ("cpu", "cuda", "device", "get_global_func", "nd", "register_func"),
     "te.frontend.loading": ("load_module",),
+    "te.frontend.jit": ("jit",),
     "te.frontend.notation": ("define",),
     "te.schedule": ("Schedule", "Stage", "create_schedule"),
     "te.schedule.auto": ("auto_schedule",),
@@ -143,6 +146,7 @@ def _render(thing: object, form: str) -> str | None:
 
 
 _displayed.as_text, _displayed.render = _show, _render
+_arrays.library = lambda: _importlib.import_module("te.frontend.arrays")
 
 
 def __getattr__(name: str) -> _typing.Any:

@@ -1,5 +1,6 @@
 """The scalar functions of the language."""
 
+import builtins
 import math
 from collections.abc import Callable
 from functools import reduce
@@ -10,9 +11,12 @@ import numpy as np
 from te import dtypes, operators
 from te.dtypes import INDEX
 from te.errors import DefinitionError
+from te.ir import arrays, make, operand
 from te.ir import expr as nodes
-from te.ir import make
 from te.ir.expr import Expr, Var
+from te.ir.operand import is_tracing
+
+_MOST_FACTORS = 4  # whose product is as exact as `power`
 
 
 def _scalar(name: str, dtype: Any, nonnegative: bool) -> Var:
@@ -58,32 +62,39 @@ def max_value(dtype: Any) -> Expr:
     return nodes.const(high, name)
 
 
+@operators.on_tensors
 def if_then_else(cond: Any, t: Any, f: Any) -> Expr:
     """`t` if `cond` holds, else `f`. The arm that is not chosen may be out of range."""
     return operators.select(cond, t, f)
 
 
-def _join(op: str, name: str, conditions: tuple[Any, ...]) -> Expr:
+def _join(op: str, name: str, conditions: tuple[Any, ...], **options: Any) -> Any:
+    if builtins.any(map(operand.is_whole, conditions)) and not is_tracing():
+        if len(conditions) == 1:
+            return getattr(arrays.library(), name)(conditions[0], **options)
+        return reduce(getattr(arrays.library(), f"logical_{op}"), conditions)
+    if options:
+        raise DefinitionError(f"te.{name} takes {', '.join(options)} only with one whole tensor.")
     if not conditions:
         raise DefinitionError(f"te.{name} needs at least one condition.")
     parts = [operators.as_condition(part, f"An operand of te.{name}") for part in conditions]
     return reduce(lambda a, b: make.apply(op, a, b), parts)
 
 
-def all(*conds: Any) -> Expr:
+def all(*conds: Any, **options: Any) -> Any:
     """Whether every condition holds. Each is evaluated only if those before it hold."""
-    return _join("and", "all", conds)
+    return _join("and", "all", conds, **options)
 
 
-def any(*conds: Any) -> Expr:
+def any(*conds: Any, **options: Any) -> Any:
     """Whether some condition holds. Each is evaluated only if those before it do not."""
-    return _join("or", "any", conds)
+    return _join("or", "any", conds, **options)
 
 
 def _documented(function: Callable[..., Expr], name: str, doc: str) -> Callable[..., Expr]:
     function.__name__ = function.__qualname__ = name
     function.__doc__ = doc
-    return operators.keeps_digits(function)
+    return operators.on_tensors(operators.keeps_digits(function))
 
 
 def _float_operands(name: str, values: tuple[Any, ...]) -> list[Expr]:
@@ -168,6 +179,7 @@ truncmod = _division("truncmod", "truncmod", "The remainder with the sign of `a`
 div = _division("div", "div", "C's division: `truncdiv` of integers, `/` of floats")
 
 
+@operators.on_tensors
 def ceildiv(a: Any, b: Any) -> Expr:
     """The quotient of integers, rounded up."""
     quotient = floordiv(a, b)
@@ -176,6 +188,7 @@ def ceildiv(a: Any, b: Any) -> Expr:
     return operators.select(floormod(a, b).equal(0), quotient, quotient + const(1, quotient.dtype))
 
 
+@operators.on_tensors
 @operators.keeps_digits
 def power(x: Any, y: Any) -> Expr:
     """`x` to the power `y`. One of them must be a float."""
@@ -193,6 +206,50 @@ def power(x: Any, y: Any) -> Expr:
 
 
 @operators.keeps_digits
+def raised(x: Any, y: Any) -> Expr:
+    """`x ** y`. Small whole powers are products, and as in NumPy 0.5 is the square root."""
+    (base, exponent), dtype = operators.unify([x, y])
+    if dtype == "bool":
+        base, exponent = (make.cast(arg, dtype := "int32") for arg in (base, exponent))
+    given = operators.as_expr(y)
+    number = given.value if isinstance(given, nodes.Const) else None
+    if not dtypes.is_float(dtype):
+        if number is not None and number < 0:
+            raise DefinitionError(f"The integer {base} has no power {number}. Make it a float.")
+        if base.type == INDEX and (number is None or number > 64):  # which would not wrap
+            base, exponent = (make.cast(arg, "int64") for arg in (base, exponent))
+            return make.cast(_integer_power(base, exponent if number is None else number), INDEX)
+        return _integer_power(base, exponent if number is None else number)
+    if number == 0.5 == exponent.payload:
+        return make.apply("sqrt", base)
+    if number not in range(-1, _MOST_FACTORS + 1) or number != exponent.payload:
+        return operators.as_expr(power(x, y))
+    wide = make.cast(base, dtypes.promote(dtype, "float32"))
+    return make.cast(1 / wide if number == -1 else _integer_power(wide, int(number)), dtype)
+
+
+def _integer_power(base: Any, exponent: Any) -> Expr:
+    """By repeated squaring. With a negative exponent that is loaded, the fraction is dropped."""
+    one, square, factors = nodes.const(1, base.type), base, []
+    is_fixed = isinstance(exponent, int)
+    for bit in range(exponent.bit_length() if is_fixed else dtypes.BITS[exponent.type]):
+        if not is_fixed:
+            is_set = exponent >> nodes.const(bit, exponent.type) & nodes.const(1, exponent.type)
+            factors.append(make.select(is_set != 0, square, one))
+        elif exponent >> bit & 1:
+            factors.append(square)
+        square = square * square
+    result: Expr = reduce(lambda a, b: a * b, factors) if factors else one
+    if is_fixed:
+        return result
+    return make.select(all(exponent < 0, abs(base) != 1), nodes.const(0, base.type), result)
+
+
+operand.power = raised
+
+
+@operators.on_tensors
+@operators.keeps_digits
 def fma(x: Any, y: Any, z: Any) -> Expr:
     """`x * y + z` with one rounding. 16-bit floats take it in float32, and round that."""
     args = _float_operands("fma", (x, y, z))
@@ -200,6 +257,7 @@ def fma(x: Any, y: Any, z: Any) -> Expr:
     return make.cast(make.apply("fma", *(make.cast(arg, working) for arg in args)), args[0].type)
 
 
+@operators.on_tensors
 @operators.keeps_digits
 def fmod(x: Any, y: Any) -> Expr:
     """The remainder with the sign of `x`."""
@@ -207,6 +265,7 @@ def fmod(x: Any, y: Any) -> Expr:
     return make.apply("fmod", *args) if dtypes.is_float(dtype) else truncmod(x, y)
 
 
+@operators.on_tensors
 @operators.keeps_digits
 def ldexp(x: Any, y: Any) -> Expr:
     """`x` times 2 to the integer power `y`."""
@@ -217,16 +276,19 @@ def ldexp(x: Any, y: Any) -> Expr:
     return make.cast(make.apply("ldexp", make.cast(value, working), exponent), value.type)
 
 
+@operators.on_tensors
 def abs(x: Any) -> Expr:
     """The absolute value. That of the least signed integer wraps to itself."""
     return operators.apply("abs", x)
 
 
+@operators.on_tensors
 def popcount(x: Any) -> Expr:
     """The number of one bits of an integer."""
     return operators.apply("popcount", x)
 
 
+@operators.on_tensors
 def clz(x: Any) -> Expr:
     """The number of leading zero bits of an integer."""
     return operators.apply("clz", x)
@@ -239,16 +301,19 @@ def _classify(x: Any, op: str, of_integers: bool) -> Expr:
     return make.apply(op, make.apply("abs", value), nodes.const(math.inf, value.type))
 
 
+@operators.on_tensors
 def isnan(x: Any) -> Expr:
     """Whether `x` is NaN."""
     return make.negate(_classify(x, "le", True))
 
 
+@operators.on_tensors
 def isinf(x: Any) -> Expr:
     """Whether `x` is an infinity."""
     return _classify(x, "eq", False)
 
 
+@operators.on_tensors
 def isfinite(x: Any) -> Expr:
     """Whether `x` is neither NaN nor an infinity."""
     return _classify(x, "lt", True)

@@ -10,7 +10,7 @@ import numpy as np
 from te import dtypes
 from te.dtypes import HANDLE, INDEX
 from te.errors import DefinitionError
-from te.ir import make, operand
+from te.ir import arrays, make, operand
 from te.ir.expr import FALSE, Const, Expr, const
 from te.ir.operand import Indexable, Operand, is_tracing
 
@@ -52,7 +52,7 @@ def as_expr(value: Any, what: str = "An operand") -> Expr:
         return const(value, value.dtype.name)
     if isinstance(value, Indexable):
         if value.ndim == 0:
-            return as_expr(value[()])
+            return as_expr(value())
         raise DefinitionError(f"{value.name} is a whole tensor, where an element is needed.")
     hint = " Make a tensor of it with te.constant." if isinstance(value, np.ndarray) else ""
     raise DefinitionError(
@@ -124,6 +124,20 @@ def keeps_digits(function: Callable[..., Expr]) -> Callable[..., Expr]:
         return result.as_expr().weakly_typed(function(*wide).as_expr())
 
     return typed
+
+
+def on_tensors(function: Callable[..., Expr]) -> Callable[..., Any]:
+    """Lets a scalar function take whole tensors too, which broadcast."""
+
+    @wraps(function)
+    def mapped(*values: Any, **named: Any) -> Any:
+        if named:
+            values = inspect.signature(function).bind(*values, **named).args
+        if any(map(operand.is_whole, values)) and not any(map(operand.is_element, values)):
+            return arrays.library().apply_scalar_function(function, values)
+        return function(*values)
+
+    return mapped
 
 
 def _convert(value: Any, type_: str) -> Expr:
@@ -201,6 +215,11 @@ def apply(op: str, *values: Any) -> Expr:
     args, dtype = unify(values, comparing=op in make.COMPARISONS)
     if op == "true_divide":
         if not dtypes.is_float(dtype):
+            if arrays.active.trace and all(
+                x.type == INDEX and not operand.is_element(x) for x in args
+            ):
+                # Under te.jit, sizes stand for Python's integers.
+                return apply(op, apply("mul", values[0], 1.0), values[1])
             raise DefinitionError(
                 f"({args[0]}) / ({args[1]}) divides integers, which is ambiguous. Use // to "
                 "floor, te.truncdiv to truncate, or .astype('float32') for a fraction."

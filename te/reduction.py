@@ -11,10 +11,10 @@ from typing import Any
 from te import dtypes, operators
 from te.arith.form import form_of
 from te.errors import DefinitionError
-from te.ir import make
+from te.ir import arrays, make
 from te.ir.combiner import Combiner
 from te.ir.expr import TRUE, Const, Expr, Failure, IterVar, Range, Var, const, escaped, fail, node
-from te.ir.operand import tracing
+from te.ir.operand import is_tracing, is_whole, tracing
 
 
 @dataclass(frozen=True, eq=False)
@@ -158,6 +158,14 @@ class Reducer:
         axis_first = bool(others) and (
             _is_reduce_axis(others[0]) or isinstance(others[0], tuple | list)
         )
+        has_axis = axis_first and (is_tracing() or any(map(_is_reduce_axis, _as_tuple(others[0]))))
+        has_axis = has_axis or any(map(_is_reduce_axis, _as_tuple(keywords.get("axis"))))
+        operands = (expr, *others)
+        if self._builtin and not (has_axis or is_tracing()) and any(map(is_whole, operands)):
+            is_map = others and not (axis_first or keywords or self.__name__ == "sum")
+            if not is_map:
+                return getattr(arrays.library(), self.__name__)(expr, *others, **keywords)
+            return reduce(getattr(arrays.library(), f"{self.__name__}imum"), operands)
         if others and not axis_first and not keywords:
             return reduce(self._combine, others, expr)
         if not others and "axis" not in keywords:

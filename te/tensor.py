@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Iterable, Mapping, Sequence
+import operator
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NoReturn
@@ -11,14 +12,14 @@ from typing import Any, NoReturn
 import numpy as np
 import numpy.typing as npt
 
-from te import operators
+from te import dtypes, operators
 from te.displayed import ShownAsLatex
 from te.errors import DefinitionError
-from te.ir import make, walk
+from te.ir import arrays, make, walk
 from te.ir import stmt as ir
 from te.ir.dialect import Hook, overridable
-from te.ir.expr import ZERO, Expr, Failure, IterVar, Range, Read, Var, read
-from te.ir.operand import Indexable, Operand, is_tracing
+from te.ir.expr import ZERO, Const, Expr, Failure, IterVar, Range, Read, Var, read
+from te.ir.operand import Indexable, Operand, is_element, is_tracing
 from te.reduction import Reduction
 
 Shape = tuple[Expr, ...]
@@ -26,49 +27,74 @@ Shape = tuple[Expr, ...]
 _serials = itertools.count()
 
 
+def _is_array(value: object) -> bool:
+    """Of NumPy or another library, or a list of numbers."""
+    return isinstance(value, list | tuple) or hasattr(value, "__dlpack__")
+
+
 def tensor_operator(op: str, reflected: bool = False) -> Callable[[Tensor, Any], Any]:
     def method(self: Tensor, other: Any) -> Any:
         from te.broadcast import elementwise
 
-        if not (isinstance(other, Tensor | np.ndarray) or operators.is_scalar(other)):
+        is_foreign = not (isinstance(other, Tensor) or operators.is_scalar(other))
+        if is_foreign and not _is_array(other):
             return NotImplemented
         operands = (other, self) if reflected else (self, other)
-        if all(map(operators.is_scalar, operands)) or _is_element(other):
+        if all(map(operators.is_scalar, operands)) or is_element(other):
             return operators.apply(op, *operands)
+        is_classic = op in ("add", "sub", "mul", "div", "true_divide") or (
+            op in ("floordiv", "floormod") and not any(map(_is_float, operands))
+        )
+        if is_foreign or not is_classic or (arrays.active.trace and op != "div"):
+            return arrays.library().apply_operator(op, *operands)
         return elementwise(op, lambda a, b: operators.apply(op, a, b), *operands)
 
     return method
 
 
-def _is_element(value: object) -> bool:
-    """Whether `value` varies with an axis, so that no whole tensor can be made with it."""
-    variables = value.as_expr().variables if isinstance(value, Operand) else ()
-    return any(isinstance(var, IterVar) for var in variables)
+def _is_float(value: Any) -> bool:
+    return dtypes.is_float((value if isinstance(value, Tensor) else operators.as_expr(value)).dtype)
 
 
-def _comparison(op: str, reflected: bool = False) -> Any:
-    """In a body, a rank-0 tensor compares as its element. Otherwise `==` is identity."""
-
+def _equality(op: str) -> Any:
     def method(self: Tensor, other: Any) -> Any:
-        if op in ("eq", "ne"):
-            forgot_index = is_tracing() and not isinstance(other, Tensor)
-            if not (operators.is_scalar(other) and (forgot_index or operators.is_scalar(self))):
-                return NotImplemented
-        return operators.apply(op, *((other, self) if reflected else (self, other)))
+        if is_tracing() or is_element(other):
+            forgot_index = not isinstance(other, Tensor)
+            if operators.is_scalar(other) and (forgot_index or operators.is_scalar(self)):
+                return operators.apply(op, self, other)
+        if isinstance(other, Tensor) or operators.is_scalar(other) or _is_array(other):
+            return _Equality(op, self, other)
+        return NotImplemented
 
     return method
 
 
-class Tensor(Indexable, ShownAsLatex):
-    """An output of an operation. Index it to get an element: `A[i, j]`, `A[i][j]`, `A(i, j)`."""
+class Tensor(Indexable, arrays.ArrayMethods, ShownAsLatex):
+    """An output of an operation. Index it to get an element: `A[i, j]`, `A[i][j]`, `A(i, j)`.
 
-    __array_ufunc__ = None
+    As a whole, it has the operators, the indexing and the methods of a NumPy array.
+    """
+
+    # For `A[0]`, which is a tensor: `A[0][j]` is still the element of `A` itself.
+    row_of: TensorSlice | None = None
 
     def __init__(self, op: Operation, value_index: int, shape: Shape, dtype: str) -> None:
         self.op = op
         self.value_index = value_index
-        self.shape = shape
-        self.dtype = dtype
+        self._shape = shape
+        self._dtype = dtype
+
+    @property
+    def shape(self) -> Shape:
+        if arrays.active.trace is None or is_tracing() or not arrays.is_users_call():
+            return self._shape
+        return tuple(x.value if isinstance(x, Const) else x for x in self._shape)
+
+    @property
+    def dtype(self) -> str:
+        if arrays.active.trace is None or self._dtype == "bfloat16" or not arrays.is_users_call():
+            return self._dtype
+        return arrays.DtypeName(self._dtype)
 
     @property
     def name(self) -> str:
@@ -76,7 +102,7 @@ class Tensor(Indexable, ShownAsLatex):
 
     @property
     def ndim(self) -> int:
-        return len(self.shape)
+        return len(self._shape)
 
     def __repr__(self) -> str:
         return f"Tensor({self.name}, shape={self.shape}, dtype={self.dtype})"
@@ -87,20 +113,52 @@ class Tensor(Indexable, ShownAsLatex):
                 f"{self.name} has {self.ndim} dimensions but is read with {len(indices)} indices."
             )
         if any(isinstance(index, slice) or index is ... for index in indices):
-            raise DefinitionError(f"{self.name} cannot be sliced. Read its elements in a compute.")
+            raise DefinitionError(
+                f"{self.name} cannot be sliced where one element of it is read. "
+                "Slice it first, or give an index for each dimension."
+            )
+        if trace := arrays.active.trace:
+            trace.check_current(self)
         return read(self, [operators.as_index(x, f"An index of {self.name}") for x in indices])
 
-    def __getitem__(self, indices: Any) -> Any:
-        indices = tuple(indices) if isinstance(indices, tuple | list) else (indices,)
-        return TensorSlice(self, indices) if len(indices) < self.ndim else self(*indices)
+    def __getitem__(self, key: Any) -> Any:
+        indices = tuple(key) if isinstance(key, tuple | list) else (key,)
+        is_read = any(map(is_element, indices))
+        if not is_read:
+            are_scalars = all(map(operators.is_scalar, indices))
+            is_numpys = (arrays.active.trace or type(key) is list) and arrays.is_users_call()
+            is_read = are_scalars and (
+                is_tracing() or (len(indices) >= self.ndim and not is_numpys)
+            )
+        if not is_read:
+            return arrays.library().getitem(self, key)
+        if self.row_of is not None:
+            return self.row_of[indices]
+        if len(indices) < self.ndim:
+            return TensorSlice(self, indices)
+        sizes = itertools.chain(self.shape, itertools.repeat(ZERO))
+        return self(*map(_from_the_front, indices, sizes))
 
-    def __iter__(self) -> NoReturn:
-        raise DefinitionError(f"{self.name} is one tensor, and cannot be iterated or unpacked.")
+    def __len__(self) -> int:
+        if not self.ndim:
+            raise DefinitionError(f"{self.name} has rank 0, and so no length.")
+        if (
+            (trace := arrays.active.trace)
+            and self.shape[0].variables
+            and trace.knows(self.shape[0])
+        ):
+            trace.fix(self.shape[0])
+        return operator.index(self.shape[0])
+
+    def __iter__(self) -> Iterator[Any]:
+        if arrays.active.trace is None:
+            raise DefinitionError(f"{self.name} is one tensor, and cannot be iterated or unpacked.")
+        return (self[n] for n in range(len(self)))
 
     def same_as(self, other: object) -> bool:
         return self is other
 
-    def astype(self, dtype: Any) -> Any:
+    def astype(self, dtype: Any, copy: bool = True) -> Any:
         """This tensor converted to `dtype`."""
         return self._unary("cast", lambda x: operators.cast(x, dtype))
 
@@ -122,13 +180,46 @@ class Tensor(Indexable, ShownAsLatex):
     __rtruediv__ = overridable(tensor_operator("true_divide", True))
     __floordiv__, __rfloordiv__ = tensor_operator("floordiv"), tensor_operator("floordiv", True)
     __mod__, __rmod__ = tensor_operator("floormod"), tensor_operator("floormod", True)
-    __lt__, __gt__ = _comparison("lt"), _comparison("lt", True)
-    __le__, __ge__ = _comparison("le"), _comparison("le", True)
-    __eq__, __ne__ = _comparison("eq"), _comparison("ne")
+    __lt__, __gt__ = tensor_operator("lt"), tensor_operator("lt", True)
+    __le__, __ge__ = tensor_operator("le"), tensor_operator("le", True)
+    __eq__, __ne__ = _equality("eq"), _equality("ne")
     __hash__ = object.__hash__
 
     def __bool__(self) -> bool:
-        return bool(self()) if operators.is_scalar(self) else True
+        """True, so that `if bias:` tells a tensor from None, unless its value must be meant."""
+        if operators.is_scalar(self):
+            return bool(self())
+        is_condition = isinstance(self.op, ComputeOp) and (self.dtype == "bool" or not self.ndim)
+        if (is_condition or arrays.active.trace) and arrays.is_users_call():
+            raise arrays.branch_error(repr(self))
+        return True
+
+
+def _from_the_front(index: Any, size: Expr) -> Any:
+    return size + index if isinstance(index, int | np.integer) and index < 0 else index
+
+
+class _Equality(Tensor):
+    """`a == b` or `a != b`. Its truth is that of identity, so lists of tensors can be searched.
+
+    Its stage is declared only when it is used as a tensor, as the shapes need not broadcast.
+    """
+
+    def __init__(self, op: str, a: Tensor, b: Any) -> None:
+        self._parts = op, a, b
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in ("op", "value_index", "_shape", "_dtype"):
+            raise AttributeError(f"'Tensor' object has no attribute {name!r}")
+        vars(self).update(vars(arrays.library().apply_operator(*self._parts)))
+        self.op.output_tensors = (self,)
+        return vars(self)[name]
+
+    def __bool__(self) -> bool:
+        op, a, b = self._parts
+        if arrays.active.trace and arrays.is_users_call():
+            raise arrays.branch_error(f"a comparison with {a!r}")
+        return (a is b) == (op == "eq")
 
 
 class TensorSlice(Operand):
@@ -142,7 +233,7 @@ class TensorSlice(Operand):
         return self.tensor[self.indices + (indices if isinstance(indices, tuple) else (indices,))]
 
     def __iter__(self) -> NoReturn:
-        self.tensor.__iter__()
+        raise DefinitionError(f"{self.tensor.name} is one tensor, and cannot be iterated.")
 
     def as_expr(self) -> Expr:
         return self.tensor(*self.indices)

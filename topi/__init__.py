@@ -74,7 +74,7 @@ from topi._operators.elementwise import (
     tanh,
     trunc,
 )
-from topi._operators.gathering import gather, scatter, take
+from topi._operators.gathering import adv_index, gather, scatter, take
 from topi._operators.indexing.masking import (
     matrix_set_diag,
     one_hot,
@@ -103,7 +103,8 @@ from topi._operators.sorting import argsort, sort, topk
 __all__ = [  # noqa: RUF022
     "cuda", "generic", "gpu", "image", "nn", "tag", "testing", "transform", "utils", "vision",
     "x86",
-    "abs", "acos", "acosh", "add", "all", "any", "arange", "argmax", "argmin", "argsort",
+    "abs", "acos", "acosh", "add", "adv_index",
+    "all", "any", "arange", "argmax", "argmin", "argsort",
     "argwhere", "asin", "asinh", "atan", "atanh", "bitwise_and", "bitwise_not", "bitwise_or",
     "bitwise_xor", "broadcast_to", "cast", "ceil", "clip", "collapse_sum", "concatenate", "cos",
     "cosh", "cumprod", "cumsum", "divide", "dynamic_strided_slice", "einsum", "elemwise_sum",

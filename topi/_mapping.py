@@ -1,6 +1,6 @@
 """Applies a scalar function to whole tensors, which broadcast as in NumPy."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import reduce
 
 import te
@@ -31,6 +31,18 @@ def common_size(sizes: Sequence[Size]) -> Size | None:
     return None if len(known) > 1 else next(iter([*known, *stretched, 1]))
 
 
+def common_shape(operator: str, tensors: Mapping[str, te.Tensor]) -> list[Size]:
+    """The shape that these named tensors broadcast to."""
+    shapes = [_checks.shape_of(x) for x in tensors.values()]
+    rank = max(map(len, shapes), default=0)
+    padded = [(1,) * (rank - len(shape)) + shape for shape in shapes]
+    shape = [common_size(sizes) for sizes in zip(*padded, strict=True)]
+    if any(size is None for size in shape):
+        described = " and ".join(f"{name} of shape {x.shape}" for name, x in tensors.items())
+        raise _checks.error(operator, f"{described} cannot be broadcast together")
+    return shape
+
+
 def reader(
     operator: str, argument: str, tensor: te.Tensor, shape: Sequence[Size]
 ) -> Callable[[Sequence[Scalar]], Scalar]:
@@ -52,13 +64,7 @@ def apply(operator: str, function: Callable[..., Scalar], **operands: object) ->
             _checks.tensor(operator, name, operand)
         else:
             _checks.scalar(operator, name, operand)
-    shapes = [_checks.shape_of(x) for x in tensors.values()]
-    rank = max(map(len, shapes), default=0)
-    padded = [(1,) * (rank - len(shape)) + shape for shape in shapes]
-    shape = [common_size(sizes) for sizes in zip(*padded, strict=True)]
-    if any(size is None for size in shape):
-        described = " and ".join(f"{name} of shape {x.shape}" for name, x in tensors.items())
-        raise _checks.error(operator, f"{described} cannot be broadcast together")
+    shape = common_shape(operator, tensors)
     readers = {name: reader(operator, name, x, shape) for name, x in tensors.items()}
 
     def element(*indices: Scalar) -> Scalar:

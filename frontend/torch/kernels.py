@@ -1,25 +1,23 @@
 """Builds the kernels of one pass as they are needed, and runs them."""
 
 import copy
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, TypeAlias
 
 import torch
 
 from te.codegen.driver import build
-from te.errors import DeviceError, ScheduleError
+from te.errors import DeviceError
+from te.frontend.building import Scheduler, users_schedule
 from te.frontend.torch import sizes
 from te.frontend.torch.computation import Computation
 from te.frontend.torch.interface import Interface
 from te.frontend.torch.rewriting import rewritten
 from te.ir.expr import Var
 from te.runtime.kernel import Kernel
-from te.schedule import Schedule
 from te.schedule.auto import auto_schedule
 from te.targets.target import Target
-from te.tensor import Tensor
 
-Scheduler: TypeAlias = Callable[[list[Tensor], Target], Schedule | None]
 _Layout: TypeAlias = list[tuple[tuple[Any, ...], Any]]  # the shape and dtype of each output
 
 # A kernel for fixed sizes is faster, and builds faster. Most programs meet few: a batch, the last
@@ -95,17 +93,6 @@ class Kernels:
 
     def _build(self, scheduler: Scheduler, target: Target, fixed: dict[Var, int]) -> Kernel | None:
         inputs, outputs = rewritten(self._inputs, self._outputs, fixed)
-        schedule = scheduler(outputs.copy(), target)
-        if schedule is None:
+        if (schedule := users_schedule(scheduler, outputs, target, self._name)) is None:
             return None
-        if not isinstance(schedule, Schedule):
-            raise ScheduleError(
-                f"{self._name}: the schedule function must return a schedule or None, "
-                f"got {schedule!r}."
-            )
-        if others := [x.name for x in outputs if x.op not in schedule.stage_by_op]:
-            raise ScheduleError(
-                f"{self._name}: the schedule does not compute {', '.join(others)}. Schedule the "
-                "outputs that the function is given, or return None to leave a pass to te."
-            )
         return build(schedule, [*inputs, *self._variables, *outputs], target, name=self._name)

@@ -16,11 +16,12 @@ from torch.autograd import forward_ad
 
 from te.errors import ArgumentError, Error
 from te.forks import await_at_fork
+from te.frontend.building import Scheduler
 from te.frontend.torch import naming
 from te.frontend.torch.autograd import Pass, record, untraced
 from te.frontend.torch.computation import Computation
 from te.frontend.torch.interface import Interface
-from te.frontend.torch.kernels import Kernels, Scheduler
+from te.frontend.torch.kernels import Kernels
 from te.ir.expr import Var
 
 _DEVICE_KEYS = torch._C.DispatchKey.CPU, torch._C.DispatchKey.CUDA

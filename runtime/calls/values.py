@@ -1,7 +1,9 @@
 """Checks one argument of a call by itself, and turns it into a NumPy array or a Python number."""
 
+import functools
 import math
 import numbers
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -134,5 +136,9 @@ def allocate(shape: tuple[int, ...], dtype: str, like: object) -> object:
         return NDArray(aligned_empty(shape, dtypes.to_numpy(dtype)))
     if pytorch.is_tensor(like):
         return pytorch.empty(shape, dtype)
+    return numpy_allocator(shape, dtype)()
+
+
+def numpy_allocator(shape: tuple[int, ...], dtype: str) -> Callable[[], Array]:
     make = aligned_empty if math.prod(shape) >= _WORTH_ALIGNING else np.empty
-    return make(shape, dtypes.to_numpy(dtype))
+    return functools.partial(make, shape, dtypes.to_numpy(dtype))

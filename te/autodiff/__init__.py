@@ -13,8 +13,9 @@ from typing import Any
 from te import dtypes
 from te.autodiff.graph import Backward
 from te.autodiff.terms import has_shape
+from te.declare import compute
 from te.errors import DefinitionError
-from te.tensor import ConstantOp, GradientRule, PlaceholderOp, Tensor
+from te.tensor import ComputeOp, ConstantOp, GradientRule, PlaceholderOp, Tensor, producers_first
 
 
 def gradient(
@@ -36,14 +37,26 @@ def gradient(
                 f"gradient: {tensor.name} is {tensor.dtype}, and only floats have gradients."
             )
     if head is None:
-        return Backward(output.shape).run(output, None, listed)
+        return _with_conditions(Backward(output.shape).run(output, None, listed), output)
     prefix = head.shape[: max(head.ndim - output.ndim, 0)]
     if not has_shape(head, prefix + output.shape):
         raise DefinitionError(
             f"gradient: the shape {head.shape} of the head must end in {output.shape}, "
             f"which is that of {output.name}."
         )
-    return Backward(prefix).run(output, head, listed)
+    return _with_conditions(Backward(prefix).run(output, head, listed), output)
+
+
+def _with_conditions(gradients: list[Tensor], output: Tensor) -> list[Tensor]:
+    """A gradient refuses the sizes that the output does, though it may read none of its stages."""
+    checks = [x for op in producers_first([output.op]) for x in op.requirements]
+    for n, tensor in enumerate(gradients):
+        known = {x.condition for op in producers_first([tensor.op]) for x in op.requirements}
+        if missing := [x for x in checks if x.condition not in known]:
+            if not isinstance(tensor.op, ComputeOp) or tensor.op.serial <= output.op.serial:
+                gradients[n] = tensor = compute(tensor.shape, tensor.__call__, tensor.name)
+            tensor.op.requirements += tuple(missing)
+    return gradients
 
 
 def set_gradient(

@@ -11,6 +11,7 @@ import numpy as np
 
 from te.dtypes import INDEX
 from te.errors import DefinitionError
+from te.ir import arrays
 from te.ir.dialect import overridable
 
 if TYPE_CHECKING:
@@ -46,6 +47,8 @@ class TypingRules(NamedTuple):
 
 rules: TypingRules = cast(TypingRules, None)  # set by `te.operators`, which builds on the IR
 
+power: Callable[[Any, Any], Expr] = cast(Any, None)  # set by `te.functions`
+
 
 class Indexable:
     """A tensor, as far as the typing rules know it."""
@@ -53,15 +56,37 @@ class Indexable:
     name: Any
     ndim: Any
 
-    def __getitem__(self, indices: Any) -> Any:
+    def __call__(self, *indices: Any) -> Any:
         raise NotImplementedError
 
 
-def _apply(op: str, *operands: Any) -> Expr:
-    # An array is passed on to be refused, since NumPy's own message would be about ufuncs.
-    if not all(rules.is_scalar(x) or isinstance(x, np.ndarray) for x in operands):
-        return NotImplemented  # type: ignore[no-any-return]
-    return rules.apply(op, *operands)
+def is_whole(value: object) -> bool:
+    """Whether `value` is a tensor that does not stand for its one element here."""
+    return isinstance(value, Indexable) and not rules.is_scalar(value)
+
+
+def is_element(value: object) -> bool:
+    """Whether `value` varies with an axis, so that no whole tensor can be made with it."""
+    from te.ir.expr import IterVar
+
+    variables = value.as_expr().variables if isinstance(value, Operand) else ()
+    return any(isinstance(var, IterVar) for var in variables)
+
+
+def _apply(op: str, *operands: Any) -> Any:
+    if not all(map(rules.is_scalar, operands)):
+        if not any(isinstance(x, np.ndarray) for x in operands):
+            return NotImplemented
+        if not is_tracing():
+            return arrays.library().apply_operator(op, *operands)
+    is_array_code = arrays.active.trace is not None and not is_tracing()
+    if is_array_code and any(isinstance(x, np.generic | np.ndarray) for x in operands):
+        return arrays.library().apply_operator(op, *operands)  # in which they keep their dtypes
+    return power(*operands) if op == "pow" else rules.apply(op, *operands)
+
+
+def _trace_that_knows(expr: Expr) -> arrays.Trace | None:
+    return trace if (trace := arrays.active.trace) and trace.knows(expr) else None
 
 
 def _forward(op: str) -> Any:
@@ -72,11 +97,10 @@ def _reflected(op: str) -> Any:
     return lambda a, b: _apply(op, b, a)
 
 
-class Operand:
+class Operand(arrays.InNumpy):
     """Something that stands for a scalar expression."""
 
     __slots__ = ()
-    __array_ufunc__ = None  # makes NumPy scalars defer to the reflected operators
 
     def as_expr(self) -> Expr:
         raise NotImplementedError
@@ -88,6 +112,7 @@ class Operand:
     __rtruediv__ = overridable(_reflected("true_divide"))
     __floordiv__, __rfloordiv__ = _forward("floordiv"), _reflected("floordiv")
     __mod__, __rmod__ = _forward("floormod"), _reflected("floormod")
+    __pow__, __rpow__ = _forward("pow"), _reflected("pow")
     __lshift__, __rlshift__ = _forward("shift_left"), _reflected("shift_left")
     __rshift__, __rrshift__ = _forward("shift_right"), _reflected("shift_right")
     __and__, __rand__ = _forward("bit_and"), _reflected("bit_and")
@@ -98,28 +123,24 @@ class Operand:
     __eq__, __ne__ = _forward("eq"), _forward("ne")
     __hash__ = object.__hash__
 
-    def __neg__(self) -> Expr:
+    def __neg__(self) -> Any:
         return _apply("neg", self)
 
     def __pos__(self) -> Any:
         return self
 
-    def __abs__(self) -> Expr:
+    def __abs__(self) -> Any:
         return _apply("abs", self)
 
-    def __invert__(self) -> Expr:
+    def __invert__(self) -> Any:
         return _apply("bit_not", self)
-
-    def __pow__(self, exponent: object) -> Expr:
-        raise DefinitionError(f"({self}) ** {exponent}: use te.power(x, y), or multiply.")
-
-    def __rpow__(self, base: object) -> Expr:
-        raise DefinitionError(f"{base} ** ({self}): use te.power(x, y), or << for a power of 2.")
 
     def __bool__(self) -> bool:
         from te.ir.expr import IterVar
 
         expr = self.as_expr()
+        if (trace := _trace_that_knows(expr)) and arrays.is_users_call():
+            return trace.decide(expr)
         # Sizes are exempt, so that a body can ask whether two shapes are the same.
         varies = expr.reads_memory or any(
             isinstance(var, IterVar) or var.type != INDEX for var in expr.variables
@@ -133,18 +154,24 @@ class Operand:
         )
 
     def __int__(self) -> int:
+        if (trace := _trace_that_knows(self.as_expr())) and arrays.is_users_call():
+            trace.fix(self.as_expr())
         raise DefinitionError(
             f"{self} is only known when the kernel runs, so it is no Python number. "
             "Convert it with .astype(dtype), and use te's math functions on it."
         )
 
     def __index__(self) -> int:
+        if (trace := _trace_that_knows(self.as_expr())) and arrays.is_users_call():
+            trace.fix(self.as_expr())
         raise DefinitionError(
             f"{self} is only known when the kernel runs, so it cannot bound a Python loop or "
             "index a list or an array. Use te.reduce_axis, or te.constant for a table."
         )
 
     def __float__(self) -> float:
+        if (trace := _trace_that_knows(self.as_expr())) and arrays.is_users_call():
+            trace.fix(self.as_expr())
         return float(int(self))
 
     def equal(self, other: Any) -> Expr:

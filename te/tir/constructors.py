@@ -29,11 +29,11 @@ def Select(condition: Any, true_value: Any, false_value: Any) -> Expr:
     return operators.select(condition, true_value, false_value)
 
 
-def And(a: Any, b: Any) -> Expr:
+def And(a: Any, b: Any) -> Any:
     return functions.all(a, b)
 
 
-def Or(a: Any, b: Any) -> Expr:
+def Or(a: Any, b: Any) -> Any:
     return functions.any(a, b)
 
 

@@ -1,11 +1,11 @@
 """Operators that read or write at indices which a tensor holds."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import te
-from topi import _checks, tag
+from topi import _checks, _mapping, tag
 from topi._checks import Scalar, Size
 from topi._indices import checked, compute, from_the_front, inserted, spliced, unflattened, widened
 from topi._operators.elementwise import cast, identity
@@ -60,6 +60,30 @@ def take(
         return a(*position[:along], chosen, *position[along + len(own) :])
 
     return compute(spliced(a.shape, along, *own), element, "T_take")
+
+
+@te.tag_scope(tag.INJECTIVE)
+def adv_index(data: te.Tensor, indices: Sequence[te.Tensor]) -> te.Tensor:
+    """`data[indices[0], indices[1], ...]`, as in NumPy: the indices broadcast together.
+
+    A negative index counts from the back. One out of range raises `te.BoundsError`.
+    """
+    _checks.tensor("adv_index", "data", data)
+    named = {
+        f"indices[{n}]": _checks.indices("adv_index", f"indices[{n}]", x)
+        for n, x in enumerate(_checks.tensors("adv_index", "indices", indices))
+    }
+    if len(named) > data.ndim:
+        raise _checks.error("adv_index", f"{len(named)} indices are too many for rank {data.ndim}")
+    shape = _mapping.common_shape("adv_index", named)
+    readers = [_mapping.reader("adv_index", name, x, shape) for name, x in named.items()]
+
+    def element(*at: Scalar) -> Scalar:
+        pairs = zip(readers, data.shape, strict=False)
+        chosen = (from_the_front(read(at[: len(shape)]), size) for read, size in pairs)
+        return data(*chosen, *at[len(shape) :])
+
+    return compute([*shape, *data.shape[len(named) :]], element, "T_adv_index")
 
 
 def _within(operator: str, indices: te.Tensor, data: te.Tensor, axis: int) -> te.Tensor:
