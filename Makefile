@@ -56,6 +56,7 @@ benchmarks: .venv/installed-benchmarks
 	$(BIN)/python -m benchmarks.calibration
 	$(BIN)/python -m benchmarks.ranking
 	$(BIN)/python -m benchmarks.gradients
+	$(BIN)/python -m benchmarks.fused
 	$(BIN)/python -m benchmarks.models
 	$(BIN)/python -m benchmarks.torch_compile
 	$(BIN)/python -m benchmarks.any_size

@@ -55,13 +55,23 @@ def call_overhead() -> None:
     x, y, z = map(te.nd.array, (a, b, c))
     np.testing.assert_array_equal(kernel(a, b), a + b)
     statements = ["np.add(a, b, out=c)", "kernel(a, b, c)", "kernel(x, y, z)", "kernel(a, b)"]
-    numpy, ours, classic, allocating = microseconds(
-        statements, np=np, kernel=kernel, a=a, b=b, c=c, x=x, y=y, z=z
+    numpy, ours, classic, allocating, jitted = microseconds(
+        [*statements, "add(a, b)"],
+        add=te.jit(lambda a, b: np.add(a, b)),
+        np=np,
+        kernel=kernel,
+        a=a,
+        b=b,
+        c=c,
+        x=x,
+        y=y,
+        z=z,
     )
     report("np.add(a, b, out=c)", f"{numpy:.2f} µs")
     report("call on NumPy arrays", f"{ours:.2f} µs, {ours / numpy:.2f} times np.add")
     report("call on te.nd arrays", f"{classic:.2f} µs")
     report("call that allocates its result", f"{allocating:.2f} µs")
+    report("call of a te.jit function, which allocates too", f"{jitted:.2f} µs")
 
 
 def step_overhead() -> None:

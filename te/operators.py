@@ -133,7 +133,8 @@ def on_tensors(function: Callable[..., Expr]) -> Callable[..., Any]:
     def mapped(*values: Any, **named: Any) -> Any:
         if named:
             values = inspect.signature(function).bind(*values, **named).args
-        if any(map(operand.is_whole, values)) and not any(map(operand.is_element, values)):
+        is_in_body = is_tracing() or any(map(operand.is_element, values))
+        if any(map(operand.is_whole, values)) and not is_in_body:
             return arrays.library().apply_scalar_function(function, values)
         return function(*values)
 

@@ -123,7 +123,7 @@ class Tensor(Indexable, arrays.ArrayMethods, ShownAsLatex):
 
     def __getitem__(self, key: Any) -> Any:
         indices = tuple(key) if isinstance(key, tuple | list) else (key,)
-        is_read = any(map(is_element, indices))
+        is_read = any(is_element(x) or isinstance(x, str) for x in indices)
         if not is_read:
             are_scalars = all(map(operators.is_scalar, indices))
             is_numpys = (arrays.active.trace or type(key) is list) and arrays.is_users_call()

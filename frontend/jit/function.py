@@ -31,6 +31,7 @@ from te.runtime.timing import Timing
 
 _KEPT_PLANS = 4096
 _KEPT_FAMILIES = 256
+_NDARRAY, _MODULES, _ACTIVE = np.ndarray, sys.modules, arrays.active  # each call looks at these
 _PLAIN = bool, str, type(None)
 _TUNING_OPTIONS = "trials", "seconds", "seed", "timeout", "progress", "executor"
 _lock = await_at_fork(threading.RLock())  # around traces, which run the user's code
@@ -92,22 +93,24 @@ class Jitted:
         self.token = torch_calls.register(self)
 
     def __call__(self, /, *args: Any, **keywords: Any) -> Any:
-        torch = sys.modules.get("torch")
+        torch = _MODULES.get("torch")
         if torch is not None and torch.compiler.is_dynamo_compiling():
             from te.frontend.torch import jitted
 
             return jitted.call_in_graph(self, args, keywords)
-        leaves: Sequence[Any] = (*args, *keywords.values()) if keywords else args
-        parts: list[Any] = [*keywords]
+        leaves: Sequence[Any] = args
+        key: tuple[Any, ...] = ()
+        if keywords:
+            leaves, key = (*args, *keywords.values()), (*keywords,)
         for leaf in leaves:
-            if (kind := type(leaf)) is np.ndarray:
-                parts += leaf.shape, leaf.dtype
+            if (kind := type(leaf)) is _NDARRAY:
+                key += leaf.shape, leaf.dtype
             elif kind is float or kind is int:
-                parts.append(kind if leaf else repr(leaf))  # which tells -0.0 from 0.0
+                key += (kind if leaf else repr(leaf),)  # which tells -0.0 from 0.0
             elif torch is not None and (kind is torch.Tensor or kind is torch.nn.Parameter):
-                parts += leaf.shape, leaf.dtype, leaf.device
+                key += leaf.shape, leaf.dtype, leaf.device
             elif kind in _PLAIN:
-                parts.append((leaf,))
+                key += kind, leaf
             else:
                 structure = structures.flatten((args, keywords), leaves := [])
                 if any(isinstance(x, te.Tensor | Operand) for x in leaves):
@@ -116,11 +119,11 @@ class Jitted:
                     from te.frontend.torch import jitted
 
                     return jitted.call_on_stand_ins(self, structure, leaves)
-                parts = [structure, *map(self._key_of, leaves)]
+                key = structure, *map(self._key_of, leaves)
                 break
-        if arrays.active.trace is not None:
+        if _ACTIVE.trace is not None:
             return self._call_on_tensors(structures.flatten((args, keywords), given := []), given)  # type: ignore[var-annotated]
-        plan = self._plans.get(key := tuple(parts))
+        plan = self._plans.get(key)
         if plan is not None and plan.numbers is not None and plan.numbers(leaves) != plan.expected:
             plan = self._plans.get((key, *_numbers(leaves)))
         if (
@@ -325,10 +328,10 @@ def _runner(call: _Call, target: te.Target) -> Callable[[Sequence[Any]], Any]:
     if place.library != "torch" or not torch_calls.needs_operator([*call.leaves, *learned]):
         kernel = variant.program.kernel(target)
         if variant.structure is None and takes_all and not has_scalars:
-            (allocate,) = allocators
+            (allocate,), entry_point = allocators, kernel.runner.entry_point()
 
             def run(leaves: Sequence[Any]) -> Any:
-                kernel(*leaves, output := allocate())
+                entry_point(*leaves, output := allocate())
                 return output
 
     if place.library != "torch":

@@ -17,10 +17,10 @@ def test_a_fixed_overrun_is_found_at_build(target, intermediate):
         te.build(schedule_of(B), target=target)
 
 
-def test_negative_indices_do_not_wrap_around(target):
+def test_computed_indices_do_not_wrap_around(target):
     A = te.placeholder((3, 4), name="A")
     with pytest.raises(te.BoundsError, match=r"B reads A\[:, -1\], but axis 1 of A has size 4"):
-        te.build(schedule_of(te.compute((3,), lambda i: A[i, -1], "B")), target=target)
+        te.build(schedule_of(te.compute((3,), lambda i: A[i, te.const(-1)], "B")), target=target)
 
 
 @pytest.mark.parametrize("inline", [False, True])
