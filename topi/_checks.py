@@ -181,13 +181,11 @@ def size(operator: str, argument: str, value: object, least: int | None = None) 
     return value
 
 
-def whole(operator: str, argument: str, value: object) -> Scalar:
-    """An integer that may be symbolic, or the element of a tensor that has only one."""
+def lone(operator: str, argument: str, value: object) -> object:
+    """The element of a tensor, which must have only one. Anything else stays as it is."""
     if not isinstance(value, te.Tensor):
-        return size(operator, argument, value)
-    return shaped(operator, argument, indices(operator, argument, value), [1] * value.ndim)(
-        *[0] * value.ndim
-    )
+        return value
+    return shaped(operator, argument, value, [1] * value.ndim)(*[0] * value.ndim)
 
 
 def sizes(

@@ -3,8 +3,6 @@
 How many they choose depends on data, so a result is padded to the most that there can be.
 """
 
-import math
-
 import te
 import topi
 from te.graph.ir import Kind, operator
@@ -12,10 +10,13 @@ from te.graph.operators.common import Scalar, compute, shape_of
 
 
 @operator(Kind.OPAQUE)
-def argwhere(mask: te.Tensor) -> list[te.Tensor]:
-    """A row of indices for each true element, and their number."""
-    rows = topi.argwhere((math.prod(shape_of(mask)), mask.ndim), mask, "int64")
-    return [rows, topi.reshape(topi.sum(mask, dtype="int64"), (1,))]
+def true_positions(mask: te.Tensor) -> list[te.Tensor]:
+    """Where a vector is true, and at how many places."""
+    rows = topi.argwhere((*shape_of(mask), 1), mask, "int64")
+    return [topi.squeeze(rows, 1), topi.sum(mask, keepdims=True, dtype="int64")]
+
+
+unravel_index = operator(Kind.INJECTIVE)(topi.unravel_index)
 
 
 @operator(Kind.OPAQUE)

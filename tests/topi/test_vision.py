@@ -144,9 +144,10 @@ def test_sparse_dense(target, block):
 
     batch.expect_gradients(Out, [X, Data], product)
     batch.check()
-    for tensor in structure:
+    Indices, Pointers = structure
+    for bad in {Indices: sparse.indices + 1}, {Pointers: sparse.indptr[::-1].copy()}:
         with pytest.raises(te.BoundsError):
-            run(Out, target, batch.values | {tensor: batch.values[tensor] * 5})
+            run(Out, target, batch.values | bad)
 
 
 @on_each_target

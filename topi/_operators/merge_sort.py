@@ -19,6 +19,11 @@ _PIECE, LONG_PIECE, _FEW = 32, 512, 64
 _MOST_ROUNDS = 40  # for rows longer than any memory
 
 
+def is_below(a: Scalar, b: Scalar) -> Scalar:
+    """`a < b`, with NaN as the largest value."""
+    return te.all(~(a >= b), ~te.isnan(a))
+
+
 @dataclass(frozen=True)
 class KeyRows:
     """What is sorted, and in which direction."""
@@ -30,9 +35,8 @@ class KeyRows:
     ascending: bool
 
     def precedes(self, a: Scalar, b: Scalar) -> Scalar:
-        """Whether `a` is strictly before `b`, with NaN as the largest value."""
-        small, large = (a, b) if self.ascending else (b, a)
-        return te.all(~(small >= large), ~te.isnan(small))
+        """Whether `a` is strictly before `b`."""
+        return is_below(a, b) if self.ascending else is_below(b, a)
 
 
 # Given a row and the ends of a piece, calls the function on each index that takes part, in order.

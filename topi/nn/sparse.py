@@ -38,9 +38,17 @@ def sparse_dense(
     # With the batch last, each stored element meets a contiguous run of the dense matrix.
     columns = transpose(dense_data)
 
-    def block_row(row: Any, i: Any, b: Any) -> Any:
+    def row_length(row: Any) -> Any:
         first, end = (widened(sparse_indptr(row + n)) for n in (0, 1))
-        entry, j = te.reduce_axis((0, end - first), "entry"), te.reduce_axis((0, width), "j")
+        message = f"topi.{operator}: a row from {{}} to {{}} does not lie in sparse_data."
+        fits = te.all(first >= 0, first <= end, end <= stored[0])
+        return te.tir.check_index(end - first, fits, message, first, end).astype("int64")
+
+    lengths = compute([pointers - 1], row_length, "T_sparse_row_lengths")
+
+    def block_row(row: Any, i: Any, b: Any) -> Any:
+        first = widened(sparse_indptr(row))
+        entry, j = te.reduce_axis((0, lengths(row)), "entry"), te.reduce_axis((0, width), "j")
         weight = sparse_data(*(first + entry, i, j)[: len(stored)])
         # An index so large that the product would wrap stays out of range.
         block = te.max(te.min(widened(indices(first + entry)), depth), -1)

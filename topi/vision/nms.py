@@ -20,9 +20,7 @@ __all__ = ["all_class_non_max_suppression", "get_valid_counts", "non_max_suppres
 
 def _number(operator: str, argument: str, value: object, dtype: str) -> Scalar:
     """A number, an expression, or the element of a tensor that has only one."""
-    if isinstance(value, te.Tensor):
-        value = _checks.shaped(operator, argument, value, [1] * value.ndim)(*[0] * value.ndim)
-    return _checks.scalar_as(operator, argument, value, dtype)
+    return _checks.scalar_as(operator, argument, _checks.lone(operator, argument, value), dtype)
 
 
 def _column(operator: str, argument: str, value: object, data: te.Tensor, width: int = 1) -> int:

@@ -23,7 +23,8 @@ def trilu(data: te.Tensor, k: Scalar = 0, upper: bool = True) -> te.Tensor:
 
     `k` is an integer, an expression or a tensor of one element.
     """
-    shape, offset = _matrices("trilu", data), _checks.whole("trilu", "k", k)
+    shape = _matrices("trilu", data)
+    offset = _checks.size("trilu", "k", _checks.lone("trilu", "k", k))
     offset = offset if isinstance(offset, int) else widened(offset)
 
     def element(*at: Scalar) -> Scalar:

@@ -5,13 +5,7 @@ from typing import Any
 
 import te
 from topi import _checks
-from topi._checks import Scalar
-from topi._operators.merge_sort import variable
-
-
-def _precedes(a: Scalar, b: Scalar) -> Scalar:
-    """The order of `topi.sort`, in which NaN is the largest value."""
-    return te.all(~(a >= b), ~te.isnan(a))
+from topi._operators.merge_sort import is_below, variable
 
 
 @te.tag_scope("searchsorted")
@@ -44,7 +38,7 @@ def searchsorted(
             with builder.while_loop(count[0] > 0):
                 half = builder.let("half", count[0] >> 1)
                 middle = builder.let("middle", sequence[first + low[0] + half])
-                is_before = ~_precedes(value, middle) if right else _precedes(middle, value)
+                is_before = ~is_below(value, middle) if right else is_below(middle, value)
                 low[0] += is_before.astype("int64") * (count[0] - half)
                 count[0] = half
             out[i] = low[0].astype(dtype)

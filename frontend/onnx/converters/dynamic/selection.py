@@ -12,9 +12,9 @@ def _first_rows(op: Operation, count: Value, *padded: Value) -> list[Value]:
     return [slice_axes(op, x, {0: cut}) for x in padded]
 
 
-def _true_indices(op: Operation, mask: Value) -> Value:
-    """A row for each true element, in row-major order."""
-    padded, count = op.call_many(ops.argwhere, mask)
+def _true_positions(op: Operation, mask: Value) -> Value:
+    """In row-major order."""
+    padded, count = op.call_many(ops.true_positions, op.reshape(mask, (mask.size,)))
     return _first_rows(op, count, padded)[0]
 
 
@@ -25,15 +25,15 @@ def _flat_if_no_axis(op: Operation) -> tuple[Value, int]:
 
 @converter("NonZero")
 def _non_zero(op: Operation) -> Value:
-    return op.transpose(_true_indices(op, op.round(op.input(), "bool")), (1, 0))
+    x = op.input()
+    return op.call(ops.unravel_index, _true_positions(op, op.round(x, "bool")), shape=x.shape)
 
 
 @converter("Compress")
 def _compress(op: Operation) -> Value:
     (x, axis), condition = _flat_if_no_axis(op), op.input(1)
     op.require(condition.ndim == 1, "its condition is no vector")
-    places = _true_indices(op, condition)
-    return op.call(ops.take, x, op.reshape(places, places.shape[:1]), axis=axis)
+    return op.call(ops.take, x, _true_positions(op, condition), axis=axis)
 
 
 @converter("Unique", sorted=(0, 1))
