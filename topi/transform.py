@@ -3,7 +3,7 @@
 from topi._operators.broadcasting import where
 from topi._operators.cumulative import cumprod
 from topi._operators.elementwise import arange, reinterpret
-from topi._operators.gathering import gather, take
+from topi._operators.gathering import adv_index, gather, take
 from topi._operators.indexing.masking import (
     matrix_set_diag,
     one_hot,
@@ -22,10 +22,11 @@ from topi._operators.shapes import collapse_sum, expand_like, meshgrid, ndarray_
 from topi._operators.slicing import dynamic_strided_slice, split, strided_set, strided_slice
 
 __all__ = [
-    "arange", "argwhere", "collapse_sum", "concatenate", "cumprod", "dynamic_strided_slice",
-    "expand_dims", "expand_like", "flip", "gather", "gather_nd", "layout_transform", "matmul",
-    "matrix_set_diag", "meshgrid", "ndarray_size", "one_hot", "reinterpret", "repeat", "reshape",
-    "reverse_sequence", "scatter_nd", "searchsorted", "sequence_mask", "shape", "sparse_to_dense",
-    "split", "squeeze", "stack", "strided_set", "strided_slice", "take", "tensordot", "tile",
-    "transpose", "trilu", "unique", "unravel_index", "where",
+    "adv_index", "arange", "argwhere", "collapse_sum", "concatenate", "cumprod",
+    "dynamic_strided_slice", "expand_dims", "expand_like", "flip", "gather", "gather_nd",
+    "layout_transform", "matmul", "matrix_set_diag", "meshgrid", "ndarray_size", "one_hot",
+    "reinterpret", "repeat", "reshape", "reverse_sequence", "scatter_nd", "searchsorted",
+    "sequence_mask", "shape", "sparse_to_dense", "split", "squeeze", "stack", "strided_set",
+    "strided_slice", "take", "tensordot", "tile", "transpose", "trilu", "unique", "unravel_index",
+    "where",
 ]  # fmt: skip
