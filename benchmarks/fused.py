@@ -162,6 +162,8 @@ def main() -> None:
         shapes = ", ".join(dict.fromkeys("x".join(map(str, x)) for x in SHAPES[function]))
         cells = [f"{function.__name__} {shapes}", *(f"{x:.3g}" for x in times), f"{ratios[-1]:.2f}"]
         print("|", " | ".join(cells), "|", flush=True)
+    for pipe in pipes.values():
+        pipe.send(None)
     print(f"\nGeometric mean {statistics.geometric_mean(ratios):.2f}, lowest {min(ratios):.2f}.")
 
 

@@ -36,6 +36,7 @@ REFERENCES: dict[str, Callable[..., Array]] = {
     "sin": np.sin,
     "cos": np.cos,
 }
+_OF_FLOAT32 = {"asin": np.arcsin, "acos": np.arccos, "atan": np.arctan}
 
 
 def _long_erf(x: Array) -> Array:
@@ -54,6 +55,7 @@ LONG_REFERENCES: dict[str, Callable[..., Array]] = REFERENCES | {
     "erf": _long_erf,
     "power": np.power,
 }
+REFERENCES |= _OF_FLOAT32
 HAS_LONG_DOUBLE = np.finfo(np.longdouble).nmant > np.finfo(np.float64).nmant
 
 BLOCK = 1 << 16
@@ -153,7 +155,8 @@ def nanoseconds_per_element(kernel: Callable[..., object], name: str, dtype: str
     torch.set_num_threads(1)
     lows = [0, -5] if name == "power" else [0] if "log" in name else [-5]
     random = np.random.default_rng(0)
-    operands = [random.uniform(low, 5, BLOCK).astype(dtype) for low in lows]
+    scale = 0.2 if name in ("asin", "acos") else 1
+    operands = [(random.uniform(low, 5, BLOCK) * scale).astype(dtype) for low in lows]
     y = np.empty(BLOCK, dtype)
     special_names = {"exp10": partial(torch.pow, 10), "power": torch.pow}
     in_torch: Any = special_names.get(name) or getattr(torch, name)
@@ -175,7 +178,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    parser.add_argument("names", nargs="*", metavar="name", help=" ".join(LONG_REFERENCES))
+    parser.add_argument("names", nargs="*", metavar="name", help=" ".join(REFERENCES | LONG_REFERENCES))
     which = parser.add_mutually_exclusive_group()
     which.add_argument("--exhaustive", action="store_true", help="try every float32")
     which.add_argument("--float64", action="store_true", help="in place of float32")

@@ -79,6 +79,11 @@ def sine() -> Array:
     return polynomial(x, np.sin(x), x, range(3, 10, 2))
 
 
+def inverse_tangent() -> Array:
+    x = grid(0, 1)
+    return polynomial(x, np.arctan(x), x, range(3, 18, 2))
+
+
 def error_function() -> tuple[Array, Array]:
     """erf / erfc as (x + x**2 P(x)) / Q(x), which is linear in P and Q once multiplied out."""
     x = grid(0, 4)
@@ -105,6 +110,7 @@ def float32_tables() -> list[Table]:
         ("LOG", "log(1 + f) = f + f**2 P(f) for sqrt(1 / 2) <= 1 + f <= sqrt(2)", logarithm()),
         ("TANH", "tanh(r) = r + r**3 P(r**2) for |r| <= ln(2) / 4", hyperbolic_tangent()),
         ("SIN", "sin(r) = r + r**3 P(r**2) for |r| <= pi / 2 and a little beyond", sine()),
+        ("ATAN", "atan(r) = r + r**3 P(r**2) for |r| <= 1", inverse_tangent()),
         ("ERF_ABOVE", "erf(x) / erfc(x) = (x + x**2 P(x)) / Q(x) for 0 <= x <= 4: P", above),
         ("ERF_BELOW", "and Q", below),
     ]

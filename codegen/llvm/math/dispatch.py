@@ -9,6 +9,7 @@ from te.codegen.llvm.math import (
     error_function,
     exponential,
     float64,
+    inverse_trigonometric,
     libm,
     logarithm,
     trigonometric,
@@ -49,6 +50,9 @@ _ALGORITHMS = {
     element: _ANY_PRECISION
     | {name: getattr(modules[n], name) for names, modules in _VECTORIZED.items() for name in names}
     for n, element in enumerate(("float", "double"))
+}
+_ALGORITHMS["float"] |= {
+    name: getattr(inverse_trigonometric, name) for name in ("asin", "acos", "atan", "atan2")
 }
 
 
