@@ -50,6 +50,7 @@ def measure(name: str, mode: str, with_inductor: bool) -> dict[str, Any]:
     # On one thread, other work on the machine does not count.
     clock = time.process_time if torch.get_num_threads() == 1 else time.perf_counter
     torch.manual_seed(0)
+    torch.compiler.reset()  # these models share a wrapper, which would reach the limit on compiles
     model, inputs = MODELS[name]()
     backends = {"eager": None, "te": te.frontend.torch.backend}
     backends |= {"inductor": "inductor"} if with_inductor else {}

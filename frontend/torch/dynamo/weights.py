@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 import torch
 
+import te
 from te.frontend.torch.dynamo.tensors import array_of
 from te.graph import storage
 from te.graph.ir import Array
@@ -20,10 +21,16 @@ _MOST_COMPARISONS = 16
 _is_marked = torch._C._is_cow_tensor
 # A new object for each marking, since another part may have marked a storage again after a write.
 _marks: weakref.WeakKeyDictionary[Any, object] = weakref.WeakKeyDictionary()
+_lock = te.runtime.fork_safe_lock()  # PyTorch has none for setting and clearing a mark
 
 
 def mark(tensor: Any) -> object | None:
     """What stands for its present contents, or None if a write could go unnoticed."""
+    with _lock:
+        return _mark(tensor)
+
+
+def _mark(tensor: Any) -> object | None:
     memory = tensor.untyped_storage()
     if _is_marked(tensor) and memory in _marks:
         return _marks[memory]
@@ -69,7 +76,8 @@ class Weight:
 
 
 def _has_bits(tensor: Any, array: Array) -> bool:
-    now = np.from_dlpack(tensor.detach().view(getattr(torch, f"int{8 * array.itemsize}")))
+    with _lock:  # this may clear the mark
+        now = np.from_dlpack(tensor.detach().view(getattr(torch, f"int{8 * array.itemsize}")))
     return np.array_equal(now, array.view(now.dtype))
 
 
