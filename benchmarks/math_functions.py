@@ -178,7 +178,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    parser.add_argument("names", nargs="*", metavar="name", help=" ".join(REFERENCES | LONG_REFERENCES))
+    parser.add_argument(
+        "names", nargs="*", metavar="name", help=" ".join(REFERENCES | LONG_REFERENCES)
+    )
     which = parser.add_mutually_exclusive_group()
     which.add_argument("--exhaustive", action="store_true", help="try every float32")
     which.add_argument("--float64", action="store_true", help="in place of float32")
