@@ -5,7 +5,7 @@ import gc
 import math
 import os
 import threading
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -19,6 +19,7 @@ from te.ir import stmt as ir
 from te.runtime.kernel import Kernel
 from te.schedule import Schedule
 from te.schedule.lowering import lower_for_build
+from te.schedule.lowering.user_passes import Pass, run_user_passes
 from te.targets.target import Target
 from te.tensor import Tensor
 
@@ -31,6 +32,7 @@ def build(
     *,
     name: str = "default_function",
     binds: Mapping[Tensor, Any] | None = None,
+    passes: Iterable[Pass] = (),
 ) -> Kernel:
     """Compiles a schedule, or the result of `te.lower`, to a kernel.
 
@@ -38,6 +40,7 @@ def build(
     placeholders as created, the scalars that no shape determines, and the outputs. `target`
     defaults to that of the enclosing `with te.Target(...)`, or else to the host CPU.
     `target_host` is accepted for the classic API; the host is the CPU that runs Python.
+    `passes` rewrite the lowered function, in order, before the back end's own.
     """
     if isinstance(args, str | Target) and target is None:
         args, target = None, args
@@ -47,7 +50,7 @@ def build(
     with collector_paused():
         if not isinstance(inputs, ir.Function):
             inputs = lower_for_build(inputs, args, str(name), binds)  # type: ignore[arg-type]
-        return _build(inputs, chosen)
+        return _build(run_user_passes(inputs, passes), chosen)
 
 
 _pausing: set[int] = set()  # the threads that owe the collector its restart

@@ -21,12 +21,14 @@ from te.frontend.build_workers import Workers
 from te.ir import make
 from te.ir.expr import TRUE, Expr, Var
 from te.ir.stmt import Function
+from te.loops.passes import Passes
 from te.runtime.arrays.memory import Array
 from te.runtime.kernel import Kernel
 from te.schedule import Schedule, create_schedule
 from te.schedule.auto.versions import versions
 from te.schedule.lowering import lower_for_build
 from te.schedule.lowering.arguments import make_interface
+from te.schedule.lowering.user_passes import Pass
 from te.targets.target import Target
 from te.tensor import ConstantOp, Tensor
 
@@ -55,20 +57,25 @@ def auto_build(
     *,
     name: str = "default_function",
     log: _Log = None,
+    passes: Iterable[Pass] = (),
 ) -> Kernel:
     """Builds the automatic schedule, or the best one in the tuning records of `log`.
 
     For a CPU it is cached by the computation, whatever the values of its constants. So from the
-    second time on, in any process, it only packs the weights.
+    second time on, in any process, it only packs the weights. With `passes`, it is lowered anew.
     """
     if isinstance(args, str | Target) and target is None:
         args, target = None, args
-    (kernel,) = auto_build_all([Computation(outputs, args, name)], target, log=log)
+    (kernel,) = auto_build_all([Computation(outputs, args, name)], target, log=log, passes=passes)
     return kernel
 
 
 def auto_build_all(
-    computations: Iterable[Computation], target: str | Target | None = None, *, log: _Log = None
+    computations: Iterable[Computation],
+    target: str | Target | None = None,
+    *,
+    log: _Log = None,
+    passes: Iterable[Pass] = (),
 ) -> Generator[Kernel, None, None]:
     """Yields the kernels that `auto_build` would give, in order.
 
@@ -77,8 +84,10 @@ def auto_build_all(
     chosen = Target((Target.current() or "llvm") if target is None else target)
     if not isinstance(computations, Iterable) or isinstance(computations, Tensor):
         raise ArgumentError(f"Expected a list of te.Computation, got {computations!r}.")
-    if not isinstance(compiler := backend.named(chosen.backend.name), CpuBackend):
-        return _in_turn(_builds(computations, chosen, log))
+    compiler, passes = backend.named(chosen.backend.name), Passes(passes)
+    # A recipe is found before lowering, and no key could hold all that a pass depends on.
+    if passes or not isinstance(compiler, CpuBackend):
+        return _in_turn(_builds(computations, chosen, log), passes)
     # The affinity may change between a key and its schedule.
     return _by_recipes(_builds(computations, Target(hardware.pinned(chosen)), log), compiler)
 
@@ -187,10 +196,12 @@ def _builds(computations: Iterable[Computation], target: Target, log: _Log) -> I
         yield known[same], known[same].weights(each.constants)
 
 
-def _in_turn(builds: Iterable[_Build]) -> Generator[Kernel, None, None]:
+def _in_turn(builds: Iterable[_Build], passes: Iterable[Pass]) -> Generator[Kernel, None, None]:
     for definition, weights in builds:
         with driver.collector_paused():
-            kernel = driver.build(definition.lowered(weights), target=definition.target)
+            kernel = driver.build(
+                definition.lowered(weights), target=definition.target, passes=passes
+            )
         yield kernel
 
 

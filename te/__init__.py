@@ -16,6 +16,7 @@ from te.errors import (
     DeviceError,
     Error,
     InternalError,
+    PassError,
     ScheduleError,
     ScheduleWarning,
 )
@@ -77,7 +78,7 @@ from te.targets.target import Target
 from te.tensor import ComputeOp, ExternOp, Operation, PlaceholderOp, ScanOp, Tensor
 
 if _typing.TYPE_CHECKING:
-    from te import autotune, runtime, steps, tir
+    from te import autotune, loops, runtime, steps, tir
     from te.autodiff import gradient, set_gradient
     from te.autotune import tune
     from te.codegen.composition import compose
@@ -113,7 +114,7 @@ __all__ = [  # noqa: RUF022
     "runtime", "thread_axis", "wmma_intrinsics", "mma_intrinsics", "auto_schedule", "load_module",
     "require", "define", "jit",
     "compose", "explain", "compare", "autotune", "tune", "auto_build", "gradient", "set_gradient",
-    "fma", "CapacityError", "steps", "auto_build_all", "Computation",
+    "fma", "CapacityError", "steps", "auto_build_all", "Computation", "loops", "PassError",
 ]  # fmt: skip
 
 # These are imported when first used, which keeps `import te` quick.
@@ -150,7 +151,7 @@ _arrays.library = lambda: _importlib.import_module("te.frontend.arrays")
 
 
 def __getattr__(name: str) -> _typing.Any:
-    if name in ("autotune", "frontend", "graph", "runtime", "schedule", "steps", "tir"):
+    if name in ("autotune", "frontend", "graph", "loops", "runtime", "schedule", "steps", "tir"):
         return _importlib.import_module(f"te.{name}")
     for module, names in _LAZY.items():
         if name in names:

@@ -72,6 +72,12 @@ class DefinitionError(Error, TypeError, ValueError, RuntimeError):
     __module__ = "te"
 
 
+class PassError(Error):
+    """A user's pass has made something malformed."""
+
+    __module__ = "te"
+
+
 class ScheduleWarning(UserWarning):
     """A schedule gives the right result, but not in the way that was asked for."""
 

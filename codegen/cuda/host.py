@@ -91,7 +91,7 @@ class Host:
                 return self.launch(self.mapped(stmt, facts), facts)
         raise ScheduleError(
             "A rolling buffer at the time axis of a scan cannot last from one GPU kernel to the "
-            "next. Leave out rolling_buffer."
+            "next. Leave out rolling_buffer. Nor can a value that a pass computes between stages."
         )
 
     def allocate(self, buffer: ir.Buffer) -> ir.Allocate:

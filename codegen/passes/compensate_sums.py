@@ -211,7 +211,7 @@ class _Stage:
         return FALSE if condition.args and self.limit(found.own) <= _CACHE_BLOCK else condition
 
     def run(self) -> ir.Produce:
-        for found in self.sums:
+        for found in () if self.stage.role.is_rearranged else self.sums:
             is_long, buffer = self.is_long(found), found.store.target.buffer
             if is_long is FALSE:
                 continue

@@ -1,6 +1,6 @@
 """The steps of lowering, in order."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from te.arith.facts import Facts
@@ -23,6 +23,7 @@ from te.schedule.lowering.gpu.store_predicates import check_store_predicates
 from te.schedule.lowering.graph import Node, build_graph
 from te.schedule.lowering.placement import place_nodes
 from te.schedule.lowering.regions import infer_regions
+from te.schedule.lowering.user_passes import Pass, run_user_passes
 from te.schedule.schedule import Schedule
 from te.tensor import ComputeOp, ConstantOp, Tensor
 
@@ -33,12 +34,16 @@ def lower(
     name: str = "main",
     binds: Mapping[Tensor, Any] | None = None,
     simple_mode: bool = False,
+    *,
+    passes: Iterable[Pass] = (),
 ) -> ir.Function:
     """The loop nest of a schedule, which prints as Python.
 
     Whatever `args` leaves out is added to it. `simple_mode` is accepted and has no effect.
+    `passes` are functions from the result to a new one, written with `te.loops`.
     """
-    return _lower(inp, make_interface(_checked(inp), args, binds, complete=True), name)
+    function = _lower(inp, make_interface(_checked(inp), args, binds, complete=True), name)
+    return run_user_passes(function, passes)
 
 
 def lower_for_build(

@@ -8,6 +8,7 @@ from functools import cached_property
 from typing import NamedTuple, Protocol
 
 from te.ir import make
+from te.ir.dialect import Hook
 from te.ir.expr import ONE, Expr, Var
 
 
@@ -43,6 +44,8 @@ class Buffer:
     is_cold: bool = False  # rarely used, so it should take none of a GPU thread's registers
     view: View | None = None
     layout: Placement | None = None  # in place of the strides
+
+    data, access_ptr = Hook(), Hook()
 
     @cached_property
     def _strides(self) -> list[Expr]:

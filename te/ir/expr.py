@@ -253,6 +253,7 @@ class Access(Expr):
 
 class Load(Access):
     __slots__ = ()
+    indices = Hook()
 
 
 class Address(Access):

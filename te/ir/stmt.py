@@ -94,6 +94,7 @@ class Role:
     slots: int = 1  # of its pipeline
     ahead: bool = False  # it fills a slot that a later iteration reads
     origin: object = None  # the schedule's stage, on any target, for `te.explain`
+    is_rearranged: bool = False  # a user's pass has changed the loops or the accesses of a sum
 
 
 @dataclass(frozen=True, eq=False, slots=True)
@@ -260,6 +261,9 @@ class Function(ShownAsHtml):
         from te.ir.printer import show_function
 
         return show_function(self)
+
+    def with_body(self, body: Any) -> Function:
+        return replace(self, body=body)
 
 
 def unexpected(stmt: object) -> InternalError:

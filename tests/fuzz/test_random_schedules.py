@@ -25,6 +25,7 @@ from te.schedule.scans.dependences import Order
 from tests.fuzz.automatic import run_automatic
 from tests.fuzz.floats import FloatProgram
 from tests.fuzz.folds import Folded
+from tests.fuzz.passes import run_with_passes
 from tests.fuzz.products import run_automatic_product, run_plain_product, run_product_by_hand
 from tests.fuzz.programs import Program
 from tests.fuzz.recurrences import Recurrence
@@ -48,6 +49,12 @@ def test_most_random_schedules_are_accepted_and_right(sweep_size):
     # Hypothesis favours small cases, and these are drawn evenly.
     refusals = [run_trial(random.Random(seed))[0] for seed in range(sweep_size(50, 200))]
     assert refusals.count(None) > 0.85 * len(refusals)
+
+
+def test_a_pass_that_keeps_the_meaning_keeps_the_answer(sweep_size):
+    kinds = enumerate([Program, FloatProgram, Recurrence] * sweep_size(3, 40))
+    refusals = [run_with_passes(random.Random(n), kind=kind)[0] for n, kind in kinds]
+    assert refusals.count(None) > 0.6 * len(refusals)
 
 
 def test_random_gpu_schedules_are_accepted_and_right(cuda_target, sweep_size):
