@@ -3,7 +3,7 @@
 import itertools
 import os
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import te
@@ -29,6 +29,7 @@ from te.graph.passes.widen_products import widen_products
 from te.graph.rewriting import Rewriter
 from te.graph.shape_arithmetic import value_with
 from te.graph.sizes import Size, dimensions_in, is_symbolic
+from te.graph.user_passes import run_user_passes
 
 # Folding comes early, since those after it look for constants. Batch norms must be gone before
 # layouts are chosen, or they would force the plain one. Layouts leave views, which then cancel.
@@ -49,6 +50,8 @@ class Options:
     target: te.Target
     disabled: Collection[str] = ()
     log: str | os.PathLike[str] | None = None  # of tuning records
+    passes: te.loops.Passes = field(default_factory=te.loops.Passes)  # the user's, over graphs
+    loop_passes: te.loops.Passes = field(default_factory=te.loops.Passes)
 
     @property
     def is_gpu(self) -> bool:
@@ -56,6 +59,10 @@ class Options:
 
 
 def optimize(graph: Graph, options: Options) -> Graph:
+    if options.passes:  # they see the model's own nodes, with its weights as constants
+        for early in dead_code, fold_constants:
+            graph = graph if early.__name__ in options.disabled else early(graph)
+        graph = run_user_passes(graph, options.passes)
     for_other_devices = _FOR_CPUS if options.is_gpu else _FOR_GPUS
     for rewrite in _REWRITES:
         if rewrite.__name__ in options.disabled or rewrite in for_other_devices:
@@ -106,7 +113,9 @@ def compile_graph(
 ) -> CompiledGraph:
     """`scalars` are the dimensions that the kernel takes as numbers, after the inputs."""
     known = dimensions_in([*scalars, *(x.shape for x in graph.inputs)])
-    emitter = Emitter(options.target, options.log, known, lambda each: partition(each, options))
+    emitter = Emitter(
+        options.target, options.log, known, lambda x: partition(x, options), options.loop_passes
+    )
     late = [x.shape for x in graph.outputs.values() if emitter.is_late(x.shape)]
     if late:
         sizes = value_with([size for shape in late for size in shape], "int64", SHAPES)

@@ -35,9 +35,11 @@ class Emitter:
         log: str | os.PathLike[str] | None,
         early: Collection[Size],
         partition: Callable[[Graph], Sequence[FusedGroup]],
+        passes: te.loops.Passes,
     ) -> None:
         """`early` are the dimensions that the shapes of the inputs give."""
         self._target, self._log, self._early, self._partition = target, log, set(early), partition
+        self._passes = passes
         self._flat = set[te.Tensor]()
         self._copier = functools.cache(self._build_copier)
         self.uses_capacity = False
@@ -102,7 +104,8 @@ class Emitter:
 
     def _build(self, groups: Sequence[FusedGroup], track: Track) -> dict[FusedGroup, Any]:
         kernels, computations = {}, _computations(groups)
-        with closing(te.auto_build_all(computations, self._target, log=self._log)) as built:
+        built = te.auto_build_all(computations, self._target, log=self._log, passes=self._passes)
+        with closing(built):
             for group, kernel in zip(track(groups), built, strict=True):
                 kernels[group] = kernel
                 storage.release(x.array for x in group.weights if x.array is not None)

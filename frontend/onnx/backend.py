@@ -11,6 +11,7 @@ import te
 from te.frontend.onnx.errors import Unsupported
 from te.frontend.onnx.loading import load
 from te.frontend.onnx.model import Model, compile
+from te.frontend.onnx.own_operators import checked_operators
 from te.frontend.onnx.schemas import NEWEST_OPSET
 from te.frontend.onnx.support import check_supported
 from te.frontend.onnx.tensors import ELEMENT_TYPES
@@ -42,7 +43,7 @@ def supports_device(device: str) -> bool:
 def is_compatible(model: Any, device: str = "CPU", **options: Any) -> bool:
     """Whether te supports all that the model uses, as far as that needs no shapes."""
     try:
-        check_supported(load(model))
+        check_supported(load(model), checked_operators(options.get("operators")))
     except Unsupported:
         return False
     return supports_device(device)

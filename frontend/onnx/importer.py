@@ -9,7 +9,7 @@ from typing import NamedTuple
 import onnx
 
 import te
-from te.frontend.onnx import structure
+from te.frontend.onnx import own_operators, structure
 from te.frontend.onnx.containers import (
     as_outputs,
     mapped,
@@ -31,7 +31,7 @@ from te.frontend.onnx.errors import (
 )
 from te.frontend.onnx.operation import Operation
 from te.frontend.onnx.precision import widest
-from te.frontend.onnx.scope import Scope, operator_of
+from te.frontend.onnx.scope import Operators, Scope, operator_of
 from te.frontend.onnx.support import check_nodes, check_supported, element_type
 from te.frontend.onnx.tensors import DTYPES, array_of, dtype_of
 from te.graph.control import is_control
@@ -96,6 +96,7 @@ def import_graph(
     fixed: Mapping[str, Array],
     weights: Mapping[str, Array] | None = None,
     unrolls: bool = False,
+    operators: Operators | None = None,
 ) -> Graph:
     """The graph of a loaded model. Its inputs are the keys of `shapes`, in that order.
 
@@ -103,7 +104,7 @@ def import_graph(
     inputs that must move to `fixed`, and `NeedsSizes` the dimensions that cannot stay symbolic.
     `weights` has the initializers whose data is not in `proto`. If it `unrolls`, no loop stays one.
     """
-    check_supported(proto)
+    check_supported(proto, operators)
     graph, whole = proto.graph, declared_inputs(proto)
     declared = {x.name: x for each in whole for x in each.tensors}
     for name in (*shapes, *fixed):
@@ -128,7 +129,7 @@ def import_graph(
     given = values
     for is_unrolled in unrolls, True:
         walk, values = _Walk(Dimensions(is_unrolled)), dict(given)
-        walk.nodes(graph.node, values, Scope.of(proto))
+        walk.nodes(graph.node, values, Scope.of(proto, operators))
         if all(walk.dimensions.sources.get(name, ()) is not None for name in walk.needed_sizes):
             break
     walk.finish()
@@ -251,6 +252,8 @@ class _Walk:
     def _node(
         self, node: onnx.NodeProto, inputs: Sequence[Value | None], values: _Values, scope: Scope
     ) -> Sequence[Value | None]:
+        if (own := scope.operators.get(operator_of(node))) is not None:
+            return own_operators.convert(own, node, inputs, scope, self.dimensions)
         if (body := scope.function(node)) is not None:
             return self._call(node, body, inputs, scope.inside(node, body, {}))
         schema = scope.schema(node)

@@ -12,7 +12,9 @@ from te.frontend.onnx import feeds
 from te.frontend.onnx.containers import from_outputs
 from te.frontend.onnx.importer import declared_inputs
 from te.frontend.onnx.loading import load_apart
+from te.frontend.onnx.own_operators import checked_operators
 from te.frontend.onnx.programs import Case, Fixed, Outcome, Programs
+from te.frontend.onnx.scope import Operators
 from te.frontend.onnx.support import check_supported
 from te.graph.compiler import PASSES, Options, partition
 from te.graph.control import is_control
@@ -32,6 +34,9 @@ def compile(
     disable: Collection[str] = (),
     log: str | os.PathLike[str] | None = None,
     progress: bool = True,
+    operators: Mapping[tuple[str, str], Callable[..., Any]] | None = None,
+    passes: Iterable[Callable[[Graph], Graph]] = (),
+    loop_passes: Iterable[Callable[[te.loops.Function], te.loops.Function]] = (),
 ) -> "Model":
     """Compiles an ONNX model, given as a path, as bytes or as a `ModelProto`.
 
@@ -39,6 +44,9 @@ def compile(
     symbolic. `disable` names passes to switch off, and `log` a
     file of tuning records to use. `name` is that of the kernel and of its C functions, by default
     the file's.
+
+    `operators` defines operators, each by a function on tensors under its (domain, name).
+    `passes` rewrite the graph before te's own passes do, and `loop_passes` each kernel.
     """
     chosen = te.Target((te.Target.current() or "llvm") if target is None else target)
     if str(chosen) == "interpret":
@@ -54,9 +62,12 @@ def compile(
         )
     if name is not None and not (isinstance(name, str) and re.fullmatch(r"[ -~]+", name)):
         raise te.ArgumentError(f"name must be ASCII text, for C functions. It is {name!r}.")
-    options = Options(chosen, frozenset(disabled), log)
+    options = Options(
+        chosen, frozenset(disabled), log, te.loops.Passes(passes), te.loops.Passes(loop_passes)
+    )
+    own = checked_operators(operators)
     name = name_from(model) if name is None else name
-    return Model(*load_apart(model), shapes, options, progress, name)
+    return Model(*load_apart(model), shapes, options, progress, name, own)
 
 
 def name_from(source: object) -> str | None:
@@ -87,12 +98,15 @@ class Model:
         options: Options,
         progress: bool,
         name: str | None,
+        operators: Operators,
     ) -> None:
-        check_supported(proto)
+        check_supported(proto, operators)
         self._name = name
         self.declared = feeds.narrowed(declared_inputs(proto), shapes)
         tensors = [x for each in self.declared for x in each.tensors]
-        self._programs = Programs(proto, weights, tensors, options, name or _UNNAMED, progress)
+        self._programs = Programs(
+            proto, weights, tensors, options, name or _UNNAMED, progress, operators
+        )
         # The case of the latest run, with the values of its dimensions.
         self._latest = self._programs.prepare(), dict[str, int]()
         self._usual: _Usual | None = None

@@ -11,6 +11,7 @@ import te
 from te.frontend.onnx import feeds
 from te.frontend.onnx.errors import NeedsSizes, NeedsValues, Unsupported
 from te.frontend.onnx.importer import Input, import_graph
+from te.frontend.onnx.scope import Operators
 from te.graph import storage
 from te.graph.compiler import Options, compile_graph
 from te.graph.control import is_control
@@ -70,6 +71,7 @@ class Programs:
     options: Options
     name: str
     progress: bool
+    operators: Operators
     # For each choice, what its import could not do without. That must not burden the other
     # choices: unrolling a loop for one call needs values that the real loop does not.
     _needs: dict[Fixed, Fixed] = field(default_factory=dict)
@@ -203,7 +205,9 @@ class Programs:
             x: np.frombuffer(data, dtype).reshape(shape) for x, dtype, shape, data in case.values
         }
         try:
-            graph = import_graph(self.proto, shapes, fixed, self.weights, case.unrolls)
+            graph = import_graph(
+                self.proto, shapes, fixed, self.weights, case.unrolls, self.operators
+            )
             return compile_graph(graph, self.options, name, self._tracked)
         finally:
             storage.release(self.weights.values())

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 import onnx
 
@@ -12,6 +13,7 @@ from te.frontend.onnx import structure
 from te.frontend.onnx.schemas import Schema, find_schema, qualified
 
 Attributes = Mapping[str, onnx.AttributeProto]
+Operators = Mapping[str, Callable[..., Any]]  # the user's, by the names of `operator_of`
 _DEEPEST = 64
 
 
@@ -32,6 +34,7 @@ def _opsets(imports: Iterable[onnx.OperatorSetIdProto]) -> dict[str, int]:
 class Scope:
     opsets: Mapping[str, int]
     functions: Mapping[tuple[str, str, str], onnx.FunctionProto]  # the model's own
+    operators: Operators = field(default_factory=dict)
     arguments: Attributes = field(default_factory=dict)  # of the enclosing function
     callers: tuple[str, ...] = ()
     # Whether this is the body by which ONNX defines an operator, which is not the model's own text.
@@ -39,9 +42,9 @@ class Scope:
     precision: str = "float32"  # the narrowest float that is computed with
 
     @staticmethod
-    def of(model: onnx.ModelProto) -> Scope:
+    def of(model: onnx.ModelProto, operators: Operators | None = None) -> Scope:
         functions = {(domain_of(x), x.name, x.overload): x for x in model.functions}
-        return Scope(_opsets(model.opset_import), functions)
+        return Scope(_opsets(model.opset_import), functions, operators or {})
 
     def name(self, node: onnx.NodeProto) -> str:
         return "/".join([*self.callers, structure.label(node)])

@@ -4,12 +4,12 @@ from collections.abc import Iterable, Iterator
 
 import onnx
 
-from te.frontend.onnx import structure
+from te.frontend.onnx import own_operators, structure
 from te.frontend.onnx.converters import CONVERTERS
 from te.frontend.onnx.errors import Refusals
 from te.frontend.onnx.operation import attribute_value
 from te.frontend.onnx.schemas import NEWEST_OPSET, Schema, find_schema
-from te.frontend.onnx.scope import Attributes, Scope, domain_of, operator_of
+from te.frontend.onnx.scope import Attributes, Operators, Scope, domain_of, operator_of
 from te.frontend.onnx.tensors import DTYPES, describe_dtype
 
 _OLDEST_OPSET = 7  # before it, operands broadcast by other rules
@@ -19,10 +19,10 @@ _DTYPE_ATTRIBUTES = {
 }  # fmt: skip
 
 
-def check_supported(proto: onnx.ModelProto) -> None:
+def check_supported(proto: onnx.ModelProto, operators: Operators | None = None) -> None:
     """Raises one `Unsupported` with each operator, attribute and dtype that stands in the way."""
     refusals = Refusals()
-    _check_graph(proto.graph, Scope.of(proto), refusals)
+    _check_graph(proto.graph, Scope.of(proto, operators), refusals)
     for value in proto.graph.input:
         if not value.type.WhichOneof("value"):
             refusals.add("an input with no type", repr(value.name))
@@ -60,7 +60,9 @@ def check_nodes(nodes: Iterable[onnx.NodeProto], scope: Scope, refusals: Refusal
     for node in nodes:
         attributes, body, defaults = scope.attributes(node), scope.function(node), {}
         schema = scope.schema(node)
-        if body is not None:
+        if (own := scope.operators.get(operator_of(node))) is not None:
+            problems, body = own_operators.problems(own, node, scope), None
+        elif body is not None:
             problems = _call_problems(node, attributes, body)
         elif schema is None or not (schema.is_function or _has_converter(node)):
             problems = iter([_missing(node, scope)])
