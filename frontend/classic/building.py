@@ -32,12 +32,12 @@ def build(
         name, binds = runtime, name if isinstance(name, Mapping) else binds
     if isinstance(args, str | te.Target) and target is None:
         args, target = None, args
-    if isinstance(inputs, te.Schedule):
-        inputs = lower(inputs, args, name or "default_function", binds)
     target = target or te.Target.current() or "llvm"
     functions = []
     for wanted, items in (inputs if isinstance(inputs, Mapping) else {None: inputs}).items():
         for item in items if isinstance(items, list | tuple) else [items]:
+            if isinstance(item, te.Schedule | Lowered):  # both get the passes of the context
+                item = lower(item, args, name or "default_function", binds)
             functions.append(_build(item, targets.Target(wanted or target)))
     if len({function.kernel.entry_name for function in functions}) != max(len(functions), 1):
         raise ArgumentError("build needs one or more functions, each with a name of its own.")

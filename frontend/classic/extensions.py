@@ -12,7 +12,7 @@ import te
 import topi
 from te import dtypes, operators
 from te.frontend.classic import schedules
-from te.frontend.classic.tir import vectors
+from te.frontend.classic.tir import statements, vectors
 from te.ir import dialect
 from te.ir.expr import Expr, Read
 from te.ir.operand import Operand
@@ -95,6 +95,7 @@ _MEMBERS: dict[tuple[type, str], Any] = {
     (Buffer, "vload"): vectors.vload,
     (Buffer, "vstore"): vectors.vstore,
     (IRBuilder, "for_range"): _for_range_of_type,
+    **statements.MEMBERS,
 }
 
 

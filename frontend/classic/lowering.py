@@ -1,12 +1,12 @@
 """`tvm.lower`, and the buffers and contexts that it takes."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, Self
 
 import te
 from te.errors import ArgumentError
-from te.frontend.classic.missing import NotProvidedError
+from te.frontend.classic.tir import passes, statements
 from te.ir import stmt as ir
 from te.tir import Buffer
 from te.tir.statement import Stmt
@@ -55,16 +55,26 @@ class Lowered:
 
     @property
     def body(self) -> Stmt:
-        return Stmt(self.function.body)
+        return statements.view(self.function.body)
+
+    @property
+    def buffer_map(self) -> dict[Any, Any]:
+        pairs = zip(self.params, self.function.parameters, strict=False)
+        return {arg: x.target for arg, x in pairs if isinstance(x.target, ir.Buffer)}
+
+    def with_body(self, new_body: Any, span: None = None) -> Self:
+        return replace(self, function=self.function.with_body(statements.body_of(new_body)))
 
 
 def lower(
     inp: Any, args: Any = None, name: str = "main", binds: Any = None, simple_mode: bool = False
 ) -> Lowered:
-    if isinstance(inp, Lowered):
-        return inp
-    if PassContext.current().config.get("tir.add_lower_pass"):
-        raise NotProvidedError("te does not provide tir.add_lower_pass: its loop IR is not TIR.")
+    lowered = inp if isinstance(inp, Lowered) else _lower(inp, args, name, binds)
+    added = passes.lower_passes(PassContext.current().config.get("tir.add_lower_pass", ()))
+    return added(lowered)  # type: ignore[no-any-return]
+
+
+def _lower(inp: Any, args: Any, name: str, binds: Any) -> Lowered:
     unwritten: list[te.Tensor] = []
     if isinstance(inp, te.Schedule) and isinstance(args, Iterable):
         # Such a tensor keeps its place among the arguments, as an input that nothing reads.
@@ -89,7 +99,7 @@ def _has_no_buffer(arg: object, schedule: te.Schedule) -> bool:
 
 @dataclass(eq=False)
 class PassContext:
-    """Options of TVM's passes. They change no result, and te's passes have none."""
+    """Options of TVM's passes. te's have none, so only `tir.add_lower_pass` has an effect."""
 
     opt_level: int = 2
     required_pass: Sequence[str] | None = None

@@ -20,7 +20,7 @@ from te.frontend.classic import (
 )
 from te.frontend.classic.contrib import blas, tools
 from te.frontend.classic.operator_library import Contents, public
-from te.frontend.classic.tir import intrinsics, nodes, vectors
+from te.frontend.classic.tir import intrinsics, nodes, passes, statements, vectors
 from te.frontend.classic.version import VERSION
 from te.ir.expr import IterVar
 from te.tensor import TensorSlice
@@ -45,12 +45,14 @@ def _tir() -> Contents:
     return {
         **public(te.tir),
         **nodes.CLASSES,
+        **statements.CLASSES,
+        "PrimFunc": lowering.Lowered,
         **_from(intrinsics, f"{calls} CallEffectKind"),
         "call_pure_intrin": intrinsics.call_intrin,
         "const": vectors.constant,
         "decl_buffer": lowering.decl_buffer,
         "pow": te.power,
-        "stmt_seq": lambda *statements: nodes.CLASSES["SeqStmt"](statements),
+        "stmt_seq": lambda *parts: statements.SeqStmt(parts),
         "likely": te.tir.ir_builder.create().likely,
     }
 
@@ -84,7 +86,8 @@ def _driver() -> Contents:
 
 def _top() -> Contents:
     """Before 0.7, the language and the low-level functions were all here."""
-    functions = {name: value for name, value in _tir().items() if name not in nodes.CLASSES}
+    classes = nodes.CLASSES | statements.CLASSES
+    functions = {name: value for name, value in _tir().items() if name not in classes}
     return {
         **_language(),
         **functions,
@@ -146,14 +149,15 @@ _NVCC = (
 _SHARED: dict[str, Callable[[], Contents]] = {
     "te te.operation te.tensor te.tag tensor": _language,
     "te.schedule schedule": _schedule,
-    "tir tir.expr tir.op tir.stmt tir.buffer tir.generic expr intrin": _tir,
+    "tir tir.expr tir.op tir.stmt tir.buffer tir.generic expr intrin stmt make": _tir,
     "tir.ir_builder ir_builder": lambda: public(te.tir.ir_builder),
     "nd ndarray runtime.ndarray": _arrays,
     "runtime": _runtime,
     "runtime.module module": lambda: _runtime() | {"load": modules.load_module},
     "driver driver.build_module build_module": _driver,
     "target target.target": _targets,
-    "transform ir.transform": lambda: _from(lowering, "PassContext"),
+    "transform ir.transform": lambda: _from(lowering, "PassContext") | _from(passes, "Sequential"),
+    **passes.MODULES,
     "ir ir.op ir.container ir.module": _ir,
     "arith": lambda: _from(nodes, "Analyzer"),
     "error _ffi _ffi.base _ffi.registry": _registry,
@@ -185,8 +189,8 @@ _MODULES |= {
 }
 # Scripts name these without importing them, in annotations and in tables of back ends.
 _NOT_PROVIDED = (
-    "relay relax rpc meta_schedule script micro te.hybrid tir.transform "
-    "tir.stmt_functor tir.analysis topi.arm_cpu topi.mali topi.bifrost topi.intel_graphics "
+    "relay relax rpc meta_schedule script micro te.hybrid "
+    "tir.analysis topi.arm_cpu topi.mali topi.bifrost topi.intel_graphics "
     "topi.rocm topi.hls topi.hexagon topi.adreno topi.image topi.vision"
 )
 

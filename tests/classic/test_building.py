@@ -182,13 +182,6 @@ def test_the_thread_count_follows_the_variable(tvm, monkeypatch):
         threads.set_num_threads(before)
 
 
-def test_passes_of_your_own_are_refused(tvm):
-    with tvm.transform.PassContext(config={"tir.add_lower_pass": [(1, print)]}):
-        assert tvm.transform.PassContext.current().opt_level == 2
-        with pytest.raises(tvm.TVMError, match=r"tir\.add_lower_pass"):
-            tvm.lower(*increment())
-
-
 def test_a_hook_may_edit_the_cuda_source(tvm, cuda_target):
     @tvm.register_func
     def tvm_callback_cuda_postproc(code, target):

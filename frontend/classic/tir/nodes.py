@@ -11,7 +11,7 @@ from te.frontend.classic.tir import intrinsics, vectors
 from te.ir import expr as ir
 from te.ir.operand import Operand
 from te.reduction import Reduce
-from te.tir.statement import Stmt, as_body
+from te.tir.statement import Stmt
 
 
 class _NodeClass(type):
@@ -26,7 +26,7 @@ class _NodeClass(type):
 
 
 def _is(op: str) -> Callable[[Any], bool]:
-    return lambda x: isinstance(x, ir.Expr) and x.op == op
+    return lambda x: isinstance(x, ir.Expr) and ("add" if x.op == "accumulate" else x.op) == op
 
 
 def _binary(op: str) -> tuple[Callable[..., Any], Callable[[Any], bool]]:
@@ -85,8 +85,6 @@ CLASSES |= {
     "StringImm": str,
     "Broadcast": vectors.Broadcast,
     "Stmt": Stmt,
-    "Evaluate": lambda value: Stmt(as_body(value, "What is evaluated")),
-    "SeqStmt": lambda seq: Stmt(tuple(x for item in seq for x in as_body(item, "A statement"))),
 }
 
 
