@@ -76,7 +76,7 @@ def public_modules(module):
 
 @pytest.mark.parametrize(
     "module",
-    [te, te.tir, te.steps, te.runtime, te.autotune, *public_modules(topi)],
+    [te, te.tir, te.loops, te.graph, te.steps, te.runtime, te.autotune, *public_modules(topi)],
     ids=lambda module: module.__name__,
 )
 def test_every_public_name_exists_and_is_documented(module):
