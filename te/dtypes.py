@@ -20,12 +20,13 @@ ALL = ("bool", *SIGNED, *UNSIGNED, *FLOATS)
 
 BITS = {name: int("".join(filter(str.isdigit, name))) for name in ALL[1:]}
 BITS |= {"bool": 1, INDEX: 64, HANDLE: 64}
+# The bare words mean 32 bits, where NumPy would take 64.
+_CLASSIC_NAMES = {"float": "float32", "int": "int32", "int1": "bool", "uint1": "bool"}
 
 
 def normalize(dtype: object) -> str:
     """The name of a dtype given as a string, a NumPy dtype or a scalar type."""
-    # As in the classic API, the bare words mean 32 bits, where NumPy would take 64.
-    name = {"float": "float32", "int": "int32"}.get(dtype, dtype) if type(dtype) is str else dtype
+    name = _CLASSIC_NAMES.get(dtype, dtype) if type(dtype) is str else dtype
     # A lone letter is a tensor's name in the wrong place, though NumPy would take it for a type.
     if name is not None and not (type(name) is str and (name in ALL or len(name) == 1)):
         try:

@@ -10,7 +10,7 @@ import te
 from te.errors import ArgumentError, user_frame
 from te.frontend.classic import linking, targets
 from te.frontend.classic.lowering import Lowered, lower
-from te.frontend.classic.missing import NotProvidedError
+from te.frontend.classic.missing import Missing, NotProvidedError
 from te.frontend.classic.modules import Module, PackedFunc
 from te.frontend.classic.tir import intrinsics
 from te.runtime import Kernel
@@ -28,6 +28,8 @@ def build(
     binds: Any = None,
 ) -> Module:
     """Builds a schedule, a result of `lower`, a list of those, or a dict of them by target."""
+    if isinstance(inputs, Missing):
+        inputs.refuse()
     if isinstance(runtime, str):  # before 0.9 there was no runtime, and the name came here
         name, binds = runtime, name if isinstance(name, Mapping) else binds
     if isinstance(args, str | te.Target) and target is None:

@@ -12,7 +12,7 @@ import te
 import topi
 from te import dtypes, operators
 from te.frontend.classic import schedules
-from te.frontend.classic.tir import statements, vectors
+from te.frontend.classic.tir import intrinsics, statements, vectors
 from te.ir import dialect
 from te.ir.expr import Expr, Read
 from te.ir.operand import Operand
@@ -66,7 +66,7 @@ def _classic_names(module: ModuleType) -> Callable[[str], Any]:
 
 def _topi_names() -> list[tuple[ModuleType, str, Any]]:
     classic = importlib.import_module("tvm.topi")
-    parts = topi.nn, topi.generic, topi.x86, topi.cuda, topi.testing
+    parts = topi.nn, topi.generic, topi.x86, topi.cuda, topi.testing, topi.image, topi.vision
     return [
         *((topi, name, getattr(classic, name)) for name in ("util", "divide", "clip")),
         (topi.nn, "util", importlib.import_module("tvm.topi.nn.util")),
@@ -90,6 +90,7 @@ _MEMBERS: dict[tuple[type, str], Any] = {
     (te.Tensor, "__rtruediv__"): tensor_operator("div", reflected=True),
     (Expr, "a"): _operand(0),
     (Expr, "b"): _operand(1),
+    (Expr, "classic_op"): property(intrinsics.named_op),
     (Read, "producer"): property(lambda read: read.tensor),
     (Read, "indices"): property(lambda read: list(read.args)),
     (Buffer, "vload"): vectors.vload,

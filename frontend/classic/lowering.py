@@ -6,6 +6,7 @@ from typing import Any, ClassVar, Self
 
 import te
 from te.errors import ArgumentError
+from te.frontend.classic.missing import Missing
 from te.frontend.classic.tir import passes, statements
 from te.ir import stmt as ir
 from te.tir import Buffer
@@ -75,6 +76,8 @@ def lower(
 
 
 def _lower(inp: Any, args: Any, name: str, binds: Any) -> Lowered:
+    if isinstance(inp, Missing):
+        inp.refuse()
     unwritten: list[te.Tensor] = []
     if isinstance(inp, te.Schedule) and isinstance(args, Iterable):
         # Such a tensor keeps its place among the arguments, as an input that nothing reads.

@@ -47,7 +47,7 @@ def _tir() -> Contents:
         **nodes.CLASSES,
         **statements.CLASSES,
         "PrimFunc": lowering.Lowered,
-        **_from(intrinsics, f"{calls} CallEffectKind"),
+        **_from(intrinsics, f"{calls} call_packed clz CallEffectKind"),
         "call_pure_intrin": intrinsics.call_intrin,
         "const": vectors.constant,
         "decl_buffer": lowering.decl_buffer,
@@ -155,6 +155,7 @@ _SHARED: dict[str, Callable[[], Contents]] = {
     "runtime": _runtime,
     "runtime.module module": lambda: _runtime() | {"load": modules.load_module},
     "driver driver.build_module build_module": _driver,
+    "target.codegen": lambda: _from(targets, "llvm_version_major"),
     "target target.target": _targets,
     "transform ir.transform": lambda: _from(lowering, "PassContext") | _from(passes, "Sequential"),
     **passes.MODULES,
@@ -169,6 +170,7 @@ _SHARED: dict[str, Callable[[], Contents]] = {
         ["tempdir", "TempDirectory"], tools.TempDirectory
     ),
     "contrib.cc": lambda: _from(tools, "create_shared get_cc"),
+    "contrib.tar": lambda: _from(tools, "tar untar"),
     "contrib.clang": lambda: _from(tools, "create_llvm find_clang"),
     "contrib.nvcc": lambda: _from(tools, _NVCC),
     "contrib.cblas": lambda: dict.fromkeys(["matmul", "batch_matmul"], blas.matmul),
@@ -191,11 +193,30 @@ _MODULES |= {
 _NOT_PROVIDED = (
     "relay relax rpc meta_schedule script micro te.hybrid "
     "tir.analysis topi.arm_cpu topi.mali topi.bifrost topi.intel_graphics "
-    "topi.rocm topi.hls topi.hexagon topi.adreno topi.image topi.vision"
+    "topi.rocm topi.hls topi.hexagon topi.adreno"
 )
+# And these, in tables of operators, in parameters and as base classes.
+_LACKING = {
+    "tvm.ir": "Attrs Node PointerType PrimType TensorType Type instrument",
+    "tvm.runtime": "Object ShapeTuple",
+    "tvm.target": "generic_func override_native_generic_func",
+    "tvm.testing": "CompareBeforeAfter",
+    "tvm.tir": "IndexMap Schedule TensorIntrin schedule tensor_intrin vscale",
+    "tvm.topi": "cpp dft random scatter_elements sparse sparse_fill_empty_rows sparse_reshape stft",
+    "tvm.topi.image": "crop_and_resize dilation2d_nchw dilation2d_nhwc",
+    "tvm.topi.nn": """binarize_pack binary_dense bitserial_conv2d_nchw bitserial_conv2d_nhwc
+        bitserial_dense conv2d_NCHWc conv2d_NCHWc_int8 correlation_nchw depthwise_conv2d_NCHWc
+        fifo_buffer lstm nll_loss simulated_dequantize simulated_quantize sparse_add sparse_conv2d
+        sparse_transpose upsampling3d""",
+    "tvm.topi.vision": "multibox_detection multibox_prior proposal reorg ssd",
+    "tvm.topi.vision.rcnn": "proposal",
+}
 
 
 def is_known(name: str) -> bool:
+    module, _, member = name.rpartition(".")
+    if member in _LACKING.get(module, "").split():
+        return True
     return name in _MODULES or name.removeprefix("tvm.") in _NOT_PROVIDED.split()
 
 

@@ -13,6 +13,7 @@ import te
 import topi
 from te import dtypes
 from te.errors import ArgumentError
+from te.frontend.classic import pooling
 from te.frontend.classic.missing import Missing
 from te.frontend.classic.targets import Target
 from te.frontend.classic.tir import nodes
@@ -20,6 +21,7 @@ from te.frontend.classic.tir import nodes
 Contents = dict[str, Any]
 
 _divide, _clip = topi.divide, topi.clip  # which the layer replaces, for `import topi`
+_IN_OWN_DTYPE = ("sum", "prod", "cumsum", "cumprod")
 
 
 def public(module: ModuleType) -> Contents:
@@ -30,7 +32,8 @@ def public(module: ModuleType) -> Contents:
 
 def _schedules(module: ModuleType) -> Contents:
     """One analysis schedules every operator, so it answers to every `schedule_*`."""
-    operators = public(topi.nn)
+    classic = _top() | public(topi.vision) | _nn()
+    operators = classic | {f"{name}_int8": classic[name] for name in ("dense", "batch_matmul")}
 
     def fallback(name: str) -> Any:
         if name.startswith("schedule_"):
@@ -41,11 +44,22 @@ def _schedules(module: ModuleType) -> Contents:
     # This one takes a schedule, so the fallback cannot stand for it.
     lacking = "schedule_injective_from_existing"
     missing = Missing(f"tvm.{module.__name__}.{lacking}")
-    return public(module) | {"__fallback__": fallback, lacking: missing}
+    # Where the layer changes an operator, it does so under every name.
+    changed = {name: classic[name] for name in public(module).keys() & _IN_OWN_DTYPE}
+    return public(module) | changed | {"__fallback__": fallback, lacking: missing}
 
 
 def default_schedule(outs: Any, auto_inline: bool = False) -> te.Schedule:
     return topi.generic.schedule_injective(outs)
+
+
+def _generic() -> Contents:
+    def schedule_extern(outs: Any) -> te.Schedule:
+        """Unlike the other generic schedules, it serves GPUs too."""
+        return _schedule_for(te.Target.current() or "llvm")(outs)  # type: ignore[no-any-return]
+
+    more = {"default_schedule": default_schedule, "schedule_extern": schedule_extern}
+    return _schedules(topi.generic) | more
 
 
 def dispatch(target: Any, dispatch_map: Mapping[str, Any]) -> Any:
@@ -90,10 +104,15 @@ def _batch_matmul_reference(
 
 
 def _testing() -> Contents:
+    def compare_numpy_tvm(inputs: Any, output: Any, target: Any, *more: Any, **named: Any) -> None:
+        topi.testing.compare_numpy_tvm(inputs, output, Target(target), *more, **named)
+
     kinds = ("injective", "broadcast", "elemwise", "reduce")
     return public(topi.testing) | {
         **{f"get_{kind}_schedule": _schedule_for for kind in kinds},
         "dispatch": dispatch,
+        "compare_numpy_tvm": compare_numpy_tvm,
+        "poolnd_python": pooling.poolnd_python,
         "get_conv2d_nchw_implement": lambda target: (topi.nn.conv2d_nchw, _schedule_for(target)),
         "conv2d_nhwc_python": _convolution_in("NHWC"),
         "conv2d_hwcn_python": _convolution_in("HWCN"),
@@ -129,6 +148,13 @@ def conv2d(*positional: Any, layout: str | None = None, **named: Any) -> te.Tens
     return topi.nn.conv2d(*positional, **named)
 
 
+def instance_norm(data: Any, gamma: Any, beta: Any, *positional: Any, **named: Any) -> te.Tensor:
+    """Until 0.19 it took a list `axis`, whose sizes the parameters have, as a layer norm does."""
+    is_old = "axis" in named or (positional and isinstance(positional[0], list | tuple))
+    norm = topi.nn.layer_norm if is_old else topi.nn.instance_norm
+    return norm(data, gamma, beta, *positional, **named)
+
+
 def divide(lhs: Any, rhs: Any) -> Any:
     """Integers truncate."""
     are_whole = not any("float" in str(getattr(x, "dtype", type(x))) for x in (lhs, rhs))
@@ -149,7 +175,7 @@ def clip(x: Any, a_min: Any, a_max: Any) -> Any:
 
 
 def _in_own_dtype(function: Callable[..., te.Tensor]) -> Callable[..., te.Tensor]:
-    """A sum of narrow integers stays narrow."""
+    """A sum or a product of narrow integers stays narrow."""
 
     @functools.wraps(function)
     def total(*positional: Any, **named: Any) -> te.Tensor:
@@ -164,7 +190,7 @@ def _in_own_dtype(function: Callable[..., te.Tensor]) -> Callable[..., te.Tensor
 def _top() -> Contents:
     # Where ours give NumPy's answer or raise, and TVM's meaning differs.
     own: Contents = public(topi) | {"divide": divide, "take": take, "clip": clip}
-    own |= {name: _in_own_dtype(own[name]) for name in ("sum", "prod", "cumsum")}
+    own |= {name: _in_own_dtype(own[name]) for name in _IN_OWN_DTYPE}
     old = {"add": "add", "sub": "subtract", "mul": "multiply", "div": "divide"}
     spellings = {f"broadcast_{name}": own[ours] for name, ours in old.items()}
     floating = ("exp", "log", "log2", "log10", "sqrt", "rsqrt", "sigmoid", "tanh", "erf")
@@ -186,7 +212,9 @@ def _scale_shift(channel: int) -> Callable[..., te.Tensor]:
 
 def _nn() -> Contents:
     more = {
+        **pooling.OPERATORS,
         "conv2d": conv2d,
+        "instance_norm": instance_norm,
         "scale_shift_nchw": _scale_shift(1),
         "scale_shift_nhwc": _scale_shift(3),
     }
@@ -199,15 +227,26 @@ MODULES: dict[str, Callable[[], Contents]] = {
     "tvm.topi.nn": _nn,
     "tvm.topi.tag": lambda: public(topi.tag),
     "tvm.topi.testing": _testing,
-    "tvm.topi.generic": lambda: _schedules(topi.generic) | {"default_schedule": default_schedule},
+    "tvm.topi.generic": _generic,
+    "tvm.topi.image": lambda: public(topi.image),
+    "tvm.topi.vision": lambda: public(topi.vision),
+    "tvm.topi.vision.rcnn": lambda: public(topi.vision.rcnn),
     **{f"tvm.topi.{x}": functools.partial(_schedules, module) for x, module in _BACK_ENDS.items()},
     **dict.fromkeys(["tvm.topi.utils", "tvm.topi.util"], _utils),
     **dict.fromkeys(["tvm.topi.nn.utils", "tvm.topi.nn.util"], _nn),
 }
 # The files of TVM's library, whose names are also in the package above them.
 FILES = {
-    "tvm.topi": "broadcast math reduction tensor transform",
-    "tvm.topi.nn": "batch_matmul conv2d dense depthwise_conv2d dilate elemwise pad pooling softmax",
+    "tvm.topi": """argwhere broadcast einsum math reduction scan scatter searchsorted sort tensor
+        transform unique""",
+    "tvm.topi.nn": """batch_matmul batch_norm batch_to_space_nd conv1d conv1d_transpose conv2d
+        conv2d_transpose conv3d conv3d_transpose deformable_conv2d dense depth_to_space
+        depthwise_conv2d dilate elemwise flatten group_norm instance_norm layer_norm
+        local_response_norm mapping pad pooling rms_norm softmax space_to_batch_nd space_to_depth
+        sparse upsampling""",
+    "tvm.topi.image": "grid_sample resize",
+    "tvm.topi.vision": "nms",
+    "tvm.topi.vision.rcnn": "roi_align roi_pool",
     "tvm.topi.cuda": "depthwise_conv2d injective reduction",
     "tvm.topi.x86": "injective reduction",
 }

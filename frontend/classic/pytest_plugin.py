@@ -4,6 +4,7 @@ from typing import Any
 
 import pytest
 
+from te.errors import Error
 from te.frontend.classic import devices, install, testing
 from te.runtime import Device
 
@@ -21,6 +22,21 @@ def dev(target: str) -> Device:
 @pytest.fixture
 def ctx(dev: Device) -> Device:
     return dev
+
+
+def pytest_collection_modifyitems(items: list[pytest.Item]) -> None:
+    """Skips the cases of absent targets, also where `pytest.mark.parametrize` lists them."""
+    for item in items:
+        target = getattr(getattr(item, "callspec", None), "params", {}).get("target")
+        if _is_absent(target):
+            item.add_marker(pytest.mark.skip(reason=f"{testing.kind_of(target)} is absent"))
+
+
+def _is_absent(target: Any) -> bool:
+    try:
+        return target is not None and not devices.device(target).exist
+    except Error:  # the parameter means something else, or the test is about a wrong target
+        return False
 
 
 def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:

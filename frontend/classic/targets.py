@@ -114,6 +114,12 @@ class Target(te.Target):
         return self.kind
 
 
+def llvm_version_major(allow_none: bool = False) -> int:
+    from llvmlite import binding
+
+    return int(binding.llvm_version_info[0])
+
+
 def cuda(
     model: str = "unknown", arch: str | None = None, options: str | Sequence[str] | None = None
 ) -> Target:

@@ -16,7 +16,7 @@ from te.runtime import Device
 __all__ = [
     "assert_allclose", "check_numerical_grads", "device_enabled", "enabled_targets",
     "exclude_targets", "fixture", "install_request_hook", "known_failing_targets", "main",
-    "parameter", "parameters", "parametrize_targets",
+    "parameter", "parameters", "parametrize_targets", "skip_if_32bit", "skip_if_wheel_test", "slow",
 ]  # fmt: skip
 
 
@@ -126,6 +126,14 @@ def decorator_named(name: str) -> Any:
 
     vars(decorator)["marks"] = marks
     return decorator
+
+
+def skip_if_32bit(reason: Any = "") -> Any:
+    """te runs only on 64 bits, so the test stays. The mark is also used without a reason."""
+    return reason if callable(reason) else lambda test: test
+
+
+skip_if_wheel_test = slow = skip_if_32bit  # these skip only in some jobs of TVM's own CI
 
 
 def _noting(attribute: str) -> Callable[..., Any]:

@@ -29,7 +29,7 @@ from te import displayed, dtypes
 from te.dtypes import HANDLE, INDEX
 from te.errors import ArgumentError, BoundsError, CapacityError, DefinitionError, Error
 from te.forks import fork_safe_lock
-from te.ir.dialect import Hook
+from te.ir.dialect import Hook, members
 from te.ir.operand import Operand
 
 if TYPE_CHECKING:
@@ -55,7 +55,7 @@ class Expr(Operand):
         "__weakref__", "args", "dtype", "form", "height", "op", "order", "payload", "reads_memory",
         "serial", "type", "variables", "weak",
     )  # fmt: skip
-    a, b = Hook(), Hook()
+    a, b, classic_op = Hook(), Hook(), Hook()
 
     op: str
     type: str  # what is computed: a dtype, INDEX or HANDLE
@@ -140,6 +140,8 @@ def node(
         return found  # type: ignore[no-any-return]
     made = object.__new__(kind)
     made._fill(op, type_, dtype, tuple(args), payload)
+    if members:  # classic scripts read `op.name`
+        made.op = made.classic_op
     own = weakref.ref(made)
     with _sharing:
         if (found := _shared.setdefault(key, own)()) is None:

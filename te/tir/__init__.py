@@ -59,7 +59,15 @@ from te.functions import (
 )
 from te.reduction import comm_reducer, max, min, sum
 from te.tir import ir_builder
-from te.tir.bits import reinterpret
+from te.tir.bits import (
+    bitwise_and,
+    bitwise_not,
+    bitwise_or,
+    bitwise_xor,
+    reinterpret,
+    shift_left,
+    shift_right,
+)
 from te.tir.buffer import Buffer, decl_buffer
 from te.tir.calls import call_extern, call_packed, call_pure_extern
 from te.tir.checks import check_index
@@ -85,4 +93,5 @@ __all__ = [  # noqa: RUF022
     "tvm_load_matrix_sync", "tvm_mma_sync", "tvm_store_matrix_sync", "fma", "simplify",
     "substitute",
     "inline", "check_index", "reinterpret",
+    "bitwise_and", "bitwise_not", "bitwise_or", "bitwise_xor", "shift_left", "shift_right",
 ]  # fmt: skip

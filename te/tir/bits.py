@@ -1,4 +1,4 @@
-"""The bits of a value, read as another dtype."""
+"""The bits of a value: read as another dtype, shifted and combined."""
 
 from typing import Any
 
@@ -23,3 +23,39 @@ def reinterpret(dtype: Any, value: Any) -> Expr:
     if dtypes.is_float(target):
         return make.apply("reinterpret", make.cast(expr, REINTERPRETED[target]))
     return make.cast(expr, target)
+
+
+@operators.on_tensors
+def shift_left(x: Any, y: Any) -> Expr:
+    """`x << y`"""
+    return operators.apply("shift_left", x, y)
+
+
+@operators.on_tensors
+def shift_right(x: Any, y: Any) -> Expr:
+    """`x >> y`"""
+    return operators.apply("shift_right", x, y)
+
+
+@operators.on_tensors
+def bitwise_and(x: Any, y: Any) -> Expr:
+    """`x & y`"""
+    return operators.apply("bit_and", x, y)
+
+
+@operators.on_tensors
+def bitwise_or(x: Any, y: Any) -> Expr:
+    """`x | y`"""
+    return operators.apply("bit_or", x, y)
+
+
+@operators.on_tensors
+def bitwise_xor(x: Any, y: Any) -> Expr:
+    """`x ^ y`"""
+    return operators.apply("bit_xor", x, y)
+
+
+@operators.on_tensors
+def bitwise_not(x: Any) -> Expr:
+    """`~x`"""
+    return operators.apply("bit_not", x)

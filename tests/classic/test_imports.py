@@ -34,7 +34,8 @@ NAMES = {
     "tvm.tir": f"""{SCALAR} exp2 exp10 log1p atan2 hypot copysign nextafter ldexp clz ceildiv Select
         And Or Not IntImm FloatImm Cast decl_buffer call_extern call_pure_extern call_intrin
         call_llvm_pure_intrin call_packed tvm_load_matrix_sync tvm_mma_sync tvm_fill_fragment
-        tvm_store_matrix_sync""",
+        tvm_store_matrix_sync shift_left shift_right bitwise_and bitwise_or bitwise_xor
+        bitwise_not""",
     "tvm.tir.ir_builder": "create",
     "tvm.nd": "array empty from_dlpack NDArray",
     "tvm.runtime": "convert load_module enabled Module",
@@ -47,6 +48,13 @@ NAMES = {
         check_numerical_grads""",
     "tvm.contrib.utils": "tempdir",
     "tvm.contrib.util": "tempdir",
+    "tvm.target.codegen": "llvm_version_major",
+    "tvm.topi.image": "resize2d grid_sample affine_grid",
+    "tvm.topi.vision": "get_valid_counts non_max_suppression roi_align_nchw",
+    "tvm.topi.vision.nms": "all_class_non_max_suppression",
+    "tvm.topi.vision.rcnn": "roi_pool_nchw roi_align_nhwc",
+    "tvm.topi.transform": "one_hot trilu matrix_set_diag",
+    "tvm.topi.nn.conv1d": "conv1d_ncw group_conv1d_nwc",
     "tvm.contrib.cc": "create_shared",
     "tvm.contrib.clang": "create_llvm",
     "tvm.contrib.nvcc": "compile_cuda have_tensorcore have_fp16",
@@ -70,7 +78,7 @@ NAMES = {
         get_reduce_schedule""",
     "tvm.topi.generic": SCHEDULES,
     "tvm.topi.x86": f"{SCHEDULES} conv2d_nchw dense_pack dense_nopack schedule_dense_pack",
-    "tvm.topi.cuda": f"{SCHEDULES} conv2d_nchw",
+    "tvm.topi.cuda": f"{SCHEDULES} conv2d_nchw sort topk dense_int8",
     "tvm.topi.gpu": f"{SCHEDULES} dense_small_batch schedule_dense_large_batch",
 }
 
@@ -99,6 +107,23 @@ def test_the_language_is_that_of_te(tvm):
     assert tvm.TVMError is tvm.error.TVMError is te.Error
 
 
+SCRIPTED = """
+import tvm
+from tvm.script import tir as T
+
+@tvm.script.ir_module
+class Module:
+    @T.prim_func
+    def main(A: T.Buffer((4,), "float32"), B: T.Buffer[(4,), "int8"], n: T.int32) -> None: ...
+
+@T.prim_func(private=True)
+def f(a: T.handle("float32")): ...
+
+@tvm.autotvm.register_topi_compute("mine")
+def g(cfg): ...
+"""
+
+
 @pytest.mark.parametrize(
     ("imports", "use", "named"),
     [
@@ -106,9 +131,17 @@ def test_the_language_is_that_of_te(tvm):
         ("import tvm.relay.testing", "tvm.relay.testing.resnet()", "tvm.relay.testing.resnet"),
         ("from tvm import rpc", "rpc.LocalSession()", "tvm.rpc.LocalSession"),
         ("from tvm.contrib import graph_executor as g", "g.create()", "graph_executor.create"),
-        ("from tvm.autotvm import RPCRunner", "class T(RPCRunner): pass", "RPCRunner"),
+        ("from tvm.autotvm import RPCRunner", "RPCRunner()", "RPCRunner"),
+        ("from tvm.rpc import Server\nclass S(Server): pass", "S()", "tvm.rpc.Server"),
+        ("import tvm\nf = tvm.topi.vision.ssd.multibox_prior", "f(1)", "ssd.multibox_prior"),
+        ("from tvm import topi\nf = topi.vision.rcnn.proposal", "f(1)", "rcnn.proposal"),
+        ("import tvm\nn = 4 * tvm.tir.vscale()", "n.astype('int8')", "vscale"),
+        ("import tvm\nm = tvm.script.from_source('')", "m.show()", "from_source"),
+        (SCRIPTED, "tvm.build(Module)", "tvm.script.ir_module, which makes Module"),
+        (SCRIPTED, "tvm.lower(Module)", "tvm.script.ir_module, which makes Module"),
+        (SCRIPTED, "f(1)", "prim_func.*, which makes f"),
+        (SCRIPTED, "g(1)", "register_topi_compute.*, which makes g"),
         ("import tvm", "with tvm.autotvm.apply_graph_best: pass", "tvm.autotvm.apply_graph_best"),
-        ("from tvm.script import tir as T", "@T.prim_func\ndef f(): pass", "tvm.script.tir"),
     ],
 )
 def test_what_is_not_provided_raises_when_it_is_used(tvm, imports, use, named):

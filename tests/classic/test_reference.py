@@ -11,7 +11,7 @@ FACTS = [
     ("te.compute((12 / 4,), lambda i: 1).shape[0].value", 3),
     ("[x.var.name for x in te.compute((2, 2), lambda *idx: 0.0).op.axis]", ["i0", "i1"]),
     ("[t.name for t in te.compute((2,), lambda i: (i, i), name='T')]", ["T.v0", "T.v1"]),
-    ("(S.op.input_tensors == [A], S.op.output(0) == S, len(S.op.body))", (True, True, 1)),
+    ("(S.op.input_tensors == [A], bool(S.op.output(0) == S), len(S.op.body))", (True, True, 1)),
     ("isinstance(S.op, te.tensor.ComputeOp) and isinstance(A.op, te.PlaceholderOp)", True),
     ("(k.dom.min.value, k.dom.extent.value, k.iter_type, S.op.axis[0].iter_type)", (0, 8, 2, 0)),
     ("te.thread_axis((0, 2), 'vthread', name='vx').thread_tag", "vthread"),

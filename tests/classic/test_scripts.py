@@ -64,6 +64,7 @@ def test_a_notebook_is_no_script(tmp_path):
 
 OPERATOR_TESTS = """
 import numpy as np
+import pytest
 import tvm.testing
 import tvm.topi.testing
 from tvm import te, topi
@@ -113,6 +114,13 @@ def test_absent():
     assert False
 
 
+@tvm.testing.skip_if_32bit
+@tvm.testing.skip_if_32bit(reason="too large")
+@pytest.mark.parametrize("target", ["llvm", "metal"])
+def test_listed_for_pytest(target, dev):
+    assert dev.exist
+
+
 if __name__ == "__main__":
     tvm.testing.main()
 """
@@ -122,7 +130,7 @@ def test_a_file_of_tests_runs_on_each_target(tmp_path, cuda_target):
     script = tmp_path / "test_operators.py"
     script.write_text(OPERATOR_TESTS)
     result = command(script, "-q", PYTEST_DISABLE_PLUGIN_AUTOLOAD="1")
-    assert "10 passed, 2 skipped, 1 xfailed in" in result.stdout, result.stdout + result.stderr
+    assert "11 passed, 3 skipped, 1 xfailed in" in result.stdout, result.stdout + result.stderr
     assert result.returncode == 0
 
 

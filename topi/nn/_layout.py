@@ -13,8 +13,8 @@ def spatial_letters(count: int) -> str:
 
 def check_layout(operator: str, argument: str, layout: object, letters: str) -> None:
     if not isinstance(layout, str) or sorted(layout) != sorted(letters):
-        problem = f"{argument} must be the letters of {letters!r} in some order, got {layout!r}"
-        raise checks.error(operator, problem)
+        problem = f"{argument} must be the letters of {letters!r} in some order"
+        raise checks.error(operator, f"Unsupported layout {layout}: {problem}")
 
 
 def spatial_axes(

@@ -31,7 +31,7 @@ def _block_axes(
 ) -> tuple[list[int], int, list[int]]:
     """The spatial axes, the channels' axis, and the sizes of a block."""
     axes = spatial_axes(operator, data, layout)
-    checks.one_of(operator, "mode", mode, ("DCR", "CRD"))
+    checks.one_of(operator, "mode", mode, ("DCR", "CRD", "CDR"))
     size = checks.integer(operator, "block_size", block_size, least=1)
     return axes, layout.index("C"), [size] * len(axes)
 
@@ -65,7 +65,7 @@ def depth_to_space(
     """Spreads the channels over blocks of pixels.
 
     The channels count (row, column, channel) in the mode "DCR", and (channel, row, column) in
-    "CRD", which is PyTorch's `pixel_shuffle`.
+    "CRD", which is PyTorch's `pixel_shuffle`. The classic API spells that "CDR".
     """
     operator = "nn.depth_to_space"
     axes, channel, block = _block_axes(operator, data, block_size, layout, mode)

@@ -46,6 +46,7 @@ from topi.testing._references import (
     softmax_python,
 )
 from topi.testing._selectors import (
+    compare_numpy_tvm,
     dispatch,
     get_broadcast_schedule,
     get_elemwise_schedule,
@@ -55,7 +56,8 @@ from topi.testing._selectors import (
 from topi.testing._windows import adaptive_pool, pool_grad_nchw, poolnd_python
 
 __all__ = [
-    "adaptive_pool", "affine_grid_python", "batch_to_space_nd_python", "conv1d_ncw_python",
+    "adaptive_pool", "affine_grid_python", "batch_to_space_nd_python", "compare_numpy_tvm",
+    "conv1d_ncw_python",
     "conv1d_transpose_ncw_python", "conv2d_nchw_python", "conv2d_transpose_nchw_python",
     "conv3d_ncdhw_python", "conv3d_transpose_ncdhw_python", "deformable_conv2d_nchw_python",
     "deformable_conv2d_nhwc_python", "dense", "depth_to_space_python", "dilate_python", "dispatch",

@@ -89,6 +89,7 @@ def searchsorted_ref(sorted_sequence: Array, values: Array, right: bool, out_dty
 
 # The axes of the deep form, by their places in (n, c, h, row, w, column).
 _DEEP_ORDERS = {"DCR": (0, 3, 5, 1, 2, 4), "CRD": (0, 1, 3, 5, 2, 4)}
+_DEEP_ORDERS["CDR"] = _DEEP_ORDERS["CRD"]
 
 
 def space_to_depth_python(data: Array, block_size: int, mode: str = "DCR") -> Array:

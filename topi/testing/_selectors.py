@@ -1,9 +1,11 @@
-"""Chooses by target, for tests that run on several."""
+"""Chooses and runs by target, for tests that run on several."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
-from typing import TypeVar
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypeVar
+
+import numpy as np
 
 import te
 from topi import _checks, _schedules
@@ -27,3 +29,21 @@ def get_injective_schedule(target: str | te.Target) -> Callable[..., te.Schedule
 
 
 get_broadcast_schedule = get_elemwise_schedule = get_reduce_schedule = get_injective_schedule
+
+
+def compare_numpy_tvm(
+    inputs: Sequence[Any],
+    output: Any,
+    target: str | te.Target,
+    device: Any,
+    compute: Callable[..., te.Tensor],
+    schedule: Callable[..., te.Schedule],
+) -> None:
+    """Asserts that `compute` of the arrays `inputs` gives `output`: its shape, dtype and values."""
+    placeholders = [te.placeholder(x.shape, x.dtype.name) for x in inputs]
+    with target if isinstance(target, te.Target) else te.Target(target):
+        result = compute(*placeholders)
+        kernel = te.build(schedule([result]), [*placeholders, result])
+    actual = te.nd.empty(output.shape, output.dtype, device)
+    kernel(*(te.nd.array(x, device) for x in inputs), actual)
+    np.testing.assert_allclose(actual.numpy(), output, rtol=1e-4, atol=1e-4)

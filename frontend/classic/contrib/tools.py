@@ -1,8 +1,9 @@
-"""`tvm.contrib`: temporary folders, and the compilers that scripts run."""
+"""`tvm.contrib`: temporary folders, archives, and the compilers that scripts run."""
 
 import os
 import shutil
 import subprocess
+import tarfile
 import tempfile
 import weakref
 from collections.abc import Sequence
@@ -52,6 +53,31 @@ def _run(command: Sequence[str], source: str = "") -> bytes:
     if done.returncode:
         raise Error(f"{' '.join(command)} failed:\n{done.stderr.decode(errors='replace')}")
     return done.stdout
+
+
+def tar(output: Any, files: Any) -> None:
+    """Archives files under their base names. It can be the `fcompile` of `export_library`."""
+    paths = {os.path.basename(path): path for path in _listed(files)}
+    if len(paths) != len(_listed(files)):
+        raise ArgumentError(f"tar needs files with different base names, got {files}.")
+    try:
+        with tarfile.open(output, "w", dereference=True) as archive:
+            for name, path in paths.items():
+                archive.add(path, name)
+    except OSError as error:
+        raise Error(f"Cannot write {output}: {error}") from None
+
+
+vars(tar)["output_format"] = "tar"
+
+
+def untar(tar_file: Any, directory: Any) -> None:
+    """Unpacks an archive. No member may lead out of `directory`."""
+    try:
+        with tarfile.open(tar_file) as archive:
+            archive.extractall(directory, filter="data")
+    except (OSError, tarfile.TarError) as error:
+        raise Error(f"Cannot unpack {tar_file}: {error}") from None
 
 
 def get_cc() -> str | None:

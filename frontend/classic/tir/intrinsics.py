@@ -10,10 +10,11 @@ from te import dtypes, operators
 from te.errors import DefinitionError
 from te.frontend.classic.missing import NotProvidedError
 from te.ir import expr as nodes
+from te.ir import make, walk
 from te.ir import stmt as ir
-from te.ir import walk
 from te.ir.expr import Expr
 from te.ir.semantics import MATH
+from te.tir.statement import Stmt, as_body
 
 
 class Op(NamedTuple):
@@ -22,6 +23,16 @@ class Op(NamedTuple):
     @staticmethod
     def get(name: str) -> "Op":
         return Op(name)
+
+    def same_as(self, other: Any) -> bool:
+        return bool(self.name == getattr(other, "name", None))
+
+
+class _NamedOp(str):
+    """The `op` of a node that is a call in TVM. It is te's string, and has the classic name too."""
+
+    name: str
+    same_as = Op.same_as
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,6 +58,12 @@ _rules: dict[tuple[str, str], tuple[int, Rule]] = {}  # by intrinsic and kind of
 _with_effects: set[str] = set()
 _TE_NAMES = {"fabs": "abs", "pow": "power"}
 _CLASSIC_NAMES = {ours: classic for classic, ours in _TE_NAMES.items()}
+_OTHER_CALLS = {
+    **{f"bit_{name}": f"bitwise_{name}" for name in ("and", "or", "xor", "not")},
+    **{name: name for name in ("shift_left", "shift_right", "popcount", "clz", "reinterpret")},
+    "select": "if_then_else",
+    "address": "address_of",
+}
 
 
 def register_intrin_lowering(
@@ -86,10 +103,26 @@ def address_of(element: Any) -> Expr:
     return nodes.address(element.buffer, element.args)
 
 
+def clz(x: Any) -> Any:
+    """The count is an int32, whatever the width of `x`."""
+    return te.tir.clz(x).astype("int32")
+
+
 def tvm_storage_sync(scope: str) -> Expr:
     if scope not in ("warp", *ir.SHARED):
         raise NotProvidedError(f"te does not provide a barrier for the scope {scope!r}.")
     return te.tir.call_extern("void", "__syncwarp" if scope == "warp" else "__syncthreads")
+
+
+def call_packed(func_name: str, *args: Any) -> Stmt:
+    """A buffer's `data` stands for the buffer, and reaches the function as an array."""
+    values: list[Expr] = []
+    for arg in args:
+        if isinstance(arg, nodes.Address) and make.same(arg.args, [nodes.ZERO]):
+            values.append(arg)
+        else:
+            values += ir.all_expressions(as_body(te.tir.call_packed(func_name, arg), func_name))
+    return Stmt((ir.CallPython(str(func_name), tuple(values)),))
 
 
 def call_intrin(dtype: Any, func_name: str | Op, *args: Any, span: None = None) -> Any:
@@ -98,6 +131,7 @@ def call_intrin(dtype: Any, func_name: str | Op, *args: Any, span: None = None) 
     special: dict[str, Callable[..., Any]] = {
         "address_of": address_of,
         "tvm_storage_sync": tvm_storage_sync,
+        "reinterpret": lambda value: te.tir.reinterpret(dtype, value),
         "likely": operators.as_expr,
         "atomic_add": lambda *operands: te.tir.call_extern(dtype, "atomicAdd", *operands),
         "call_extern": lambda *operands: te.tir.call_extern(dtype, *operands),
@@ -130,6 +164,22 @@ def name_of(expr: Expr) -> str | None:
         return expr.callee.name if expr.callee.name.startswith("tir.") else None
     is_math = expr.op in MATH and dtypes.is_float(expr.type)
     return f"tir.{_CLASSIC_NAMES.get(expr.op, expr.op)}" if is_math else None
+
+
+def named_op(expr: Expr) -> str:
+    """The `op` of a new node."""
+    name = name_of(expr)
+    if name is None and isinstance(expr, nodes.Call):
+        name = "tir.call_pure_extern" if expr.callee.pure else "tir.call_extern"
+    elif expr.op in _OTHER_CALLS:
+        name = f"tir.{_OTHER_CALLS[expr.op]}"
+    elif make.is_rare(expr) and expr.args[0].op == "le":
+        name = "tir.isnan"
+    if name is None:
+        return str(expr.op)
+    op = _NamedOp(expr.op)
+    op.name = name
+    return op
 
 
 def apply_rules(function: ir.Function, kind: str) -> ir.Function:
