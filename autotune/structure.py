@@ -120,6 +120,8 @@ class _Describer:
 class _ExactDescriber(_Describer):
     def operation(self, op: Operation) -> list[Any]:
         more: list[Any] = [op.name, [(x.condition, x.failure, x.values) for x in op.requirements]]
+        if isinstance(op, ConstantOp):
+            more.append(op.span)
         if isinstance(op, ComputeOp) and (reduction := op.formula.reduction) is not None:
             more += [reduction.combiner.identities, reduction.combiner.builtin]
         return [super().operation(op), self.describe(more)]

@@ -29,7 +29,7 @@ def describe(function: ir.Function) -> abi.Signature:
         described = abi.Parameter(
             parameter.name,
             cast(Any, parameter.role),
-            target.dtype,
+            parameter.declared or target.dtype,
             tuple(map(restate, shape)),
             tuple(map(str, shape)),
             is_strided=isinstance(target, ir.Buffer) and target.view is not None,

@@ -41,7 +41,9 @@ def _onto(function: ir.Function, general: ir.Function) -> dict[ir.Buffer, Move] 
 
     def by_meaning(of: ir.Function) -> dict[object, ir.Buffer]:
         return {
-            (id(of.constants.get(x.target, x.target)),) if x.role == "constant" else n: x.target
+            (of.meanings.get(x.target) or id(of.constants.get(x.target, x.target)),)
+            if x.role == "constant"
+            else n: x.target
             for n, x in enumerate(of.parameters)
             if isinstance(x.target, ir.Buffer)
         }

@@ -193,7 +193,12 @@ def _builds(computations: Iterable[Computation], target: Target, log: _Log) -> I
         if (same := (tuple(plain.outputs), tuple(map(id, args)), str(each.name))) not in known:
             tuned = None if log is None else best_steps(plain, target, log)
             known[same] = _Definition(plain, args, str(each.name), target, tuned)
-        yield known[same], known[same].weights(each.constants)
+        weights = known[same].weights(each.constants)
+        # The instructions that are exact for the first weights may not be for these.
+        pairs: list[Any] = [(old.op, new.op) for old, new in each.constants.items()]
+        if sum(old.admit(new) for old, new in pairs):
+            known = {key: replace(x) for key, x in known.items()}
+        yield known[same], weights
 
 
 def _in_turn(builds: Iterable[_Build], passes: Iterable[Pass]) -> Generator[Kernel, None, None]:

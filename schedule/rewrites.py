@@ -8,8 +8,10 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
+from te import dtypes
 from te.arith.facts import Facts
 from te.arith.simplify import simplify
+from te.arith.value_ranges import within
 from te.declare import spatial_axis
 from te.ir import make, walk
 from te.ir.expr import TRUE, ZERO, Expr, IterVar, Range, Read, Var, read
@@ -19,6 +21,7 @@ from te.schedule import reassociation
 from te.schedule.calls import Call, as_int
 from te.schedule.ranges import hull, loops_follow
 from te.schedule.relations import Unfolding, descendants, mixes_kinds
+from te.schedule.spans import span_of_tensor
 from te.schedule.stage import Factoring, Stage
 from te.tensor import ComputeOp, Formula, Operation, ScanOp, Tensor
 
@@ -49,7 +52,7 @@ def _inherit(new: Stage, old: Stage, element: Mapping[Var, Expr]) -> None:
 def _redirect(schedule: Schedule, reader: Stage, copies: Mapping[Tensor, Tensor]) -> None:
     def rule(expr: Expr) -> Expr:
         if isinstance(expr, Read) and expr.tensor in copies:
-            return read(copies[expr.tensor], expr.args)
+            return make.cast(read(copies[expr.tensor], expr.args), expr.type)
         return expr
 
     assert isinstance(reader.op, ComputeOp)
@@ -67,11 +70,19 @@ def _require_readers(tensors: Sequence[Tensor], readers: Sequence[Stage], call: 
 
 
 def cache_read(
-    schedule: Schedule, tensor: Tensor, scope: str, readers: Sequence[Stage], call: Call
+    schedule: Schedule, tensor: Tensor, scope: str, readers: Sequence[Stage], call: Call, dtype: str
 ) -> Tensor:
     _require_readers([tensor], readers, call)
+    are_integers = dtypes.is_integer(dtype) and dtypes.is_integer(tensor.dtype)
+    widens = dtypes.is_float(tensor.dtype) and dtype in ("float32", "float64")
+    widens = widens and dtypes.BITS[dtype] > dtypes.BITS[tensor.dtype]
+    holds = widens or (are_integers and within(span_of_tensor(tensor), dtype))
+    if dtype != tensor.dtype and not holds:
+        call.refuse(f"{dtype} may not hold every value of {tensor.name}, which is {tensor.dtype}.")
     axes = [spatial_axis(f"ax{n}", extent) for n, extent in enumerate(tensor.shape)]
-    copy = ComputeOp(f"{tensor.name}.{scope}", axes, Formula((read(tensor, axes),)))
+    copy = ComputeOp(
+        f"{tensor.name}.{scope}", axes, Formula((make.cast(read(tensor, axes), dtype),))
+    )
     source = schedule[tensor]
     stage = schedule._add(copy, schedule._stages.index(source) + 1, scope)
     stage.source_op = source.source_op

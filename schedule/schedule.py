@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+from te import dtypes
 from te.displayed import ShownAsHtml
 from te.errors import ScheduleError
 from te.ir.dialect import Hook
@@ -86,13 +87,20 @@ class Schedule(ShownAsHtml):
         return stage
 
     def cache_read(
-        self, tensor: Tensor, scope: str, readers: Any, loops: Sequence[IterVar] | None = None
+        self,
+        tensor: Tensor,
+        scope: str,
+        readers: Any,
+        loops: Sequence[IterVar] | None = None,
+        *,
+        dtype: Any = None,
     ) -> Tensor:
         """Adds a stage that copies `tensor`, and makes `readers` read the copy.
 
         With `compute_at` and `transform_layout`, this packs a tile of an operand. With `loops`
         of one reader, the copy has a dimension for each, and holds what is read there: for fused
-        loops of a convolution, that is the matrix of its windows.
+        loops of a convolution, that is the matrix of its windows. With `dtype`, the copy holds
+        the same values in another type.
         """
         call = describe_call("s", "cache_read", tensor, scope, readers)
         if not isinstance(tensor, Tensor):
@@ -101,17 +109,21 @@ class Schedule(ShownAsHtml):
         stages = list(dict.fromkeys(self._stage_of(reader, call) for reader in _listed(readers)))
         original = self._original(tensor)
         arguments: list[Any] = [original, scope, [stage.origin_op.output(0) for stage in stages]]
+        named = {} if dtype is None else {"dtype": dtypes.normalize(dtype)}
         if loops is None:
-            copy = rewrites.cache_read(self, original, checked_scope(scope, call), stages, call)
-        elif len(stages) != 1:
-            call.refuse("loops are those of one reader.")
+            stored = named.get("dtype", original.dtype)
+            copy = rewrites.cache_read(
+                self, original, checked_scope(scope, call), stages, call, stored
+            )
+        elif len(stages) != 1 or named:
+            call.refuse("loops are those of one reader, and do not go with dtype.")
         else:
             arguments.append(listed := _listed(loops))
             copy = cache_by_loops(
                 self, original, checked_scope(scope, call), stages[0], listed, call
             )
             self.trace.introduce(stages[0], listed)
-        self.trace.record(None, "cache_read", arguments, copy)
+        self.trace.record(None, "cache_read", arguments, copy, **named)
         return copy
 
     def recompute(self, tensor: Tensor, readers: Any) -> Any:

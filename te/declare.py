@@ -82,6 +82,12 @@ def constant(value: Any, dtype: Any = None, name: str = "constant", copy: bool =
     source = dtypes.normalize(array.dtype)
     dtype = source if dtype is None else dtypes.normalize(dtype)
     stored = dtypes.to_numpy(dtype)
+    if dtype in dtypes.NIBBLES and source != dtype and array.size:
+        low, high = dtypes.integer_range(dtype)
+        if not low <= array.min() <= array.max() <= high:
+            raise DefinitionError(
+                f"The values of {name} must lie from {low} to {high} for {dtype}."
+            )
     is_usable = array.flags.c_contiguous and array.flags.aligned and array.dtype == stored
     array = array.view() if is_usable and not copy else _aligned_copy(array, stored)
     array.flags.writeable = False

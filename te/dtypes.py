@@ -13,12 +13,14 @@ INDEX = "index"
 # An address, as passed to external functions.
 HANDLE = "handle"
 
+# For storage. Arithmetic on them is in 8 bits.
+NIBBLES = ("int4", "uint4")
 SIGNED = ("int8", "int16", "int32", "int64")
 UNSIGNED = ("uint8", "uint16", "uint32", "uint64")
 FLOATS = ("float16", "bfloat16", "float32", "float64")
 ALL = ("bool", *SIGNED, *UNSIGNED, *FLOATS)
 
-BITS = {name: int("".join(filter(str.isdigit, name))) for name in ALL[1:]}
+BITS = {name: int("".join(filter(str.isdigit, name))) for name in (*ALL[1:], *NIBBLES)}
 BITS |= {"bool": 1, INDEX: 64, HANDLE: 64}
 # The bare words mean 32 bits, where NumPy would take 64.
 _CLASSIC_NAMES = {"float": "float32", "int": "int32", "int1": "bool", "uint1": "bool"}
@@ -28,13 +30,16 @@ def normalize(dtype: object) -> str:
     """The name of a dtype given as a string, a NumPy dtype or a scalar type."""
     name = _CLASSIC_NAMES.get(dtype, dtype) if type(dtype) is str else dtype
     # A lone letter is a tensor's name in the wrong place, though NumPy would take it for a type.
+    if type(name) is str and name in NIBBLES:
+        return name
     if name is not None and not (type(name) is str and (name in ALL or len(name) == 1)):
         try:
             name = np.dtype(name).name  # type: ignore[call-overload]
         except (TypeError, ValueError):
             name = None
-    if name not in ALL:
-        raise DefinitionError(f"{dtype!r} is not a supported dtype. Use one of {', '.join(ALL)}.")
+    if name not in (*ALL, *NIBBLES):
+        known = ", ".join([*ALL, *NIBBLES])
+        raise DefinitionError(f"{dtype!r} is not a supported dtype. Use one of {known}.")
     return str(name)
 
 
@@ -43,11 +48,11 @@ def is_float(dtype: str) -> bool:
 
 
 def is_signed(dtype: str) -> bool:
-    return dtype in SIGNED or dtype == INDEX
+    return dtype in SIGNED or dtype in (INDEX, "int4")
 
 
 def is_integer(dtype: str) -> bool:
-    return dtype in SIGNED or dtype in UNSIGNED or dtype == INDEX
+    return dtype in SIGNED or dtype in UNSIGNED or dtype == INDEX or dtype in NIBBLES
 
 
 def itemsize(dtype: str) -> int:
@@ -56,15 +61,15 @@ def itemsize(dtype: str) -> int:
 
 @functools.cache
 def to_numpy(dtype: str) -> np.dtype[Any]:
-    if dtype != "bfloat16":
+    if dtype not in ("bfloat16", *NIBBLES):
         return np.dtype("int64" if dtype == INDEX else dtype)
     try:
         import ml_dtypes
     except ImportError:
         raise DefinitionError(
-            "bfloat16 NumPy arrays need ml_dtypes: pip install ml_dtypes"
+            f"{dtype} NumPy arrays need ml_dtypes: pip install ml_dtypes"
         ) from None
-    found: np.dtype[Any] = np.dtype(ml_dtypes.bfloat16)
+    found: np.dtype[Any] = np.dtype(getattr(ml_dtypes, dtype))
     return found
 
 

@@ -142,6 +142,8 @@ def on_tensors(function: Callable[..., Expr]) -> Callable[..., Any]:
 
 
 def _convert(value: Any, type_: str) -> Expr:
+    if type_ in dtypes.NIBBLES and as_expr(value).type == type_:
+        return as_expr(value)
     # A Python float is rounded once, to the type that it meets.
     precise = _precise(value)
     is_used = precise is not None and (type_ == "float64" or not isinstance(value, Expr))
@@ -152,7 +154,7 @@ def _as_number(value: Any) -> Expr:
     expr = as_expr(value)
     if expr.type == HANDLE:
         raise DefinitionError("An address can only be passed to an external call.")
-    return expr
+    return make.cast(expr, f"{expr.type[:-1]}8") if expr.type in dtypes.NIBBLES else expr
 
 
 def unify(values: Sequence[Any], comparing: bool = False) -> tuple[list[Expr], str]:

@@ -25,6 +25,7 @@ from te.reduction import Reduction
 Shape = tuple[Expr, ...]
 
 _serials = itertools.count()
+_SPANS = (0, 15), (-8, 8), (-64, 64), (0, 127), (-127, 127)
 
 
 def _is_array(value: object) -> bool:
@@ -316,6 +317,21 @@ class ConstantOp(Operation):
     def __init__(self, name: str, shape: Shape, dtype: str, value: npt.NDArray[Any]) -> None:
         super().__init__(name, "", None, [(shape, dtype)])
         self.value = value
+        # Coarse, so that weights which the same instructions suit still share their kernels.
+        self.span: tuple[int, int] | None = None
+        if dtype in ("int8", "uint8") and value.size:
+            low, high = int(value.min()), int(value.max())
+            self.span = next((x for x in _SPANS if x[0] <= low and high <= x[1]), None)
+
+    def admit(self, other: ConstantOp) -> bool:
+        """Widens the span to hold that of `other` too. Returns whether it had to."""
+        if self.span is None:
+            return False
+        old, self.span = self.span, None
+        if other.span is not None:
+            low, high = min(old[0], other.span[0]), max(old[1], other.span[1])
+            self.span = next((x for x in _SPANS if x[0] <= low and high <= x[1]), None)
+        return self.span != old
 
 
 @dataclass(frozen=True, eq=False)

@@ -11,7 +11,9 @@ from te import dtypes
 from te.arith.form import Form, form_of, margin
 from te.codegen.llvm.arithmetic import Arithmetic, literal, memory_element, register_element
 from te.codegen.llvm.builder import I32, Function, Type, Value, constant, sequence
+from te.codegen.llvm.dot_products import DotProducts
 from te.codegen.llvm.memory import WIDEST_STRIDE, Memory, Place
+from te.codegen.passes.group_terms import instruction_of
 from te.ir import make, walk
 from te.ir import stmt as ir
 from te.ir.expr import Access, Address, Call, Const, Expr, Load, Var
@@ -26,6 +28,7 @@ class Expressions:
         self.function = function
         self.arithmetic = Arithmetic(function, processor)
         self.memory = Memory(function, "avx" in processor.features, processor.vector_bytes)
+        self.dot_products = DotProducts(self, processor)
         self.names: dict[Var | ir.Buffer, Value] = {}
         # LLVM would find the repeats in an unrolled tile too, but it takes longer about it.
         self.known: dict[tuple[int, int], tuple[Expr, Value]] = {}
@@ -122,6 +125,8 @@ class Expressions:
         return self._offsets[key]
 
     def _operands(self, expr: Expr) -> Sequence[Expr]:
+        if instruction_of(expr):
+            return ()
         if pattern := self._pattern(expr):
             return pattern[0].expr(), *expr.args[1:]
         if isinstance(expr, Access):
@@ -154,6 +159,8 @@ class Expressions:
         lanes = 1 if expr.variables.isdisjoint(self.varying) else self.lanes
         if isinstance(expr, Access):
             return self._access(expr, args, lanes)
+        if instruction := instruction_of(expr):
+            return self.dot_products.emit(expr, instruction)
         if isinstance(expr, Call):
             return self._call(expr, args, lanes)
         if test := self._lane_test(expr):

@@ -28,7 +28,7 @@ def cpu_kernel(function: ir.Function, constants: Sequence[Array], processor: Pro
     loops = (stmt for stmt in ir.statements(body) if isinstance(stmt, ir.For))
     libraries = {text: None for loop in loops for key, text in loop.pragmas if key == "import_llvm"}
     has_calls = any(isinstance(x, Call) for x in walk.memory_nodes(ir.all_expressions(body)))
-    plan = plan_memory(run_cpu_passes(function, processor.vector_bytes), function_facts(function))
+    plan = plan_memory(run_cpu_passes(function, processor), function_facts(function))
     program = _emit(function, plan, Unit(Module(processor.has_fma), processor, plan.worker))
     host = replace(program.host, libraries=tuple(libraries), has_user_calls=has_calls)
     return replace(program, host=host, constants=constants)

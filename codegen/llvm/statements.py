@@ -10,7 +10,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 from te import dtypes
 from te.arith.facts import Facts
@@ -169,9 +169,10 @@ class Statements:
             if self.unit.on_device:
                 self.call_back(abi.FRESH_MEMORY, calls.region_words(self.values, buffer))
 
-    def store(self, stmt: ir.Store) -> None:
+    def store(self, stmt: ir.Store, value: Value | None = None) -> None:
         values, target = self.values, stmt.target
-        value, offset = values.evaluate(stmt.value, values.address_operand(target))
+        *own, offset = values.evaluate(*[stmt.value] * (not value), values.address_operand(target))
+        value = value or own[0]
         place = values.place(target, offset, values.lanes)
         value, mask = values.arithmetic.to_memory(values.wide(value), target.type), values.mask
         if target.buffer.scope == ir.REGISTER:
@@ -276,7 +277,11 @@ class Statements:
                 frozenset([stmt.var]),
             )
             self.names[stmt.var] = sequence("i64", range(values.lanes))
-            self.emit(stmt.body)
+            if rows := values.dot_products.emit_rows(stmt.body):
+                for store, value in zip(stmt.body, rows, strict=True):
+                    self.store(cast(ir.Store, store), value)
+            else:
+                self.emit(stmt.body)
             values.lane, values.lanes, values.varying = None, 1, frozenset()
             return
         begin, end = values.evaluate(stmt.begin, stmt.end)

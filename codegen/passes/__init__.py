@@ -1,13 +1,14 @@
 """Passes from loop IR to loop IR. Each is in a file of its name."""
 
+import functools
 from collections.abc import Callable
 
-from te.arith.facts import Facts
 from te.arith.simplify_body import function_facts, simplify_body
 from te.codegen.passes import (
     check_ranges,
     compensate_sums,
     flatten,
+    group_terms,
     hoist_checks,
     insert_polls,
     pad_tiles,
@@ -20,17 +21,23 @@ from te.codegen.passes import (
 )
 from te.ir import stmt as ir
 from te.ir.verify import verify
+from te.targets import dot_products
+from te.targets.hardware import Processor
 
 
-def run_cpu_passes(function: ir.Function, vector_bytes: int) -> ir.Body:
+def run_cpu_passes(function: ir.Function, processor: Processor) -> ir.Body:
     body = function.body
-    for name, run in cpu_passes(function_facts(function), vector_bytes).items():
+    for name, run in cpu_passes(function, processor).items():
         body = verify(name, function, run(body))
     return body
 
 
-def cpu_passes(facts: Facts, vector_bytes: int) -> dict[str, Callable[[ir.Body], ir.Body]]:
+def cpu_passes(
+    function: ir.Function, processor: Processor
+) -> dict[str, Callable[[ir.Body], ir.Body]]:
     """The passes that come before memory is planned, in order."""
+    facts, vector_bytes = function_facts(function), processor.vector_bytes
+    choose = functools.partial(dot_products.for_cpu, processor)
     return {
         # First, while each sum is one statement in the loops that the schedule gave it.
         "compensate_sums": lambda body: compensate_sums.compensate_sums(body, facts),
@@ -42,6 +49,8 @@ def cpu_passes(facts: Facts, vector_bytes: int) -> dict[str, Callable[[ir.Body],
         "transpose_loads": lambda body: transpose_loads.transpose_loads(body, facts, vector_bytes),
         # Before unrolling, while a tile's guard is one condition and not one for each copy.
         "peel_tails": lambda body: peel_tails.peel_tails(body, facts),
+        # When full tiles have no guards, and the terms are still a loop.
+        "group_terms": lambda body: group_terms.group_terms(body, function.spans, choose, True),
         "unroll": unroll.unroll,
         "simplify": lambda body: simplify_body(body, facts),
         "narrow_tails": lambda body: pad_tiles.narrow_tails(body, vector_bytes),

@@ -195,4 +195,5 @@ def type_word(dtype: str) -> int:
     """DLDataType as one little-endian word: the code, the bits, and one lane."""
     codes = {"int": 0, "index": 0, "uint": _UNSIGNED, "float": 2, "bfloat": _BFLOAT, "bool": 6}
     code = codes.get(dtype.rstrip("0123456789"), _UNSIGNED)
-    return code | 8 * dtypes.itemsize(dtype) << 8 | 1 << 16
+    # DLPack packs 4-bit elements in pairs, and ours take a byte each: no lanes match no array.
+    return code | 8 * dtypes.itemsize(dtype) << 8 | (dtype not in dtypes.NIBBLES) << 16

@@ -16,6 +16,7 @@ from te.runtime.signature import Parameter
 
 # `dtype.name` takes microseconds.
 _NAMES = {np.dtype(name): name for name in dtypes.ALL if name != "bfloat16"}
+_STORED_AS = {"bfloat16": "uint16", "int4": "uint8", "uint4": "uint8", dtypes.HANDLE: "uint64"}
 # Below this size, aligning a result costs more than it saves.
 _WORTH_ALIGNING = 1 << 14
 
@@ -25,8 +26,8 @@ class Refusal(Exception):
 
 
 def storage_dtype(dtype: str) -> np.dtype[Any]:
-    """bfloat16 is held as uint16 here, so that PyTorch users do not need ml_dtypes."""
-    return dtypes.to_numpy({"bfloat16": "uint16", dtypes.HANDLE: "uint64"}.get(dtype, dtype))
+    """The dtypes that NumPy lacks are held as integers, so that few users need ml_dtypes."""
+    return dtypes.to_numpy(_STORED_AS.get(dtype, dtype))
 
 
 def read_array(parameter: Parameter, value: object) -> Array:
@@ -91,7 +92,7 @@ def _view(value: Any, written: bool) -> tuple[Array, str]:
     dtype = _NAMES.get(value.dtype) or value.dtype.name
     if dtype == "bfloat16":
         value = value.view(np.dtype(np.uint16).newbyteorder(value.dtype.byteorder))
-    return value, dtype
+    return value.view(np.uint8) if dtype in dtypes.NIBBLES else value, dtype
 
 
 def wrong_dtype(dtype: str, parameter: Parameter) -> Refusal:

@@ -89,9 +89,9 @@ def _describe(parameter: Parameter, layout_place: int) -> _Parameter:
         kind = _INTEGER
         least, greatest = dtypes.integer_range(dtype)
     stored = values.storage_dtype(dtype)
-    # long and long long are both 64 bits. No buffer holds bfloat16.
+    # long and long long are both 64 bits. No buffer holds the dtypes that NumPy lacks.
     formats = {"l": "lq", "L": "LQ"}.get(stored.char, stored.char * 2).encode()
-    if dtype == "bfloat16":
+    if dtype in ("bfloat16", *dtypes.NIBBLES):
         formats = b"\xff\xff"
     return _Parameter(
         kind=kind,

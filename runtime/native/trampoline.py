@@ -68,7 +68,11 @@ def _call(callback: Callback, arguments: Any) -> None:
 
 
 def _read(argument: Argument, dtype: str, rank: int | None) -> object:
-    stored = dtypes.to_numpy(dtype) if dtype == "bfloat16" else values.storage_dtype(dtype)
+    stored = (
+        dtypes.to_numpy(dtype)
+        if dtype in ("bfloat16", *dtypes.NIBBLES)
+        else values.storage_dtype(dtype)
+    )
     if rank is None:
         return view_at(argument.data, (), stored).item()
     return NDArray(view_at(argument.data, tuple(argument.shape[:rank]) if rank else (), stored))

@@ -71,15 +71,13 @@ def _has_batch(tensor: Tensor) -> bool:
 
 def arithmetic(roots: Iterable[Expr]) -> float:
     """The cost of evaluating these, besides their reads. Plain index arithmetic is free."""
-    total = 0.0
-    for expr in walk.postorder(roots):
-        linear = expr.type == dtypes.INDEX and expr.op in ("add", "sub", "mul", "neg", "cast")
-        if expr.args and not linear and not isinstance(expr, Read):
-            total += _cost(expr)
-    return total
+    return sum(map(own_cost, walk.postorder(roots)), 0.0)
 
 
-def _cost(expr: Expr) -> float:
+def own_cost(expr: Expr) -> float:
+    linear = expr.type == dtypes.INDEX and expr.op in ("add", "sub", "mul", "neg", "cast")
+    if not expr.args or linear or isinstance(expr, Read):
+        return 0
     is_double = expr.type == "float64" and expr.op in semantics.INEXACT_MATH
     if is_double and expr.op in _COSTS:
         return _COSTS[expr.op] * _DOUBLE_TERMS

@@ -1,12 +1,16 @@
 """The steps of lowering, in order."""
 
+import itertools
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from te.arith.facts import Facts
 from te.arith.form import form_of
 from te.arith.simplify import simplify
 from te.arith.simplify_body import simplify_body
+from te.arith.value_ranges import spans_of_buffers
+from te.dtypes import NIBBLES
 from te.errors import ScheduleError
 from te.ir import make, walk
 from te.ir import stmt as ir
@@ -24,6 +28,7 @@ from te.schedule.lowering.graph import Node, build_graph
 from te.schedule.lowering.placement import place_nodes
 from te.schedule.lowering.regions import infer_regions
 from te.schedule.lowering.user_passes import Pass, run_user_passes
+from te.schedule.nibbles import lower_nibbles
 from te.schedule.schedule import Schedule
 from te.tensor import ComputeOp, ConstantOp, Tensor
 
@@ -113,8 +118,49 @@ def _lower(schedule: Schedule, interface: Interface, name: str) -> ir.Function:
     uncounted = {node.source for node in early}
     uncounted |= {stage.origin_op for stage in schedule._stages if stage.is_repeat}
     flops = simplify(count_flops(demand, uncounted, facts), facts)
-    return ir.Function(
-        name, parameters, interface.sizes, body, flops, constants, prelude, interface.args
+    spans = {
+        node.buffers[0]: node.op.span
+        for node in graph.nodes
+        if isinstance(node.op, ConstantOp) and node.op.span
+    }
+    function = ir.Function(
+        name,
+        parameters,
+        interface.sizes,
+        body,
+        flops,
+        constants,
+        prelude,
+        interface.args,
+        spans=spans_of_buffers(prelude.body, spans) if prelude else spans,
+        meanings={x: _meaning(node, x) for node in early for x in node.buffers},
+    )
+    dtypes_used = (x.dtype for node in graph.nodes for x in node.op.output_tensors)
+    casts = (
+        x.type
+        for x in walk.postorder(ir.all_expressions((*body, *(prelude.body if prelude else ()))))
+        if x.op == "cast"
+    )
+    if any(dtype in NIBBLES for dtype in itertools.chain(dtypes_used, casts)):
+        function = lower_nibbles(function)
+        function = replace(function, body=simplify_body(function.body, facts))
+    return function
+
+
+def _meaning(node: Node, buffer: ir.Buffer) -> object:
+    stage = node.stage
+    if stage._coordinates is not None or stage._loop_reader is not None or stage.factoring:
+        return buffer
+    layout = stage.layout and [str(x) for x in (stage.layout.logical, stage.layout.forward)]
+    slot = stage._source_slot or node.buffers.index(buffer)
+    return (
+        stage.source_op,
+        slot,
+        buffer.name,
+        buffer.dtype,
+        buffer.alignments,
+        str(buffer.shape),
+        str(layout),
     )
 
 

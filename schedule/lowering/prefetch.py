@@ -52,7 +52,7 @@ def _prefetch(
         return ()
     facts = node.loops.facts[position + 1]
     later: dict[Var, Expr] = {level.var: make.add(level.var, offset)}
-    line = _CACHE_LINE // dtypes.itemsize(tensor.dtype)
+    line = _CACHE_LINE // dtypes.itemsize(tensor.dtype) * (1 + (tensor.dtype in dtypes.NIBBLES))
     if users == [node] and (starts := _wrapping_lines(node, position, producer, line)):
         elements = (
             storage.element(producer, tensor.value_index, [walk.substitute(x, later) for x in each])
@@ -60,8 +60,10 @@ def _prefetch(
         )
         return tuple(ir.Prefetch(address(x.buffer, x.args)) for x in elements)
     intervals = read_intervals(producer, users, node, position, facts)
-    indices, loops = [], []
-    for number, (interval, box) in enumerate(zip(intervals, producer.box, strict=True)):
+    indices, loops = list[Expr](), list[tuple[Var, Expr]]()
+    for number, (interval, box) in reversed(
+        [*enumerate(zip(intervals, producer.box, strict=True))]
+    ):
         begin, count = (walk.substitute(bound, node.loops.steps) for bound in box)
         if interval.low is not None and interval.high is not None:
             begin = walk.substitute(interval.low.expr(), later)
@@ -69,9 +71,10 @@ def _prefetch(
             count = (
                 span if (integer(span) or math.inf) <= _MOST_LINES else make.minimum(count, span)
             )
-        step = line if number == len(intervals) - 1 else 1
-        loops.append((Var(f"line{number}"), simplify(make.ceildiv(count, step), facts)))
-        indices.append(make.add(begin, make.mul(loops[-1][0], step)))
+        loops.insert(0, (Var(f"line{number}"), simplify(make.ceildiv(count, line), facts)))
+        indices.insert(0, make.add(begin, make.mul(loops[0][0], line)))
+        # Several short rows share a line.
+        line = max(line // (integer(box[1]) or line), 1)
     element = storage.element(producer, tensor.value_index, indices)
     body: ir.Body = (ir.Prefetch(address(element.buffer, element.args)),)
     small = math.prod(integer(count) or math.inf for _, count in loops) <= _MOST_UNROLLED

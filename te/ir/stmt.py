@@ -242,6 +242,7 @@ class Parameter:
     target: Buffer | Var
     extents: tuple[Var, ...] = ()  # stand for the sizes of the array that is passed
     alias: int | None = None  # the position of the output whose very memory this input is
+    declared: str | None = None  # the dtype of the arrays, if the buffer only holds their bytes
 
 
 @dataclass(frozen=True, eq=False)
@@ -256,6 +257,9 @@ class Function(ShownAsHtml):
     constants: dict[Buffer, npt.NDArray[Any]] = field(default_factory=dict)
     prelude: Function | None = None
     args: tuple[object, ...] = ()  # the user's tensors and variables, in the order of a call
+    spans: dict[Buffer, tuple[int, int]] = field(default_factory=dict)  # of narrow constants
+    # For each result of the prelude, a key that it shares with those that hold the same bytes.
+    meanings: dict[Buffer, object] = field(default_factory=dict)
 
     def __repr__(self) -> str:
         from te.ir.printer import show_function

@@ -37,7 +37,7 @@ def vector_loops(subject: Subject) -> dict[te.Stage, VectorLoop]:
     refuse_threads(body, target)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", te.ScheduleWarning)  # the explanation says the same
-        body = run_cpu_passes(subject.function, target.vector_bytes)
+        body = run_cpu_passes(subject.function, target.processor)
     found: dict[te.Stage, VectorLoop] = {}
     transposing = []
     for site in sites(body):

@@ -160,7 +160,8 @@ class Costs:
             accumulators = rows * columns
         passes = -(-tile.iterations // depth) - 1
         cost, own = self.machine.byte_cost, self.part(info, extents)[0]
-        loading = streamed * info.itemsize * cost(resident * info.itemsize)
+        itemsize = info.itemsize / tile.group  # of the operands
+        loading = streamed * itemsize * cost(resident * itemsize)
         cycles = overlapped(own, loading) - own if own < math.inf else 0
         if tile.columns_outer and size * info.itemsize > self.machine.caches[1]:
             cycles += size / tile.width * self.machine.line_cycles.far  # stores go by columns

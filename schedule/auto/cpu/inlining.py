@@ -27,7 +27,7 @@ def inline_stages(
         # In the units of `arithmetic`, of storing an element and loading it again.
         storing = machine.arithmetic_ports * (1 / machine.store_ports + 2 / machine.load_ports)
         is_hindrance = _hinders_readers(info, inlined, sites, storing, machine.lanes(info.itemsize))
-        usual = inlined.is_cheaper_than(storing) and not is_hindrance
+        usual = inlined.is_cheaper_than(storing) and (inlined.expands_weights or not is_hindrance)
         return info.decide.whether("inline", usual)
 
     return Pipeline(schedule, decisions, inlines)

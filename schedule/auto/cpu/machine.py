@@ -9,6 +9,7 @@ import math
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
+from te.targets.hardware import Processor
 from te.targets.target import Target
 
 WIDEST_STRIDE = 4  # up to which the back end loads a run and shuffles it, and does not gather
@@ -28,6 +29,7 @@ class Machine:
     registers: int
     caches: tuple[int, int, int] = (32 << 10, 512 << 10, 8 << 20)
     threads: int = 1
+    processor: Processor | None = None  # for its dot-product instructions
     # From the makers' manuals.
     address_registers: int
     line_bytes: int = 64
@@ -57,6 +59,7 @@ class Machine:
             registers=target.vector_registers,
             caches=target.cache_bytes,
             threads=target.num_cores,
+            processor=target.processor,
         )
 
     def lanes(self, itemsize: int) -> int:

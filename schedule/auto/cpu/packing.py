@@ -8,6 +8,7 @@ from typing import Any
 from te.schedule.auto.cpu.loops import Block, fuse
 from te.schedule.auto.cpu.machine import WIDEST_STRIDE, Machine
 from te.schedule.auto.cpu.strides import stride
+from te.schedule.auto.cpu.terms import NIBBLES_OF_A_WORD
 from te.schedule.auto.pipeline import Access, Pipeline, StageInfo
 
 
@@ -19,6 +20,13 @@ class Packing:
     width: int = 0
     depth: int = 0
     streams: int = 1  # consecutive rows of a panel lie in so many separate regions, by turns
+    group: int = 1  # so many consecutive rows of a panel are interleaved, lane by lane
+    dtype: str | None = None
+
+    @property
+    def digits(self) -> int:
+        """The axes after that of the lanes."""
+        return (self.group > 1) + (self.group == NIBBLES_OF_A_WORD)
 
     def layout(self, *indices: Any) -> list[Any]:
         ordered = [indices[n] for n in self.order]
@@ -27,8 +35,12 @@ class Packing:
         *rest, last = ordered
         if self.streams > 1:
             rest = [rest[-1] % self.streams, *rest[:-1], rest[-1] // self.streams]
-        cut = len(rest) - self.depth
-        return [*rest[:cut], last // self.width, *rest[cut:], last % self.width]
+        cut, digits = len(rest) - self.depth, []
+        if self.group > 1:
+            k, rest[-1] = rest[-1], rest[-1] // self.group
+            # Of nibbles, the first four are the low halves of the word's bytes.
+            digits = [k % 4, k // 4 % 2] if self.digits == 2 else [k % self.group]
+        return [*rest[:cut], last // self.width, *rest[cut:], last % self.width, *digits]
 
 
 def packing_cycles(
@@ -74,6 +86,8 @@ class Panels:
 
     def apply(self, block: Block) -> None:
         stage, loops = block.stage, block.take(range(len(block.loops)))
+        if self.packing.digits:
+            return block.unroll(*loops[-self.packing.digits :])
         cut = len(loops) - self.packing.depth - 2
         panel, *depth, lane = loops[cut:]
         if self.transposes:
@@ -85,12 +99,13 @@ class Panels:
             # A few rows at a time, so that the reads are sequential.
             rows, row = block.split(depth[-1], 8)
             block.arrange(*depth[:-1], rows, panel, row, lane)
-        block.vectorize(lane)
+        return block.vectorize(lane)
 
     def apply_alone(self, block: Block, parallel: bool) -> None:
         """For a copy at the root, whose tasks are its outer loops."""
         self.apply(block)
-        outer = block.stage.leaf_iter_vars[: len(block.loops) - self.packing.depth - 1]
+        inner = self.packing.depth + 1 + self.packing.digits
+        outer = block.stage.leaf_iter_vars[: len(block.loops) - inner]
         if parallel and (task := fuse(block.stage, outer)) is not None:
             block.stage.parallel(task)
 

@@ -150,7 +150,8 @@ def _pack(read: Access, packing: Packing, plans: Plans) -> None:
     schedule, absorbed = plans.pipeline.schedule, is_absorbed(read, plans.pipeline)
     if read.tensor not in read.reader.op.input_tensors:  # another reduction packed it
         return
-    copy = schedule.cache_read(read.tensor, "global", [read.reader.op])
+    dtype = None if packing.dtype == read.tensor.dtype else packing.dtype
+    copy = schedule.cache_read(read.tensor, "global", [read.reader.op], dtype=dtype)
     plans.layouts[schedule[copy]] = packing
     if absorbed:
         schedule[read.tensor].compute_inline()

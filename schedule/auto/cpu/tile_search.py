@@ -10,6 +10,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
+from te import dtypes
 from te.arith.form import form_of
 from te.ir.expr import IterVar, integer
 from te.ir.stmt import WIDEST_VECTOR
@@ -17,6 +18,7 @@ from te.reduction import Reduction
 from te.schedule.auto.cpu.machine import Machine
 from te.schedule.auto.cpu.packing import Packing, packing_cycles
 from te.schedule.auto.cpu.strides import long_axes, stride, trailing_run
+from te.schedule.auto.cpu.terms import NIBBLES_OF_A_WORD, Term, Work
 from te.schedule.auto.cpu.tiles import Operand, Tile
 from te.schedule.auto.pipeline import Access, Pipeline, StageInfo
 
@@ -74,22 +76,34 @@ def _all_tiles(info: StageInfo, pipeline: Pipeline, machine: Machine) -> list[Ch
     run = trailing_run(info, stored, info.reads, {})
     if len(run) > 1 and info.range_axes.isdisjoint(run):
         vectors.append(run)
-    return [x for vector in vectors for x in _Lanes(info, pipeline, machine, vector).choices(free)]
+    term = Term(info, pipeline, machine)
+    return [x for vector in vectors for x in _Lanes(term, vector).choices(free)]
 
 
 class _Lanes:
     """The tiles that have their lanes along given axes."""
 
-    def __init__(
-        self, info: StageInfo, pipeline: Pipeline, machine: Machine, vector: list[IterVar]
-    ) -> None:
-        self.info, self.pipeline, self.machine, self.vector = info, pipeline, machine, vector
+    def __init__(self, term: Term, vector: list[IterVar]) -> None:
+        info, machine = term.info, term.machine
+        self.info, self.pipeline, self.machine, self.vector = info, term.pipeline, machine, vector
         self.lanes = machine.lanes(info.itemsize)
         self.length = math.prod(info.extents[axis] for axis in vector)
         self._jumps: dict[tuple[Access, int], float] = {}
         self.period = 0  # if not 0, some operand stays the same for this many lanes at a time
         self.along = [read for read in info.operands if self.moves(read)]
         self.reduce_axes = long_axes(info, info.reduce_axes)
+        self.term, self.instruction = term, term.instruction(vector[-1])
+        self.group = self.instruction.group if self.instruction else 1
+        self.terms = self.instruction.terms if self.instruction else 1
+        weights = [x.tensor.dtype for x in self.along if term.is_narrow_constant(x)]
+        self.has_narrow_weights = bool(weights)
+        if term.is_sum and not info.range_axes and set(weights) & {*dtypes.NIBBLES}:
+            self.terms = max(self.terms, NIBBLES_OF_A_WORD)
+        self.grouped_axis = term.grouped_axis if self.terms > 1 else None
+        if self.grouped_axis is None:
+            self.terms = 1
+        elif info.is_exact(self.grouped_axis):
+            self.terms = min(self.terms, info.extents[self.grouped_axis])
 
     def moves(self, read: Access) -> bool:
         axis = self.vector[-1]
@@ -120,7 +134,13 @@ class _Lanes:
         ]
         depth = [n for n in dict.fromkeys(depth) if n != found[0]]
         others = [n for n in range(read.tensor.ndim) if n not in (*depth, found[0])]
-        packing = Packing((*others, *depth, found[0]), width, len(depth))
+        dtype = self.term.copy_dtype(read, self.instruction, by_lane=True)
+        packing = Packing((*others, *depth, found[0]), width, len(depth), dtype=dtype)
+        if self.has_narrow_weights:
+            along = self.grouped_axis is not None and read.dimension_of(self.grouped_axis)
+            is_grouped = depth and along == (depth[-1], 1) and self.term.is_narrow_constant(read)
+            group = NIBBLES_OF_A_WORD if dtype in dtypes.NIBBLES else self.group
+            return replace(packing, width=min(width, self.lanes), group=group if is_grouped else 1)
         return replace(packing, streams=_STREAMS) if self.waits_for(read, depth) else packing
 
     def waits_for(self, read: Access, depth: Sequence[int]) -> bool:
@@ -162,7 +182,8 @@ class _Lanes:
         order = sorted(self.reduce_axes, key=lambda axis: axis in last)
         if len(order) > 2 and order[-1] in self.repeats(rows):
             order[-2:] = order[-1], order[-2]
-        return order + [axis for axis in axes if axis not in set(order)]
+        order += [axis for axis in axes if axis not in set(order)]
+        return sorted(order, key=lambda axis: axis is self.grouped_axis)
 
     def choices(self, free: Sequence[IterVar]) -> Iterator[Choice]:
         rest = [axis for axis in free if axis not in set(self.vector)]
@@ -182,6 +203,7 @@ class _Lanes:
         # A tile that cannot be the best only serves a search.
         is_searching, best = self.info.decide.is_searching, math.inf
         least = self.info.size / self.lanes * self.info.iterations / self.machine.arithmetic_ports
+        least /= self.group * 2 if self.instruction else 1
         for axes, width in itertools.product(rows, widths):
             if is_searching or self.can_fill(axes, width, best / least):
                 for choice in (x for n in range(3) for x in self.shapes(axes, shared, width, n)):
@@ -198,7 +220,8 @@ class _Lanes:
     def jump(self, read: Access, axes: Sequence[IterVar]) -> float:
         """The bytes by which the last of these axes moves the read."""
         if axes and (key := (read, axes[-1].serial)) not in self._jumps:
-            self._jumps[key] = abs(stride(read, axes[-1], {})) * self.info.itemsize
+            itemsize = self.info.itemsize / self.group
+            self._jumps[key] = abs(stride(read, axes[-1], {})) * itemsize
         return self._jumps[key] if axes else 0
 
     def line_cycles(self, read: Access) -> float:
@@ -235,7 +258,44 @@ class _Lanes:
         lines = min(self.jump(read, self.reduce_axes) / line, 1)
         stall = lines * self.line_cycles(read) if lines == 1 else 0
         is_apart = self.jump(read, rows) >= line
-        return Operand(any(map(read.uses, rows)), False, 1 + read.guarded, stall, is_apart)
+        loads = 1.0 + read.guarded
+        if self.group > 1 and not self.is_word(read):  # it is put together piece by piece
+            loads *= self.machine.loads(self.group, self.lanes)
+        return Operand(any(map(read.uses, rows)), False, loads, stall, is_apart)
+
+    def is_word(self, read: Access) -> bool:
+        """Whether the terms of a group lie in memory as the instruction takes them."""
+        assert self.instruction is not None and self.grouped_axis is not None
+        is_dense = stride(read, self.grouped_axis, {}) == 1
+        return is_dense and dtypes.BITS[read.tensor.dtype] == self.instruction.bits
+
+    def scalar_packing(self, read: Access) -> Packing | None:
+        """A copy of an operand that the lanes share, if it is better read in another form."""
+        axis = self.reduce_axes[-1] if self.grouped_axis is None else self.grouped_axis
+        dtype = self.term.copy_dtype(read, self.instruction, by_lane=False)
+        if self.group > 1:
+            is_strided = not self.is_word(read)
+        else:
+            is_strided = self.jump(read, self.reduce_axes) >= self.machine.line_bytes
+        order = range(read.tensor.ndim)
+        if is_strided and (found := read.dimension_of(axis)):
+            return Packing((*(n for n in order if n != found[0]), found[0]), dtype=dtype)
+        return None if dtype == read.tensor.dtype else Packing(tuple(order), dtype=dtype)
+
+    def work(self, rows: Sequence[IterVar], packings: Mapping[Access, Packing]) -> Work:
+        if self.instruction is None:
+            work = self.term.work(rows, self.vector)
+            # A copy in float32 has been converted already.
+            widened = [x for x, packing in packings.items() if packing.dtype != x.tensor.dtype]
+            by_vector = sum(x in self.along for x in widened)
+            by_row = len(widened) - by_vector
+            return Work(work.each, max(work.by_row - by_row, 0), max(work.by_vector - by_vector, 0))
+        shuffles = [0.0, 0.0]  # to interleave or to widen, if the rows share it and if not
+        for read in self.along:
+            is_grouped = read in packings and packings[read].group > 1
+            widens = dtypes.BITS[read.tensor.dtype] != self.instruction.bits
+            shuffles[any(map(read.uses, rows))] += widens / 2 + (0 if is_grouped else self.group)
+        return Work(self.instruction.cost + shuffles[1], 0, shuffles[0])
 
     def operands(
         self, rows: Sequence[IterVar], width: int, packs: int, is_reused: bool
@@ -247,10 +307,7 @@ class _Lanes:
             if by_lane and packs:
                 packing = self.panels(read, width, self.reduction_order(rows))
             elif not by_lane and packs == 2 and not (info.in_scan or read.guarded):
-                is_strided = self.jump(read, self.reduce_axes) >= self.machine.line_bytes
-                if is_strided and (found := read.dimension_of(self.reduce_axes[-1])):
-                    order = [n for n in range(read.tensor.ndim) if n != found[0]]
-                    packing = Packing((*order, found[0]))
+                packing = self.scalar_packing(read) if self.reduce_axes else None
             if packing is not None:
                 packings[read] = packing
                 operand = Operand(any(map(read.uses, rows)), by_lane, 1, 0, False)
@@ -277,7 +334,7 @@ class _Lanes:
         columns_outer = is_reused and hides_stores and not is_packed_here
         # What the next tile reads again gets half of the first cache.
         kept = width if columns_outer else machine.registers // 2
-        depth = machine.caches[0] // 2 // (kept * info.itemsize)
+        depth = machine.caches[0] // 2 // (kept * info.itemsize) * self.group
         is_near = info.in_scan and all(map(self.pipeline.producer, self.along))
         if not (panels or is_reused or is_near) and self.length > 4 * width:
             depth = machine.prefetch_streams  # so few rows at a time keep the reads sequential
@@ -295,8 +352,12 @@ class _Lanes:
         """The height that fills the registers."""
         info, machine, vectors = self.info, self.machine, -(-tile.width // self.lanes)
         held = vectors * sum(x.by_lane and not x.by_row for x in tile.operands) * bool(rows)
+        temporaries = min(int(tile.work.each - 1), 4)
+        if self.instruction is not None:
+            held *= -(-self.terms // self.group) * self.instruction.copies
+            temporaries = self.instruction.temporaries
         masks = 2 * bool(self.length < tile.width and machine.registers <= 16)
-        spare = machine.registers - held - masks - 1 - min(int(tile.operations - 1), 4)
+        spare = machine.registers - held - masks - 1 - temporaries
         per_row = vectors * len(reduction_of(info).sources)
         most = min(spare, machine.accumulators) // per_row
         # Rows that are no constant distance apart each need a register for their address.
@@ -313,14 +374,12 @@ class _Lanes:
         self, rows: list[IterVar], shared: list[IterVar], width: int, packs: int
     ) -> Iterator[Choice]:
         """`packs` is 1 to pack the operands along the lanes, and 2 to pack the others too."""
-        info, machine, reduction = self.info, self.machine, reduction_of(self.info)
+        info, machine = self.info, self.machine
         # Whether several tiles read the same vectors.
         is_reused = math.prod(info.extents[axis] for axis in shared) > (_FEW_ROWS if rows else 1)
         operands, packings, extra = self.operands(rows, width, packs, is_reused)
         if packs and not any(bool(x.width) == (packs == 1) for x in packings.values()):
             return
-        fuses = reduction.combiner.results[0].op == "add" and reduction.sources[0].op == "mul"
-        is_float = reduction.sources[0].type.startswith(("float", "bfloat"))
         columns_outer, depth = self.traversal(packings, width, is_reused)
         position = {axis: n for n, axis in enumerate(info.axes)}
         numbers = {axis: n for n, axis in enumerate(info.reduce_axes)}
@@ -333,7 +392,7 @@ class _Lanes:
             width=width,
             lanes=self.lanes,
             operands=tuple(operands),
-            operations=max(info.iteration_cost - (fuses and is_float), 1),
+            work=self.work(rows, packings),
             finish=1 / machine.store_ports + info.element_cost / machine.arithmetic_ports,
             iterations=info.iterations,
             extents=tuple(info.extents[axis] for axis in info.axes),
@@ -346,6 +405,9 @@ class _Lanes:
             store_cycles=self.store_cycles(),
             most_unrolled=machine.loop_operations,
             streams=max((packing.streams for packing in packings.values()), default=1),
+            group=self.group,
+            terms=self.terms,
+            has_narrow_panels=self.has_narrow_weights and any(x.width for x in packings.values()),
         )
         extra += info.size * machine.copy(info.itemsize, transposes=True) * base.transposed
         placed = {info.operands.index(read): packing for read, packing in packings.items()}

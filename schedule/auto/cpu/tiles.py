@@ -13,6 +13,7 @@ from typing import NamedTuple
 from te.ir.expr import IterVar
 from te.schedule.auto.cpu.loops import Block, even_size, pieces
 from te.schedule.auto.cpu.machine import Machine, overlapped
+from te.schedule.auto.cpu.terms import Work
 from te.schedule.auto.pipeline import StageInfo
 
 _UNROLL = 4
@@ -36,7 +37,7 @@ class Tile:
     width: int
     lanes: int
     operands: tuple[Operand, ...]
-    operations: float  # per accumulator and reduction iteration
+    work: Work
     finish: float  # the cycles of an accumulator's epilogue
     iterations: int
     extents: tuple[int, ...]
@@ -50,6 +51,14 @@ class Tile:
     most_unrolled: int  # operations, in the body of the innermost plain loop
     prefetches: bool = True
     streams: int = 1  # of its packed weights
+    group: int = 1  # the terms that one instruction takes, and so one step
+    terms: int = 1  # of the last reduction axis, which are unrolled together
+    has_narrow_panels: bool = False  # each is one vector wide, so tiles of any width share them
+
+    @property
+    def parts(self) -> int:
+        """The panels that it reads side by side."""
+        return -(-self.width // self.lanes) if self.has_narrow_panels else 1
 
     def step(self, height: int, vectors: int) -> float:
         """The cycles for one reduction iteration of a tile."""
@@ -60,7 +69,9 @@ class Tile:
         if (height + 1) * vectors + 1 >= self.machine.registers:  # with none to spare, one spills
             loads += 2
         stalls = sum(x.stall * (height if x.stalls_by_row else 1) for x in self.operands)
-        return self.machine.step(height * vectors * self.operations, loads) + stalls
+        each, by_row, by_vector = self.work
+        operations = height * (vectors * each + by_row) + vectors * by_vector
+        return self.machine.step(operations, loads, self.group == 1) / self.group + stalls
 
     def cycles(self, extents: Sequence[int]) -> float:
         columns, rows = (math.prod(extents[n] for n in axes) for axes in (self.vector, self.rows))
@@ -87,13 +98,14 @@ class Tile:
         """Returns the loop over reduction blocks."""
         column_tiles, lane = block.split(block.fused(self.vector), self.width)
         row_tiles, row = block.split(block.fused(self.rows), self.height)
+        part, lane = block.split(lane, self.lanes) if self.parts > 1 else (None, lane)
         blocks, rolled, unrolled = self.split_reduction(block, info)
         others = block.take(block.rest(self.vector, self.rows, self.outer))
         tiles = [blocks, *others, row_tiles, column_tiles]
         if self.columns_outer:
             tiles = [column_tiles, blocks, *others, row_tiles]
-        block.arrange(*block.take(self.outer), *tiles, *rolled, *unrolled, row, lane)
-        block.unroll(*unrolled, row)
+        block.arrange(*block.take(self.outer), *tiles, *rolled, *unrolled, row, part, lane)
+        block.unroll(*unrolled, row, part)
         block.vectorize(lane)
         accumulator_bytes = math.prod(block.extents) * info.itemsize
         is_long = (
@@ -116,20 +128,30 @@ class Tile:
         steps = info.extents[reduce_axes[0]]  # of the first loop
         if self.depth:
             most = max(self.depth * steps // self.iterations, 1)
-            steps = even_size(steps, most, 1 if steps < self.iterations else _UNROLL)
+            multiple = max(_UNROLL, self.terms) if steps == self.iterations else 1
+            steps = even_size(steps, most, multiple)
             blocks, rolled[0] = block.stage.split(reduce_axes[0], steps)
         unrolled: list[IterVar] = []
-        room = self.most_unrolled / (self.height * self.width / self.lanes * self.operations)
-        copies = 1
+        operations = self.height * self.width / self.lanes * self.work.each / self.group
+        room, copies = self.most_unrolled / operations, 1
+        is_exact = all(map(info.is_exact, reduce_axes))
+        if self.terms > 1:
+            rolled[-1], last = block.stage.split(rolled[-1], self.terms)
+            unrolled, copies = [last], self.terms
+            steps = -(-steps // self.terms) if len(rolled) == 1 else steps
         for axis in reversed(reduce_axes[bool(self.depth) :]):
-            if any(axis is info.reduce_axes[n] for n in self.kept_rolled):
+            count, rest = divmod(info.extents[axis], self.terms if axis is reduce_axes[-1] else 1)
+            if any(axis is info.reduce_axes[n] for n in self.kept_rolled) or rest:
                 break
-            if not info.is_exact(axis) or copies * info.extents[axis] > max(room, 1):
+            if not info.is_exact(axis) or copies * count > max(room, copies):
                 break
             unrolled.insert(0, rolled.pop())
-            copies *= info.extents[axis]
-        is_plain = copies == 1 and not self.kept_rolled and all(map(info.is_exact, reduce_axes))
-        if is_plain and rolled and (room >= _UNROLL or self.streams > 1):
+            copies *= count
+        is_plain = copies == self.terms and not self.kept_rolled and is_exact and bool(rolled)
+        room /= self.terms
+        if self.terms > 1:  # a tail is left to the last of single steps
+            is_plain = is_plain and info.extents[reduce_axes[-1]] % (_UNROLL * self.terms) == 0
+        if is_plain and (room >= _UNROLL or self.streams > 1):
             factor = self.streams if self.streams > 1 else _UNROLL if room > _UNROLL**2 else 2
             rolled[-1], last = block.stage.split(rolled[-1], factor)
             unrolled.insert(0, last)

@@ -35,6 +35,7 @@ def convolve(
     depthwise: bool = False,
     may_crop: bool = False,
     out_dtype: Any = None,
+    pad_value: Any = 0,
     tag: str = "",
 ) -> te.Tensor:
     """A padding stage, and the sum over channels and windows, in the order of `data_layout`.
@@ -66,6 +67,7 @@ def convolve(
         data,
         [windows[x].before if x in windows else 0 for x in data_layout],
         [windows[x].after if x in windows else 0 for x in data_layout],
+        pad_value,
         name="PaddedInput" if depthwise else "pad_temp",
     )
 

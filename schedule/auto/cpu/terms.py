@@ -1,0 +1,101 @@
+"""What a reduction's term costs in a tile, and which dot-product instruction takes it."""
+
+import math
+from collections.abc import Collection
+from typing import NamedTuple
+
+from te import dtypes
+from te.arith.value_ranges import Span, span_of, within
+from te.ir import walk
+from te.ir.expr import Expr, IterVar, Read, Var
+from te.schedule.auto.cpu.machine import Machine
+from te.schedule.auto.cpu.strides import long_axes, stride
+from te.schedule.auto.pipeline import Access, Pipeline, StageInfo, own_cost
+from te.schedule.spans import span_of_read, span_of_tensor
+from te.targets import dot_products
+from te.targets.dot_products import DotProduct
+from te.tensor import ComputeOp
+
+NIBBLES_OF_A_WORD = 8
+
+
+class Work(NamedTuple):
+    """The operations of one step of a tile."""
+
+    each: float  # for each accumulator
+    by_row: float = 0
+    by_vector: float = 0
+
+
+class Term:
+    def __init__(self, info: StageInfo, pipeline: Pipeline, machine: Machine) -> None:
+        reduction = info.op.formula.reduction
+        assert reduction is not None
+        self.info, self.pipeline, self.machine = info, pipeline, machine
+        self.sources = [self._composed(x) for x in reduction.sources]
+        self.is_sum = reduction.combiner.builtin and reduction.combiner.results[0].op == "add"
+        is_plain = self.is_sum and not reduction.where.variables and not info.range_axes
+        self.factors = dot_products.factors(self.sources[0], _span) if is_plain else None
+
+    def _composed(self, root: Expr) -> Expr:
+        """With the formulas of the stages that are inlined into it."""
+
+        def rule(expr: Expr) -> Expr:
+            if not isinstance(expr, Read) or not self.pipeline.schedule[expr.tensor].is_inlined:
+                return expr
+            op = self.pipeline.schedule[expr.tensor].op
+            assert isinstance(op, ComputeOp)
+            value = self._composed(op.formula.values[expr.tensor.value_index])
+            return walk.substitute(value, dict(zip(op.axis, expr.args, strict=True)))
+
+        return walk.rewrite(root, rule)
+
+    def instruction(self, lane: Var) -> DotProduct | None:
+        if self.factors is None or self.grouped_axis is None or self.machine.processor is None:
+            return None
+        a, b = sorted(self.factors, key=lambda x: lane in x.variables)
+        return dot_products.for_cpu(self.machine.processor, _span(a), _span(b))
+
+    @property
+    def grouped_axis(self) -> IterVar | None:
+        """The reduction axis from which several terms are taken at once: a long, dense one."""
+        info = self.info
+
+        def merit(axis: IterVar) -> tuple[int, int]:
+            dense = sum(stride(x, axis, {}) == 1 for x in info.operands)
+            return min(info.extents[axis], NIBBLES_OF_A_WORD), dense
+
+        return max(reversed(long_axes(info, info.reduce_axes)), key=merit, default=None)
+
+    def work(self, rows: Collection[Var], lanes: Collection[Var]) -> Work:
+        """What depends on the rows or on the lanes alone, several accumulators share."""
+        shares = dict.fromkeys([(False, False), (True, False), (False, True), (True, True)], 0.0)
+        for expr in walk.postorder(self.sources):
+            uses = not expr.variables.isdisjoint(rows), not expr.variables.isdisjoint(lanes)
+            shares[uses] += own_cost(expr)
+        shared = sum(shares.values()) - shares[True, True]
+        fuses = (
+            self.is_sum and self.sources[0].op == "mul" and dtypes.is_float(self.sources[0].type)
+        )
+        each = max(self.info.iteration_cost - shared - fuses, 1)
+        return Work(each, shares[True, False], shares[False, True])
+
+    def is_narrow_constant(self, read: Access) -> bool:
+        is_narrow = dtypes.itemsize(read.tensor.dtype) < min(self.info.itemsize, 4)
+        return is_narrow and self.pipeline.is_constant(read.tensor)
+
+    def copy_dtype(self, read: Access, instruction: DotProduct | None, by_lane: bool) -> str:
+        """That in which a tile reads a copy fastest. Weights are never made wider."""
+        own = read.tensor.dtype
+        if own in ("float16", "bfloat16") and not self.pipeline.is_constant(read.tensor):
+            return "float32"
+        if instruction is None or not dtypes.is_integer(own) or own in dtypes.NIBBLES:
+            return own
+        span = span_of_tensor(read.tensor)
+        fitting = [x for x in (own, "int8", "uint8", "int16") if within(span, x)]
+        least = 8 if by_lane else instruction.bits
+        return min(fitting, key=lambda x: dtypes.BITS[x] if dtypes.BITS[x] >= least else math.inf)
+
+
+def _span(expr: Expr) -> Span:
+    return span_of(expr, span_of_read)
