@@ -1,7 +1,7 @@
 """The range of values that a tensor of integers can hold, from its definition."""
 
 from te import dtypes
-from te.arith.value_ranges import Span, bounds_of
+from te.arith.value_ranges import Span, bounds_of, span_of
 from te.ir.expr import Expr
 from te.tensor import ComputeOp, ConstantOp, Tensor
 
@@ -12,8 +12,8 @@ def span_of_tensor(tensor: Tensor) -> Span:
     return _known(tensor, _REACH) or dtypes.integer_range(tensor.dtype)
 
 
-def span_of_read(read: Expr) -> Span | None:
-    return _known(read.payload, _REACH)
+def span(expr: Expr) -> Span:
+    return span_of(expr, lambda read: _known(read.payload, _REACH))
 
 
 def _known(tensor: Tensor, reach: int) -> Span | None:

@@ -21,12 +21,14 @@ from te.codegen.cuda.passes.virtual_threads import expand_virtual_threads
 from te.codegen.cuda.passes.warp_groups import finish_groups
 from te.codegen.cuda.passes.wide_accesses import widen_accesses
 from te.codegen.cuda.tiles import deal_tiles
+from te.codegen.passes.group_terms import group_terms
 from te.ir import stmt as ir
 from te.ir import walk
 from te.ir.expr import Address, Call, Expr, Var
 from te.ir.rebind import free_variables
 from te.ir.verify import verify
 from te.targets import gpus
+from te.targets.dot_products import for_gpu
 
 
 @dataclass(frozen=True)
@@ -74,6 +76,8 @@ def prepare_kernel(
 
     # While each stage is in one piece and it is plain which threads it is meant for.
     body = checked("guard_threads", guard_threads(stage, geometry, facts))
+    # While a sum is one statement, which virtual threads would repeat.
+    body = checked("group_terms", group_terms(body, function.spans, for_gpu, needs_lanes=False))
     body = checked("virtual_threads", expand_virtual_threads(body))
     body = checked("all_reduce", lower_all_reduces(body, geometry))
     has_async = arch is None or gpus.capability_of(arch) >= gpus.FIRST_ASYNCHRONOUS

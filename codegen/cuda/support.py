@@ -82,6 +82,20 @@ def _packing(dtype: str, type_: str, stem: str) -> str:
     )
 
 
+def _dp4a(signs: str) -> str:
+    factors = ", ".join(f"int {x}{n}" for x in "ab" for n in range(4))
+    return _function(
+        f"int te_dp4a_{signs}(int sum, {factors})",
+        "#if defined(__CUDACC__) && __CUDA_ARCH__ >= 610",
+        f'asm("dp4a.{signs[0]}32.{signs[1]}32 %0, %1, %2, %0;" : "+r"(sum)',
+        '    : "r"(te_bytes(a0, a1, a2, a3)), "r"(te_bytes(b0, b1, b2, b3)));',
+        "return sum;",
+        "#else",
+        "return (unsigned)sum + (a0 * b0 + a1 * b1 + a2 * b2 + a3 * b3);",
+        "#endif",
+    )
+
+
 # Each comes after those that it calls.
 _FUNCTIONS = {
     "te_add": _wrapping("te_add", "+"),
@@ -131,6 +145,11 @@ _FUNCTIONS = {
     ),
     "te_pack_float16": _packing("float16", "half", "half"),
     "te_pack_bfloat16": _packing("bfloat16", "__nv_bfloat16", "bfloat16"),
+    "te_bytes": _function(
+        "unsigned te_bytes(unsigned a, unsigned b, unsigned c, unsigned d)",
+        "return (a & 255) | (b & 255) << 8 | (c & 255) << 16 | d << 24;",
+    ),
+    **{f"te_dp4a_{signs}": _dp4a(signs) for signs in ("ss", "uu", "us", "su")},
     "te_ldexp": _for_floats(
         "te_ldexp", "T x, T n", "return ldexp$(x, n > 9999 ? 9999 : n > -9999 ? (int)n : -9999);"
     ),

@@ -110,7 +110,5 @@ def _for_arm(features: frozenset[str], a: Span, b: Span) -> DotProduct | None:
 
 
 def for_gpu(a: Span, b: Span) -> DotProduct | None:
-    for signs in "ss", "uu", "us":
-        for swaps in _forms(a, b, signs):
-            return DotProduct("dp4a", signs, 4, 1, swaps)
-    return None
+    fitting = (x for x in ("ss", "uu", "us", "su") if False in _forms(a, b, x))
+    return next((DotProduct("dp4a", signs, 4, 1) for signs in fitting), None)

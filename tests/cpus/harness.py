@@ -47,6 +47,7 @@ CPUS = {
     "avx512": Cpu(f"{_X86} -mcpu=skylake-avx512", Bochs, "corei7_skylake_x"),
     "neon": Cpu(_ARM, Qemu, "cortex-a53"),
     "vnni": Cpu(f"{_X86} -mcpu=tigerlake", Bochs, "tigerlake"),
+    "dotprod": Cpu(f"{_ARM} -mcpu=neoverse-n1", Qemu, "neoverse-n1"),
     "i8mm": Cpu(f"{_ARM} -mattr=+v8.6a,+dotprod,+i8mm,+fullfp16,+bf16", Qemu, "max"),
     "sve": Cpu(f"{_ARM} -mcpu=neoverse-n2", Qemu, "max,sve128=on"),
 }

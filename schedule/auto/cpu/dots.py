@@ -12,6 +12,7 @@ from te.schedule.auto.cpu.loops import Block, arrange, fuse
 from te.schedule.auto.cpu.machine import Machine
 from te.schedule.auto.cpu.packing import Packing, packing_cycles
 from te.schedule.auto.cpu.strides import long_axes, stride, trailing_run
+from te.schedule.auto.cpu.terms import Term
 from te.schedule.auto.pipeline import Access, Pipeline, StageInfo
 from te.schedule.schedule import Schedule
 from te.tensor import Tensor
@@ -26,6 +27,7 @@ class Dot:
     cost: float  # of one tile
     # Whether the tile is of short rows, which take turns, and are then finished as one vector.
     across: bool = False
+    group: int = 1  # the consecutive terms that a lane takes at once
 
     def cycles(self, extents: Sequence[int]) -> float:
         padded = list(extents)
@@ -38,11 +40,9 @@ class Dot:
         stage = info.stage
         reduce_loop = fuse(stage, self.run)
         assert reduce_loop is not None
-        parts = [
-            schedule.rfactor(
-                info.tensor, stage.split(reduce_loop, self.lanes * self.vectors)[1], -1
-            )
-        ]
+        lane = stage.split(reduce_loop, self.lanes * self.vectors * self.group)[1]
+        lane = stage.split(lane, self.group)[0] if self.group > 1 else lane
+        parts = [schedule.rfactor(info.tensor, lane, -1)]
         widths = [self.lanes] if self.vectors > 1 else []  # combined before the lanes are
         # Lane by lane, a reducer that picks would branch on the data. Halving keeps it in vectors.
         reduction = info.op.formula.reduction
@@ -136,7 +136,11 @@ def list_dots(info: StageInfo, pipeline: Pipeline, machine: Machine) -> list[Cho
     free = [x for x in long_axes(info, info.axes) if x not in info.range_axes and not ragged]
     streamed = [read for read in info.operands if any(map(read.uses, run))]
     shared = [x for x in free if not all(read.uses(x) for read in streamed)][-2:]
-    operations = max(info.iteration_cost - 1, 1)
+    operations, group = max(info.iteration_cost - 1, 1), 1
+    instruction = Term(info, pipeline, machine).instruction(run[-1]) if plain else None
+    is_dense = all(stride(read, run[-1], {}) in (0, 1) for read in info.operands)
+    if instruction and is_dense and length >= lanes * instruction.group:
+        operations, group = instruction.cost, instruction.group
     extra = sum(
         packing_cycles(info, read, packing, pipeline, machine) for read, packing in packings.items()
     )
@@ -151,7 +155,7 @@ def list_dots(info: StageInfo, pipeline: Pipeline, machine: Machine) -> list[Cho
         held = (
             results * len(reduction.sources) + (max(counts) if len(counts) > 1 else len(counts)) + 1
         ) * vectors
-        too_long = vectors > 1 and (ragged or vectors * lanes * 2 > length)
+        too_long = vectors > 1 and (ragged or vectors * lanes * group * 2 > length)
         too_wide = any(count > info.extents[axis] for axis, count in tile.items())
         if too_long or too_wide or (held > machine.registers and results * vectors > 1):
             continue
@@ -159,9 +163,9 @@ def list_dots(info: StageInfo, pipeline: Pipeline, machine: Machine) -> list[Cho
             cost * math.prod(n for x, n in tile.items() if read.uses(x))
             for read, cost in loads.items()
         )
-        steps = info.iterations // length * -(-length // (lanes * vectors))
+        steps = info.iterations // length * -(-length // (lanes * vectors * group))
         # The core starts the next results while a short chain still waits.
-        is_long = steps > machine.drain
+        is_long = steps > machine.drain and group == 1
         step = machine.step(results * vectors * operations, loaded * vectors, is_long)
         cost = (
             steps * step
@@ -169,12 +173,12 @@ def list_dots(info: StageInfo, pipeline: Pipeline, machine: Machine) -> list[Cho
             + machine.drain
         )
         places = tuple((n, tile[x]) for n, x in enumerate(info.axes) if tile.get(x, 1) > 1)
-        choices.append(Dot(tuple(run), places, lanes, vectors, cost))
+        choices.append(Dot(tuple(run), places, lanes, vectors, cost, group=group))
         if results == 1 and can_cross:
             shuffles = math.log2(lanes) / machine.shuffle_ports
             ending = (shuffles + vectors + 1 + info.element_cost / lanes) * len(reduction.sources)
             cost = lanes * (steps * step + ending) + machine.drain
             places = ((next(n for n, x in enumerate(info.axes) if x is free[-1]), lanes),)
-            choices.append(Dot(tuple(run), places, lanes, vectors, cost, across=True))
+            choices.append(Dot(tuple(run), places, lanes, vectors, cost, across=True, group=group))
     whole = [info.extents[x] for x in info.axes]
     return [Choice(dot.cycles(whole) + extra, dot, packings) for dot in choices]

@@ -5,13 +5,13 @@ from collections.abc import Collection
 from typing import NamedTuple
 
 from te import dtypes
-from te.arith.value_ranges import Span, span_of, within
+from te.arith.value_ranges import within
 from te.ir import walk
 from te.ir.expr import Expr, IterVar, Read, Var
 from te.schedule.auto.cpu.machine import Machine
 from te.schedule.auto.cpu.strides import long_axes, stride
 from te.schedule.auto.pipeline import Access, Pipeline, StageInfo, own_cost
-from te.schedule.spans import span_of_read, span_of_tensor
+from te.schedule.spans import span, span_of_tensor
 from te.targets import dot_products
 from te.targets.dot_products import DotProduct
 from te.tensor import ComputeOp
@@ -35,7 +35,7 @@ class Term:
         self.sources = [self._composed(x) for x in reduction.sources]
         self.is_sum = reduction.combiner.builtin and reduction.combiner.results[0].op == "add"
         is_plain = self.is_sum and not reduction.where.variables and not info.range_axes
-        self.factors = dot_products.factors(self.sources[0], _span) if is_plain else None
+        self.factors = dot_products.factors(self.sources[0], span) if is_plain else None
 
     def _composed(self, root: Expr) -> Expr:
         """With the formulas of the stages that are inlined into it."""
@@ -54,7 +54,7 @@ class Term:
         if self.factors is None or self.grouped_axis is None or self.machine.processor is None:
             return None
         a, b = sorted(self.factors, key=lambda x: lane in x.variables)
-        return dot_products.for_cpu(self.machine.processor, _span(a), _span(b))
+        return dot_products.for_cpu(self.machine.processor, span(a), span(b))
 
     @property
     def grouped_axis(self) -> IterVar | None:
@@ -91,11 +91,7 @@ class Term:
             return "float32"
         if instruction is None or not dtypes.is_integer(own) or own in dtypes.NIBBLES:
             return own
-        span = span_of_tensor(read.tensor)
-        fitting = [x for x in (own, "int8", "uint8", "int16") if within(span, x)]
+        values = span_of_tensor(read.tensor)
+        fitting = [x for x in (own, "int8", "uint8", "int16") if within(values, x)]
         least = 8 if by_lane else instruction.bits
         return min(fitting, key=lambda x: dtypes.BITS[x] if dtypes.BITS[x] >= least else math.inf)
-
-
-def _span(expr: Expr) -> Span:
-    return span_of(expr, span_of_read)

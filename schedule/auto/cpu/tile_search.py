@@ -143,6 +143,12 @@ class _Lanes:
             return replace(packing, width=min(width, self.lanes), group=group if is_grouped else 1)
         return replace(packing, streams=_STREAMS) if self.waits_for(read, depth) else packing
 
+    def is_read_once(self, read: Access) -> bool:
+        """Whether it is an earlier stage's result, of which no element serves twice."""
+        size = math.prod(read.box(self.info.extents))
+        is_computed = self.pipeline.producer(read) and not self.pipeline.is_constant(read.tensor)
+        return bool(is_computed) and size == self.info.size * self.info.iterations
+
     def waits_for(self, read: Access, depth: Sequence[int]) -> bool:
         """Whether these are weights from memory, which may meet too few rows to hide that."""
         info = self.info
@@ -304,7 +310,7 @@ class _Lanes:
         info, operands, packings, cycles = self.info, [], dict[Access, Packing](), 0.0
         for read in info.operands:
             by_lane, packing = read in self.along, None
-            if by_lane and packs:
+            if by_lane and packs and not self.is_read_once(read):
                 packing = self.panels(read, width, self.reduction_order(rows))
             elif not by_lane and packs == 2 and not (info.in_scan or read.guarded):
                 packing = self.scalar_packing(read) if self.reduce_axes else None

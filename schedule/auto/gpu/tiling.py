@@ -15,12 +15,15 @@ from te.schedule.auto.gpu import device
 from te.schedule.auto.gpu.contractions import Contraction
 from te.schedule.auto.gpu.operands import Operand, inline_into_fetch, shared_operands
 from te.schedule.auto.gpu.planner import Planner
+from te.schedule.auto.gpu.reducers import reduction_of
 from te.schedule.auto.gpu.reduction_tiles import Tiling, is_window
 from te.schedule.auto.gpu.storage import choose_storage
 from te.schedule.auto.gpu.threads import arrange, bind, fused, share_out, tile_for_blocks
 from te.schedule.auto.gpu.tile_sizes import choose_tiling
 from te.schedule.auto.pipeline import StageInfo
+from te.schedule.spans import span
 from te.schedule.stage import Stage
+from te.targets import dot_products
 
 _PATCH = 4  # neighbouring elements of a thread
 _MOST_UNROLLED_INSTRUCTIONS = 2048
@@ -90,7 +93,12 @@ def _arrange_reduction(
     steps, inner_loops = zip(
         *(accumulators.split(axis, tiling.tile[axis]) for axis in axes), strict=True
     )
-    arrange(accumulators, [*steps, *inner_loops, *spatial])
+    terms: list[IterVar] = []
+    if (group := _terms_at_once(accumulators)) > 1 and tiling.tile[axes[-1]] % group == 0:
+        last, *terms = accumulators.split(inner_loops[-1], group)
+        inner_loops = (*inner_loops[:-1], last)
+        accumulators.unroll(terms[0])
+    arrange(accumulators, [*steps, *inner_loops, *terms, *spatial])
     instructions = tiling.elements * max(info.iteration_cost, 1)
     most = info.decide("unrolled", (1, 512, 8192), _MOST_UNROLLED_INSTRUCTIONS)
     for axis, iteration in zip(reversed(axes), reversed(inner_loops), strict=True):
@@ -98,6 +106,13 @@ def _arrange_reduction(
         if tiling.tile[axis] > 1 and instructions <= most:
             accumulators.unroll(iteration)
     return fused(accumulators, steps), inner_loops[-1]
+
+
+def _terms_at_once(stage: Stage) -> int:
+    reduction = reduction_of(stage)
+    factors = reduction.combiner.name == "sum" and dot_products.factors(reduction.sources[0], span)
+    instruction = factors and dot_products.for_gpu(*map(span, factors))
+    return instruction.group if instruction else 1
 
 
 def _fetch(
