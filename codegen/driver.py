@@ -14,6 +14,7 @@ import numpy as np
 from te import dtypes
 from te.codegen import backend
 from te.codegen.constants import shared
+from te.codegen.passes.place_in_memories import place_in_memories
 from te.errors import ArgumentError
 from te.ir import stmt as ir
 from te.runtime.kernel import Kernel
@@ -82,7 +83,7 @@ os.register_at_fork(after_in_child=_resume_collector)
 
 
 def _build(function: ir.Function, target: Target) -> Kernel:
-    chosen = backend.named(target.backend.name)
+    chosen, function = backend.named(target.backend.name), place_in_memories(function)
     return chosen.build(function, constants_of(function, chosen.constant_folder), target)
 
 

@@ -10,6 +10,7 @@ import numpy as np
 
 from te.errors import ScheduleError, ScheduleWarning, user_frame
 from te.ir.expr import Const, IterVar
+from te.memories import Memory
 from te.tracebacks import place_of
 
 SCOPES = (
@@ -69,8 +70,10 @@ def as_int(value: Any, what: str, least: int, call: Call) -> int:
 
 
 def checked_scope(scope: Any, call: Call) -> str:
+    if isinstance(scope, Memory):
+        return scope
     if not isinstance(scope, str) or (scope or "global") not in SCOPES:
-        call.refuse(f"the scope must be one of {', '.join(SCOPES)}.")
+        call.refuse(f"the scope must be one of {', '.join(SCOPES)}, or a te.Memory.")
     return str(scope) or "global"
 
 

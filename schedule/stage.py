@@ -621,7 +621,7 @@ class Stage:
         self._record("swizzle", [])
 
     def set_scope(self, scope: str) -> None:
-        """Chooses the kind of GPU memory. A CPU has one kind, so there this is only a label."""
+        """Chooses a kind of GPU memory, which on a CPU is only a label, or a `te.Memory`."""
         self.scope = checked_scope(scope, self._call("set_scope", scope))
         self._record("set_scope", [scope])
 

@@ -90,6 +90,7 @@ if _typing.TYPE_CHECKING:
     from te.frontend.notation import define
     from te.frontend.notebook.compare.comparison import compare
     from te.frontend.notebook.explain.explanation import explain
+    from te.memories import Memory
     from te.recurrence import scan
     from te.runtime import cpu, cuda, device, get_global_func, nd, register_func
     from te.schedule import Schedule, Stage, create_schedule
@@ -115,6 +116,7 @@ __all__ = [  # noqa: RUF022
     "require", "define", "jit",
     "compose", "explain", "compare", "autotune", "tune", "auto_build", "gradient", "set_gradient",
     "fma", "CapacityError", "steps", "auto_build_all", "Computation", "loops", "PassError",
+    "Memory",
 ]  # fmt: skip
 
 # These are imported when first used, which keeps `import te` quick.
@@ -123,6 +125,7 @@ _LAZY = {
     "te.autodiff": ("gradient", "set_gradient"),
     "te.autotune": ("tune",),
     "te.external": ("decl_tensor_intrin", "extern"),
+    "te.memories": ("Memory",),
     "te.recurrence": ("scan",),
     "te.tensor_cores": ("mma_intrinsics", "wmma_intrinsics"),
     "te.threads": ("thread_axis",),

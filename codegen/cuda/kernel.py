@@ -17,11 +17,11 @@ from te.codegen.cuda.passes.guard_threads import find_geometry, guard_threads, u
 from te.codegen.cuda.passes.pipeline import pipeline
 from te.codegen.cuda.passes.private_memory import place_private
 from te.codegen.cuda.passes.shared_memory import SharedPlan, plan_shared
-from te.codegen.cuda.passes.virtual_threads import expand_virtual_threads
 from te.codegen.cuda.passes.warp_groups import finish_groups
 from te.codegen.cuda.passes.wide_accesses import widen_accesses
 from te.codegen.cuda.tiles import deal_tiles
 from te.codegen.passes.group_terms import group_terms
+from te.codegen.passes.virtual_threads import expand_virtual_threads
 from te.ir import stmt as ir
 from te.ir import walk
 from te.ir.expr import Address, Call, Expr, Var

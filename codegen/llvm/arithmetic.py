@@ -175,6 +175,8 @@ class Arithmetic:
 
     def cast(self, value: Value, source: str, target: str) -> Value:
         f, element = self.function, register_element(target)
+        if source == dtypes.HANDLE:
+            return f.convert("ptrtoint", value, element)
         if not dtypes.is_float(target):
             if dtypes.is_float(source):
                 return self._truncate(value, target)

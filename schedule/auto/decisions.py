@@ -50,6 +50,8 @@ class Decisions:
         self.rows: dict[Stage, tuple[int, ...]] = {}  # the block of each fused reduction's task
         # Sums that are computed twice. They take their terms in order, so both round alike.
         self.in_order: set[Stage] = set()
+        # Tensorized beforehand. No stage is fused with these, or moved across them.
+        self.settled: set[Stage] = set()
         self.needs_large: dict[Var, None] = {}  # the schedule is slow if one of these is small
         self._labels: dict[Stage, str] = {}
         self._positions: dict[Operation, int] = {}

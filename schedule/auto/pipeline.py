@@ -267,7 +267,8 @@ class Pipeline:
         self._facts = Facts()
         self._shapes: dict[Tensor, list[int]] = {}
         stages = schedule._stages
-        others = [stage.op for stage in stages if not isinstance(stage.op, ComputeOp)]
+        is_free = {x: isinstance(x.op, ComputeOp) and x not in decisions.settled for x in stages}
+        others = [stage.op for stage in stages if not is_free[stage]]
         self.pinned = {schedule[tensor] for op in others for tensor in op.input_tensors}
         self.scans = [stage for stage in stages if isinstance(stage.op, ScanOp)]
         self._cells = {
@@ -286,7 +287,7 @@ class Pipeline:
         self._constants = constant_stages(schedule)
         for stage in reversed(stages):
             sites = self.sites_of(stage)
-            if isinstance(stage.op, ComputeOp):
+            if is_free[stage]:
                 info = self._analyse(stage, stage in self.pinned, sites)
                 is_settled = stage.is_inlined or info.pinned or info.fallback_axes
                 divisions = _nested_divisions(x for site in sites for x in site.indices)

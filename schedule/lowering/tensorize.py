@@ -11,12 +11,13 @@ from te.ir import make, walk
 from te.ir import stmt as ir
 from te.ir.expr import FALSE, ONE, TRUE, ZERO, Expr, IterVar, Load, Read, Var, integer, read
 from te.ir.rebind import Move, free_variables, rebind
+from te.memories import Memory, is_closed
 from te.schedule.lowering.graph import Node
 from te.schedule.lowering.loops import Level
 from te.schedule.relations import Split, mixes_kinds
 from te.tensor import Formula, Tensor
 
-_COMMUTATIVE = ("add", "mul", "min", "max", "eq", "ne", "bit_and", "bit_or", "bit_xor")
+COMMUTATIVE = ("add", "mul", "min", "max", "eq", "ne", "bit_and", "bit_or", "bit_xor")
 
 
 @dataclass
@@ -198,7 +199,7 @@ class _Matcher:
             self.refuse(f"the intrinsic uses {var.name}, to which nothing gives a value.")
         for stmt in ir.statements(part):
             if isinstance(stmt, ir.CallPython) and any(v.payload in moves for v in stmt.values):
-                self.refuse("call_packed takes whole buffers, and an intrinsic has only tiles.")
+                self.refuse("call_packed takes whole buffers. For a tile, pass its access_ptr.")
         # Each use of the intrinsic has scratch memory of its own.
         scratch = (s.buffer for s in ir.statements(part) if isinstance(s, ir.Allocate))
         fresh: dict[ir.Buffer, Move] = {buffer: (replace(buffer), list) for buffer in scratch}
@@ -226,7 +227,7 @@ class _Matcher:
             or pattern.payload != expr.payload
         ):
             return False
-        for args in (expr.args, expr.args[::-1])[: 1 + (expr.op in _COMMUTATIVE)]:
+        for args in (expr.args, expr.args[::-1])[: 1 + (expr.op in COMMUTATIVE)]:
             operands, values = list(self.operands), dict(self.values)
             if all(map(self.same, pattern.args, args)) and self.aligned(
                 self.operands[len(operands) :]
@@ -280,6 +281,9 @@ class _Matcher:
             self.refuse(f"{buffer.name} is swizzled, but the intrinsic needs plain strides.")
         if len(layouts) < len(uses) or not one_buffer or any(len(part) > 1 for part in parts):
             self.refuse(f"{buffer.name} is not indexed as the intrinsic indexes {tensor.name}.")
+        scopes = view.scope(), buffer.scope
+        if scopes[0] != scopes[1] and (isinstance(scopes[0], Memory) or is_closed(scopes[1])):
+            self.refuse(f"{buffer.name} is in {scopes[1]}, but the intrinsic needs {scopes[0]}.")
         start, strides = layouts[0][0].expr(), [next(iter(x.values()), None) for x in parts[1:]]
         shape = [walk.substitute(extent, self.values) for extent in tensor.shape]
         steps = [None if integer(n) == 1 else s for s, n in zip(strides, shape, strict=True)]

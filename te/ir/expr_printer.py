@@ -106,7 +106,7 @@ def as_source(expr: Expr, name_of: Callable[[Var], str]) -> str:
 
 def literal(value: object) -> str:
     """Source for a string, a number or None."""
-    if isinstance(value, str) and value.isascii():
+    if type(value) is str and value.isascii():
         return json.dumps(value)
     if isinstance(value, float) and not math.isfinite(value):
         return f'float("{value}")'

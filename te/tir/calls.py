@@ -6,6 +6,7 @@ from typing import Any
 
 from te import dtypes, operators
 from te.errors import DefinitionError
+from te.ir import make
 from te.ir import stmt as ir
 from te.ir.expr import Call, Callee, Expr, node
 from te.tir.buffer import Buffer
@@ -40,7 +41,7 @@ def call_pure_extern(dtype: Any, func_name: str, *args: Any) -> Expr:
 def call_packed(func_name: str, *args: Any) -> Stmt:
     """Calls the Python function that `te.register_func` registered as `func_name`.
 
-    Buffers reach it as arrays that share their memory, and scalars as numbers.
+    Buffers reach it as arrays that share their memory, and scalars and addresses as numbers.
     """
     values = tuple(x.data if isinstance(x, Buffer) else _packed_scalar(x) for x in args)
     return Stmt((ir.CallPython(str(func_name), values),))
@@ -50,6 +51,4 @@ def _packed_scalar(value: Any) -> Expr:
     expr = (
         operators.cast(value, "float64") if isinstance(value, float) else operators.as_value(value)
     )
-    if expr.type == dtypes.HANDLE:
-        raise DefinitionError("call_packed takes whole buffers and scalars, not addresses.")
-    return expr
+    return make.cast(expr, "int64") if expr.type == dtypes.HANDLE else expr

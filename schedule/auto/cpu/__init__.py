@@ -32,9 +32,10 @@ from te.tensor import Tensor
 
 def schedule_for_cpu(schedule: Schedule, target: Target, decisions: Decisions) -> None:
     machine = Machine.of(target)
-    for consumer in recompute_wide_stages(schedule, machine.caches[2], decisions):
-        roll_alone(schedule, consumer, machine, decisions)
-    roll_reductions(schedule, machine, decisions)
+    if not decisions.settled:
+        for consumer in recompute_wide_stages(schedule, machine.caches[2], decisions):
+            roll_alone(schedule, consumer, machine, decisions)
+        roll_reductions(schedule, machine, decisions)
     plans = make_plans(schedule, machine, decisions)
     search, in_tasks, taken = Search(plans, machine), list[ScanTasks](), set[StageInfo]()
     for scan in reversed(plans.pipeline.scans):

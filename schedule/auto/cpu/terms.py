@@ -10,6 +10,7 @@ from te.ir import walk
 from te.ir.expr import Expr, IterVar, Read, Var
 from te.schedule.auto.cpu.machine import Machine
 from te.schedule.auto.cpu.strides import long_axes, stride
+from te.schedule.auto.matching import DOT_PRODUCT, axes_for, reads_of
 from te.schedule.auto.pipeline import Access, Pipeline, StageInfo, own_cost
 from te.schedule.spans import span, span_of_tensor
 from te.targets import dot_products
@@ -65,7 +66,12 @@ class Term:
             dense = sum(stride(x, axis, {}) == 1 for x in info.operands)
             return min(info.extents[axis], NIBBLES_OF_A_WORD), dense
 
-        return max(reversed(long_axes(info, info.reduce_axes)), key=merit, default=None)
+        axes = long_axes(info, info.reduce_axes)
+        if self.factors is not None:
+            factors = zip(reads_of(DOT_PRODUCT), self.factors, strict=True)
+            operands = {own: x for own, x in factors if x.reads_memory}
+            axes = axes_for(DOT_PRODUCT, operands, axes)[DOT_PRODUCT.reduce_axis[0]]
+        return max(reversed(axes), key=merit, default=None)
 
     def work(self, rows: Collection[Var], lanes: Collection[Var]) -> Work:
         """What depends on the rows or on the lanes alone, several accumulators share."""

@@ -25,7 +25,7 @@ from te.targets.target import Target
 
 
 def schedule_for_gpu(schedule: Schedule, target: Target, decisions: Decisions) -> None:
-    placed = schedule_bands(schedule, target, decisions)
+    placed = set(decisions.settled) or schedule_bands(schedule, target, decisions)
     planner = Planner(inline_stages(schedule, decisions, placed), target, placed)
     products = (
         find_product(planner, x) for x in planner.pipeline.stages if x not in planner.placed

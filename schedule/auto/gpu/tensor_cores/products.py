@@ -5,12 +5,13 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from te import dtypes
-from te.ir.expr import TRUE, IterVar, Read, Var
+from te.ir.expr import TRUE, Expr, IterVar, Read, Var
 from te.reduction import Reduction
 from te.schedule.auto.gpu import device
 from te.schedule.auto.gpu.contractions import as_access, find_contraction, group_size
 from te.schedule.auto.gpu.planner import Planner
 from te.schedule.auto.gpu.reducers import reduction_of
+from te.schedule.auto.matching import MATRIX_PRODUCT, axes_for, bind_operands, reads_of, term_of
 from te.schedule.auto.pipeline import StageInfo
 from te.schedule.loop_caches import padded_read, through_casts
 from te.schedule.schedule import Schedule
@@ -40,8 +41,11 @@ def find_factors(schedule: Schedule, reduction: Reduction, target: Target) -> Fa
     if not reduction.combiner.builtin or reduction.combiner.name != "sum":
         return None
     source = through_casts(schedule, reduction.sources[0])
-    first, second = map(padded_read, source.args) if source.op == "mul" else (None, None)
-    if first is None or second is None or any(x.reads_memory for x in first.args + second.args):
+    operands_found = bind_operands(term_of(MATRIX_PRODUCT), source, lambda _, x: padded_read(x))
+    first, second = next(operands_found, {}).values() or (None, None)
+    if not (isinstance(first, Read) and isinstance(second, Read)):
+        return None
+    if any(x.reads_memory for x in first.args + second.args):
         return None
     is_rounded = first.type == "float32" and "tf32" in target.options
     operands = "tfloat32" if is_rounded else first.type
@@ -99,15 +103,20 @@ def find_product(planner: Planner, info: StageInfo) -> Product | None:
         return None
     groups = {x: n for x, n in contraction.groups.items() if x in {*rows, *columns}}
 
-    def fits(read: Read, others: list[IterVar]) -> bool:
-        access = as_access(read, info.stage)
-        return all(
-            x not in read.variables or group_size(access, x) == groups.get(x, 0) for x in others
-        )
+    def moves(read: Expr, axis: IterVar) -> bool:
+        assert isinstance(read, Read)
+        size = group_size(as_access(read, info.stage), axis)
+        return axis in read.variables and size != groups.get(axis, 0)
 
-    if not fits(factors.first, columns):
+    def fits(factors: Factors) -> bool:
+        operands = dict(zip(reads_of(MATRIX_PRODUCT), factors[:2], strict=True))
+        parts = axes_for(MATRIX_PRODUCT, operands, info.axes, moves)
+        i, j = MATRIX_PRODUCT.axis
+        return {*rows} <= {*parts[i]} and {*columns} <= {*parts[j]}
+
+    if not fits(factors):
         factors = Factors(factors.second, factors.first, factors.operands)
-    if not (fits(factors.first, columns) and fits(factors.second, rows)):
+    if not fits(factors):
         return None
     if any(not info.is_exact(x) or info.extents[x] % groups[x] for x in info.axes if x in groups):
         return None

@@ -9,25 +9,34 @@
 What is the same for all of them runs once, and only the arrays that differ are repeated.
 """
 
+import itertools
+import math
 from dataclasses import replace
 
+from te import dtypes
 from te.ir import make, walk
 from te.ir import stmt as ir
 from te.ir.expr import Access, Address, Expr, integer
 from te.ir.rebind import Move, rebind
 from te.ir.stmt import LoopKind
+from te.memories import Memory
 
 
 def expand_virtual_threads(body: ir.Body) -> ir.Body:
-    return ir.transform(body, _expand)
+    return ir.transform(body, lambda stmt: _expand(stmt, _Expansion))
 
 
-def _expand(loop: ir.Stmt) -> ir.Body:
+def interleave_virtual_threads(body: ir.Body) -> ir.Body:
+    """For an accelerator: they take turns at whole steps, so one copies while another computes."""
+    return ir.transform(body, lambda stmt: _expand(stmt, _Turns))
+
+
+def _expand(loop: ir.Stmt, kind: type["_Expansion"]) -> ir.Body:
     if not isinstance(loop, ir.For) or loop.kind is not LoopKind.VIRTUAL:
         return (loop,)
     if integer(loop.end) is None:
         return (replace(loop, kind=LoopKind.SERIAL),)
-    expansion = _Expansion(loop)
+    expansion = kind(loop)
     while True:
         known = len(expansion.repeated)
         body = expansion.distribute(loop.body)
@@ -44,12 +53,17 @@ class _Expansion:
 
     def move(self, buffer: ir.Buffer) -> Move:
         shape = (buffer.size,) if buffer.alignments else buffer.shape
-        copies = replace(buffer, shape=(self.loop.end, *shape), alignments=())
+        aligned: tuple[tuple[int, int, int], ...] = ()
+        if isinstance(buffer.scope, Memory):
+            itemsize = dtypes.itemsize(buffer.dtype)
+            aligned = ((0, math.lcm(buffer.scope.alignment, itemsize) // itemsize, 0),)
+        copies = replace(buffer, shape=(self.loop.end, *shape), alignments=aligned)
+        size = copies.strides[0] if aligned else buffer.size
 
         def place(indices: tuple[Expr, ...]) -> list[Expr]:
             if len(indices) == len(shape):
                 return [self.loop.var, *indices]
-            return [make.add(make.mul(self.loop.var, buffer.size), buffer.offset(indices))]
+            return [make.add(make.mul(self.loop.var, size), buffer.offset(indices))]
 
         return copies, place
 
@@ -83,3 +97,27 @@ class _Expansion:
         written |= {expr.buffer for expr in nodes if isinstance(expr, Address)}
         self.repeated |= (written & self.private) - own
         return replace(self.loop, kind=LoopKind.UNROLLED, body=body)
+
+
+class _Turns(_Expansion):
+    """A turn is a run of statements between the loops that hold buffers of their own."""
+
+    def distribute(self, body: ir.Body) -> ir.Body:
+        if any(isinstance(x, ir.Let) and self.differs(x.value) for x in body):
+            return (self.repeat(body),)
+        result: list[ir.Stmt] = [x for x in body if self.is_hoisted(x)]
+        rest = (x for x in body if not self.is_hoisted(x))
+        for is_shared, run in itertools.groupby(rest, self.is_shared):
+            if is_shared:
+                result += (ir.map_bodies(x, self.distribute) for x in run)
+            else:
+                result.append(self.repeat(tuple(run)))
+        return tuple(result)
+
+    def is_hoisted(self, stmt: ir.Stmt) -> bool:
+        return isinstance(stmt, ir.Allocate) and not stmt.buffer.size.variables
+
+    def is_shared(self, stmt: ir.Stmt) -> bool:
+        inner = ir.statements(ir.children(stmt))
+        opens = isinstance(stmt, ir.Let | ir.Allocate) or any(map(self.is_hoisted, inner))
+        return opens and not any(map(self.differs, ir.expressions(stmt)))

@@ -1,0 +1,48 @@
+"""Gives a user's intrinsics the stages that they compute."""
+
+import warnings
+from collections.abc import Sequence
+
+from te.errors import ArgumentError, ScheduleWarning
+from te.external import TensorIntrin
+from te.recurrence import cell_of
+from te.schedule.auto.intrinsics.matches import cost_of, find_matches, is_transfer, objection_to
+from te.schedule.auto.intrinsics.tiling import Tiler
+from te.schedule.schedule import Schedule
+from te.schedule.stage import Stage
+from te.tensor import ScanOp
+
+
+def tensorize_stages(
+    schedule: Schedule, intrinsics: Sequence[TensorIntrin], is_gpu: bool
+) -> set[Stage]:
+    """Returns the stages that are now scheduled. Of several that fit, the first listed wins."""
+    if not isinstance(intrinsics, list | tuple) or not all(
+        isinstance(x, TensorIntrin) for x in intrinsics
+    ):
+        raise ArgumentError(
+            f"intrinsics must be a list of results of te.decl_tensor_intrin, got {intrinsics!r}."
+        )
+    scans = (x.op for x in schedule._stages if isinstance(x.op, ScanOp))
+    in_scans = {
+        op for scan in scans for op in (*cell_of(scan), *(x.op for x in scan.input_tensors))
+    }
+    copies = [x for x in intrinsics if is_transfer(x)]
+    computing = [x for x in intrinsics if x not in copies]
+    settled, unused = set[Stage](), dict.fromkeys(computing, "no stage has its formula")
+    for stage in [x for x in schedule._stages if x.op not in in_scans]:
+        for intrinsic in computing:
+            found = sorted(find_matches(schedule, stage, intrinsic), key=cost_of)
+            objections = [objection_to(x, copies) for x in found]
+            if None in objections:
+                before = set(schedule._stages)
+                root = Tiler(schedule, found[objections.index(None)], copies).run(stage, is_gpu)
+                settled |= {root, *(x for x in schedule._stages if x not in before or x.is_inlined)}
+                unused.pop(intrinsic, None)
+                break
+            if found and intrinsic in unused:
+                unused[intrinsic] = f"in {stage.name}, {objections[0]}"
+    if not settled:
+        for intrinsic, reason in unused.items():
+            warnings.warn(f"{intrinsic.name} is not used: {reason}.", ScheduleWarning, stacklevel=3)
+    return settled

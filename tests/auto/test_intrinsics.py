@@ -1,0 +1,95 @@
+"""`auto_schedule` finds the loops that a user's intrinsic computes."""
+
+import numpy as np
+import pytest
+
+import te
+import topi
+from tests.topi.running import signed
+from topi import nn
+
+
+def tile_product(updates=True):
+    """A dense 2 x 4 x 3 product, whose loop can be told by its name."""
+    a, b = te.placeholder((2, 3), "int8"), te.placeholder((3, 4), "int8")
+    c = nn.matmul(a, b, None, "int32")
+
+    def statements(ins, outs):
+        def made(adds, clears):
+            builder = te.tir.ir_builder.create()
+            x, y, z = map(builder.buffer_ptr, (*ins, *outs))
+            with builder.for_range(0, 2, "marked_i") as i, builder.for_range(0, 4) as j:
+                if clears:
+                    z[i, j] = 0
+                for k in range(3 * adds):
+                    z[i, j] += x[i, k].astype("int32") * y[k, j].astype("int32")
+            return builder.get()
+
+        return (made(1, 1), made(0, 1), made(1, 0)) if updates else made(1, 1)
+
+    return te.decl_tensor_intrin(c.op, statements, "tile_product")
+
+
+def check(output, arrays, intrinsic, target="llvm"):
+    args = [*arrays, output]
+    schedule = te.auto_schedule(output, target, intrinsics=[intrinsic])
+    assert "marked_i" in str(te.lower(schedule, args))
+    expected = te.build(te.create_schedule(output), args, "interpret")(*arrays.values())
+    np.testing.assert_array_equal(te.build(schedule, args, target)(*arrays.values()), expected)
+    return schedule
+
+
+def fed(*shapes):
+    return {te.placeholder(x, "int8"): signed(*x, dtype="int8", seed=1) for x in shapes}
+
+
+@pytest.mark.parametrize("transpose_a, transpose_b", [(0, 0), (1, 1)])
+@pytest.mark.parametrize("rows, columns, depth", [(4, 8, 6), (5, 9, 7)])
+def test_any_order_of_axes_and_any_size(rows, columns, depth, transpose_a, transpose_b):
+    shapes = (rows, depth)[:: 1 - 2 * transpose_a], (depth, columns)[:: 1 - 2 * transpose_b]
+    arrays = fed(*shapes)
+    check(nn.matmul(*arrays, None, "int32", transpose_a, transpose_b), arrays, tile_product())
+
+
+def test_symbolic_sizes_casts_and_an_epilogue():
+    a, b = te.placeholder((te.var("n"), 7), "int8"), te.constant(signed(7, 5, dtype="int8"))
+    wide, k = [topi.cast(x, "int32") for x in (a, b)], te.reduce_axis((0, 7))
+    c = te.compute((5, a.shape[0]), lambda j, i: te.sum(wide[1][k, j] * wide[0][i, k], k) + 1)
+    for rows in 1, 5:
+        check(nn.relu(c), {a: signed(rows, 7, dtype="int8")}, tile_product())
+
+
+def test_a_strided_convolution(cuda_target):
+    arrays = fed((2, 3, 5, 9), (4, 3, 2, 2))
+    for target in "llvm", cuda_target:
+        check(nn.conv2d_nchw(*arrays, 2, 1, 1, "int32"), arrays, tile_product(), target)
+
+
+def test_a_tensor_on_both_sides():
+    arrays = fed((6, 6))
+    check(nn.matmul(*arrays, *arrays, None, "int32"), arrays, tile_product())
+
+
+def test_an_elementwise_intrinsic_takes_the_dense_axis():
+    a, b = (te.placeholder(4, "int8") for _ in "ab")
+
+    def statements(ins, outs):
+        builder = te.tir.ir_builder.create()
+        with builder.for_range(0, 4, "marked_i") as i:
+            builder.buffer_ptr(outs[0])[i] = ins[0][i] - ins[1][i]
+        return builder.get()
+
+    subtract = te.decl_tensor_intrin(te.compute(4, lambda i: a[i] - b[i]).op, statements)
+    x, y = arrays = fed((12, 10), (12, 10))
+    schedule = check(te.compute(x.shape, lambda i, j: y[i, j] - x[i, j]), arrays, subtract)
+    assert "cache_read" not in schedule.as_python()
+
+
+def test_an_intrinsic_that_is_not_used_says_why():
+    with pytest.warns(te.ScheduleWarning, match="needs .body, reset, update"):
+        product = nn.matmul(*fed((4, 6), (6, 4)), None, "int32")
+        te.auto_schedule(product, intrinsics=[tile_product(updates=False)])
+    with pytest.warns(te.ScheduleWarning, match="no stage has its formula"):
+        te.auto_schedule(nn.matmul(*fed((4, 6), (6, 4))), intrinsics=[tile_product()])
+    with pytest.raises(te.ArgumentError, match="decl_tensor_intrin"):
+        te.auto_schedule(product, intrinsics=["gemm"])
