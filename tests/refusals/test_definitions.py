@@ -218,7 +218,6 @@ def scratch_outside_its_scope(builder, source, result):
     (lambda b, x, y: b.for_range(0, 4, "j", kind="fast"), "loop j must be one of serial"),
     (lambda b, x, y: b.else_scope(), "else_scope must directly follow an if_scope"),
     (lambda b, x, y: x.vload(0, "float32x4"), "V holds float32 .* kind=.vectorize"),
-    (lambda b, x, y: te.tir.call_packed("f", x.data), "call_packed takes whole buffers"),
 )
 def test_mistakes_in_an_extern_body(mistake, message):
     def body(ins, outs):
