@@ -10,7 +10,7 @@ import numpy as np
 
 from te.errors import ScheduleError, ScheduleWarning, user_frame
 from te.ir.expr import Const, IterVar
-from te.memories import Memory
+from te.ir.memories import Memory
 from te.tracebacks import place_of
 
 SCOPES = (

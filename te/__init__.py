@@ -90,7 +90,7 @@ if _typing.TYPE_CHECKING:
     from te.frontend.notation import define
     from te.frontend.notebook.compare.comparison import compare
     from te.frontend.notebook.explain.explanation import explain
-    from te.memories import Memory
+    from te.ir.memories import Memory
     from te.recurrence import scan
     from te.runtime import cpu, cuda, device, get_global_func, nd, register_func
     from te.schedule import Schedule, Stage, create_schedule
@@ -125,7 +125,7 @@ _LAZY = {
     "te.autodiff": ("gradient", "set_gradient"),
     "te.autotune": ("tune",),
     "te.external": ("decl_tensor_intrin", "extern"),
-    "te.memories": ("Memory",),
+    "te.ir.memories": ("Memory",),
     "te.recurrence": ("scan",),
     "te.tensor_cores": ("mma_intrinsics", "wmma_intrinsics"),
     "te.threads": ("thread_axis",),

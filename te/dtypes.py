@@ -24,6 +24,7 @@ BITS = {name: int("".join(filter(str.isdigit, name))) for name in (*ALL[1:], *NI
 BITS |= {"bool": 1, INDEX: 64, HANDLE: 64}
 # The bare words mean 32 bits, where NumPy would take 64.
 _CLASSIC_NAMES = {"float": "float32", "int": "int32", "int1": "bool", "uint1": "bool"}
+_STORED_AS = {"bfloat16": "uint16", "int4": "uint8", "uint4": "uint8", HANDLE: "uint64"}
 
 
 def normalize(dtype: object) -> str:
@@ -57,6 +58,11 @@ def is_integer(dtype: str) -> bool:
 
 def itemsize(dtype: str) -> int:
     return (BITS[dtype] + 7) // 8
+
+
+def storage_dtype(dtype: str) -> np.dtype[Any]:
+    """The dtypes that NumPy lacks are held as integers, so that few users need ml_"""
+    return to_numpy(_STORED_AS.get(dtype, dtype))
 
 
 @functools.cache

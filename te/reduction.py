@@ -86,6 +86,11 @@ class _Slot:
     axes: tuple[IterVar, ...]
     position: int
 
+    @property
+    def key(self) -> tuple[int, ...]:
+        """Stands for it without keeping its axes alive, whose bounds may read tensors."""
+        return id(self.combiner), self.position, *(axis.serial for axis in self.axes)
+
     def show(self, operands: list[str]) -> str:
         count = len(self.combiner.results)
         source = operands[0] if count == 1 else f"({', '.join(operands[:count])})"

@@ -15,8 +15,8 @@ from te.errors import ScheduleError
 from te.ir import make, walk
 from te.ir import stmt as ir
 from te.ir.expr import Access, Address, Expr, integer
+from te.ir.memories import Memory, is_closed
 from te.ir.verify import verify
-from te.memories import Memory, is_closed
 
 _CONCURRENT = {ir.LoopKind.PARALLEL, ir.LoopKind.VECTORIZED, *ir.BLOCKS, *ir.THREADS}
 

@@ -17,9 +17,9 @@ from te import dtypes
 from te.ir import make, walk
 from te.ir import stmt as ir
 from te.ir.expr import Access, Address, Expr, integer
+from te.ir.memories import Memory
 from te.ir.rebind import Move, rebind
 from te.ir.stmt import LoopKind
-from te.memories import Memory
 
 
 def expand_virtual_threads(body: ir.Body) -> ir.Body:

@@ -16,18 +16,12 @@ from te.runtime.signature import Parameter
 
 # `dtype.name` takes microseconds.
 _NAMES = {np.dtype(name): name for name in dtypes.ALL if name != "bfloat16"}
-_STORED_AS = {"bfloat16": "uint16", "int4": "uint8", "uint4": "uint8", dtypes.HANDLE: "uint64"}
 # Below this size, aligning a result costs more than it saves.
 _WORTH_ALIGNING = 1 << 14
 
 
 class Refusal(Exception):
     """What is wrong with an argument, worded to follow its name."""
-
-
-def storage_dtype(dtype: str) -> np.dtype[Any]:
-    """The dtypes that NumPy lacks are held as integers, so that few users need ml_dtypes."""
-    return dtypes.to_numpy(_STORED_AS.get(dtype, dtype))
 
 
 def read_array(parameter: Parameter, value: object) -> Array:
@@ -40,7 +34,7 @@ def read_array(parameter: Parameter, value: object) -> Array:
     if dtype != parameter.dtype:
         raise wrong_dtype(dtype, parameter)
     if array.dtype.byteorder == "<":  # native, but the entry point knows only the spelling "="
-        array = array.view(storage_dtype(dtype))
+        array = array.view(dtypes.storage_dtype(dtype))
     if written and array.data.readonly:
         raise read_only()
     return array

@@ -20,7 +20,6 @@ from te.ir.expr import Const, Expr, Failure, const, integer
 from te.runtime import signature as abi
 from te.runtime.arrays import memory
 from te.runtime.arrays.memory import Array
-from te.runtime.calls import values
 from te.runtime.export import records
 from te.runtime.export.elf import Unreadable
 
@@ -180,7 +179,7 @@ class Reader:
         kinds = [x["dtype"] for x in self.metadata["parameters"] if x["role"] == "constant"]
         arrays = []
         for dtype, stored in zip(kinds, self.metadata["constants"], strict=True):
-            flat = np.frombuffer(self.part(stored["data"]), values.storage_dtype(dtype))
+            flat = np.frombuffer(self.part(stored["data"]), dtypes.storage_dtype(dtype))
             array = view = flat.reshape(stored["shape"])
             if copy:
                 array = memory.aligned_empty(view.shape, view.dtype)

@@ -11,7 +11,6 @@ from typing import Any
 
 from te import dtypes
 from te.runtime.arrays import dlpack, pytorch
-from te.runtime.calls import values
 from te.runtime.native import packing, support, trampoline
 from te.runtime.native.linkage import Linkage
 from te.runtime.pool import threads
@@ -88,7 +87,7 @@ def _describe(parameter: Parameter, layout_place: int) -> _Parameter:
     elif parameter.role == "scalar":
         kind = _INTEGER
         least, greatest = dtypes.integer_range(dtype)
-    stored = values.storage_dtype(dtype)
+    stored = dtypes.storage_dtype(dtype)
     # long and long long are both 64 bits. No buffer holds the dtypes that NumPy lacks.
     formats = {"l": "lq", "L": "LQ"}.get(stored.char, stored.char * 2).encode()
     if dtype in ("bfloat16", *dtypes.NIBBLES):

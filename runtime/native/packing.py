@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from te.dtypes import storage_dtype
 from te.runtime.arrays.memory import Array, address_of
-from te.runtime.calls.values import storage_dtype
 from te.runtime.signature import Parameter
 
 

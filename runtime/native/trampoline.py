@@ -9,7 +9,6 @@ from te import dtypes
 from te.forks import fork_safe_lock
 from te.runtime import callbacks
 from te.runtime.arrays.memory import view_at
-from te.runtime.calls import values
 from te.runtime.nd import NDArray
 from te.runtime.signature import CALLBACK_FAILED, OK, Callback
 
@@ -71,7 +70,7 @@ def _read(argument: Argument, dtype: str, rank: int | None) -> object:
     stored = (
         dtypes.to_numpy(dtype)
         if dtype in ("bfloat16", *dtypes.NIBBLES)
-        else values.storage_dtype(dtype)
+        else dtypes.storage_dtype(dtype)
     )
     if rank is None:
         return view_at(argument.data, (), stored).item()

@@ -339,6 +339,7 @@ class Pipeline:
                 a: guess(r.extent, known=self.decisions.sizes)
                 for a, r in zip(reduction.axes, reduction.ranges, strict=True)
             }
+            extents |= _ragged_extents(reduction, extents)
         info = StageInfo(stage, self.decisions.about(stage), axes, stage.op.reduce_axis, extents)
         if reduction is not None and _is_fallback(reduction):
             info.reduce_axes, info.fallback_axes = [], info.reduce_axes
@@ -420,6 +421,17 @@ class Pipeline:
                         site.guarded,
                     )
                 )
+
+
+def _ragged_extents(reduction: Reduction, extents: Mapping[Var, int]) -> dict[Var, int]:
+    """Segments whose ends are loaded mostly share out one array, so their mean length is known."""
+    reads = [x for x in walk.memory_nodes(reduction.sources) if isinstance(x, Read)]
+    sizes = {i: n for x in reads for i, n in zip(x.args, x.tensor.shape, strict=True)}
+    return {
+        axis: max(whole // math.prod(extents.get(x, 1) for x in begin.variables), 1)
+        for axis, (begin, _) in zip(reduction.axes, reduction.ranges, strict=True)
+        if begin.reads_memory and axis in sizes and (whole := integer(sizes[axis]))
+    }
 
 
 def _stored(stage: Stage, items: Sequence[_Item]) -> list[_Item]:

@@ -10,8 +10,8 @@ from te.external import TensorIntrin
 from te.ir import make, walk
 from te.ir import stmt as ir
 from te.ir.expr import FALSE, ONE, TRUE, ZERO, Expr, IterVar, Load, Read, Var, integer, read
+from te.ir.memories import Memory, is_closed
 from te.ir.rebind import Move, free_variables, rebind
-from te.memories import Memory, is_closed
 from te.schedule.lowering.graph import Node
 from te.schedule.lowering.loops import Level
 from te.schedule.relations import Split, mixes_kinds

@@ -132,7 +132,7 @@ def node(
     else:
         # A dead entry must not keep a tensor alive. The text of a float tells the two zeros apart,
         # and makes NaN equal to itself.
-        label = id(payload) if op in _HOLD_MEMORY else payload
+        label = id(payload) if op in _HOLD_MEMORY else getattr(payload, "key", payload)
         label = payload.hex() if isinstance(payload, float) else label
         key = (op, type_, dtype, label, *[arg.serial for arg in args])
     found: _Node | None

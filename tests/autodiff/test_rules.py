@@ -30,7 +30,16 @@ def partials(function, a, b):
 
 
 def test_every_function_has_a_rule_and_a_test():
-    assert {*semantics.MATH, "cast"} <= RULES.keys() <= {*FORMULAS, *PIECEWISE, "cast", "fma"}
+    tested = {*FORMULAS, *PIECEWISE, "cast", "fma", "reinterpret"}
+    assert {*semantics.MATH, "cast"} <= RULES.keys() <= tested
+
+
+def test_bit_patterns_pass_no_gradient():
+    def through_bits(a, b):
+        return te.tir.reinterpret("float64", te.tir.reinterpret("int64", a)) * b
+
+    by_a, by_b = partials(through_bits, [2, -3], [5, 7])
+    assert (by_a.tolist(), by_b.tolist()) == ([0, 0], [2, -3])
 
 
 def test_a_fused_multiply_add():

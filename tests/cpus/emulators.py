@@ -22,10 +22,14 @@ class Erratum(NamedTuple):
     mistake: str
 
 
+_UPPER = r"%.mm(1[6-9]|[23]\d)"
 _BOCHS_ERRATA = [
     Erratum("vcvtps2ph", 3, "vcvtps2ph rounds ties away from zero"),
     Erratum("vcvtt[sp]d2u", 3, "vcvttsd2usi and vcvttpd2uqq overflow at 2^63"),
     Erratum(r"\t62 .*vpextrw .*\(", 3, "vpextrw with an EVEX prefix halves its displacement"),
+    Erratum(
+        rf"gather.*,{_UPPER},\d\),{_UPPER}", math.inf, "a gather between upper registers faults"
+    ),
     Erratum("vpsravq", math.inf, "vpsravq takes a shift by 64 for one by 0"),
 ]
 

@@ -28,6 +28,7 @@ CASES = {
     "C[i, j] += a[i, k] * b[k, j]": a @ b,
     "C[i, j] = w[i]; C[i, j] -= a[i, k] * b[k, j]": w[:, None] - a @ b,
     "C[i, j] = 1; C[i, j] = C[i, j] + w[i]; C[i, j] *= a[i, j]": (1 + w[:, None]) * a,
+    "Y[i] = v[i] ** 2": v**2,
     "w[i] += a[i, k]": w + a.sum(1),
     "P[j] *= a[k, j]": a.prod(0),
     "M[i] = 0; M[i] max= a[i, k] - 7": (a - 7).max(1, initial=0),

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 
 from te import dtypes
 from te.runtime.arrays.memory import Array, view_at
-from te.runtime.calls import values
 from te.runtime.gpu.device import Gpu
 from te.runtime.gpu.memory.pool import Block
 
@@ -53,7 +52,7 @@ class DeviceView:
 
     def phantom(self, owner: object = None) -> Array:
         """A NumPy array at the same addresses, for its arithmetic. Reading it would crash."""
-        dtype = values.storage_dtype(self.dtype)
+        dtype = dtypes.storage_dtype(self.dtype)
         array = view_at(self.address, self.shape, dtype, self.strides, owner)
         return array.view(dtype.newbyteorder()) if self.is_swapped else array
 

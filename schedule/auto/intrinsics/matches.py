@@ -11,7 +11,7 @@ from te.arith.form import form_of
 from te.external import TensorIntrin
 from te.ir import stmt as ir
 from te.ir.expr import TRUE, Expr, IterVar, Read, Var, integer, read
-from te.memories import Memory, is_closed
+from te.ir.memories import Memory, is_closed
 from te.schedule.auto.matching import axes_for, bind_operands, reads_of, term_of
 from te.schedule.loop_caches import through_casts
 from te.schedule.schedule import Schedule

@@ -14,7 +14,7 @@ from typing import NamedTuple
 from te.external import TensorIntrin
 from te.ir import walk
 from te.ir.expr import IterVar, integer
-from te.memories import Memory
+from te.ir.memories import Memory
 from te.schedule.auto.cpu.loops import arrange
 from te.schedule.auto.gpu.threads import spread_over_grid
 from te.schedule.auto.intrinsics.matches import Match, Operand, fits, transfer_for
@@ -65,7 +65,7 @@ class Tiler:
         return _Pieces(*stage.split(rest, self.block[own]), elements)
 
     def _tile(self, stage: Stage, positions: Sequence[int]) -> list[_Pieces]:
-        axes = [_op(stage).axis[n] for n in positions]
+        axes = [_compute_of(stage).axis[n] for n in positions]
         pieces = [self._split(stage, *x) for x in zip(self.spatial, axes, strict=True)]
         arrange(stage, [x[n] for n in range(3) for x in pieces])
         return pieces
@@ -73,7 +73,7 @@ class Tiler:
     def run(self, root: Stage, is_gpu: bool) -> Stage:
         """Returns the stage that is left at the root."""
         schedule, match, count = self.schedule, self.match, len(self.spatial)
-        op = _op(root)
+        op = _compute_of(root)
         positions = [
             next(n for n, x in enumerate(op.axis) if x is match.axes[y]) for y in self.spatial
         ]
@@ -104,16 +104,18 @@ class Tiler:
         for operand, copy in copies:
             if self.has_memories or is_gpu:
                 copy.compute_at(*((stage, steps[-1]) if steps else (root, task)))
-                self._tensorize_copy(copy, operand, _op(copy).axis[-operand.pattern.tensor.ndim])
+                self._tensorize_copy(
+                    copy, operand, _compute_of(copy).axis[-operand.pattern.tensor.ndim]
+                )
             else:
-                copy.parallel(copy.fuse(*_op(copy).axis[: -operand.pattern.tensor.ndim]))
+                copy.parallel(copy.fuse(*_compute_of(copy).axis[: -operand.pattern.tensor.ndim]))
         return root
 
     def _copy(self, stage: Stage, operand: Operand, last: dict[IterVar, IterVar]) -> Stage:
         """In tiles, each of which is dense."""
         tensor: Tensor = operand.actual.tensor
         own = [last[x] for x in operand.pattern.args if isinstance(x, IterVar)]
-        reads = walk.memory_nodes([through_casts(self.schedule, term_of(_op(stage)))])
+        reads = walk.memory_nodes([through_casts(self.schedule, term_of(_compute_of(stage)))])
         moving = (
             descendants(stage.relations, [y for y in x.variables if isinstance(y, IterVar)])
             for x in reads
@@ -143,6 +145,6 @@ class Tiler:
         return task
 
 
-def _op(stage: Stage) -> ComputeOp:
+def _compute_of(stage: Stage) -> ComputeOp:
     assert isinstance(stage.op, ComputeOp)
     return stage.op
