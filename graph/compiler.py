@@ -20,24 +20,30 @@ from te.graph.passes.concatenate_in_place import concatenate_in_place
 from te.graph.passes.dead_code import dead_code
 from te.graph.passes.fold_batch_norm import fold_batch_norm
 from te.graph.passes.fold_constants import fold_constants
+from te.graph.passes.fold_scales import fold_scales
 from te.graph.passes.fuse_operators import fuse_operators
+from te.graph.passes.integer_products import integer_products
+from te.graph.passes.match_signs import match_signs
+from te.graph.passes.narrow_moves import narrow_moves
 from te.graph.passes.narrow_products import narrow_products
+from te.graph.passes.narrow_weights import narrow_weights
 from te.graph.passes.pack_weights import weights_in_kernel
 from te.graph.passes.share_kernels import share_kernels
 from te.graph.passes.simplify_algebra import simplify_algebra
-from te.graph.passes.widen_products import widen_products
 from te.graph.rewriting import Rewriter
 from te.graph.shape_arithmetic import value_with
 from te.graph.sizes import Size, dimensions_in, is_symbolic
 from te.graph.user_passes import run_user_passes
 
-# Folding comes early, since those after it look for constants. Batch norms must be gone before
-# layouts are chosen, or they would force the plain one. Layouts leave views, which then cancel.
+# Folding comes early, since those after it look for constants, but it would widen narrow weights
+# that no product has taken yet. Batch norms must be gone before layouts are chosen, or they would
+# force the plain one. Layouts leave views, which then cancel.
 _REWRITES: tuple[Callable[..., Graph], ...] = (
-    dead_code, widen_products, fold_constants, narrow_products, simplify_algebra, cancel_views,
-    common_subexpressions, fold_batch_norm, block_layouts, cancel_views, common_subexpressions,
+    dead_code, narrow_moves, integer_products, narrow_weights, match_signs, fold_constants,
+    narrow_products, simplify_algebra, cancel_views, common_subexpressions, fold_batch_norm,
+    fold_scales, block_layouts, cancel_views, common_subexpressions,
 )  # fmt: skip
-_FOR_CPUS, _FOR_GPUS = (widen_products, block_layouts), (narrow_products,)
+_FOR_CPUS, _FOR_GPUS = (match_signs, block_layouts), (narrow_products,)
 PASSES = (
     *dict.fromkeys(rewrite.__name__ for rewrite in _REWRITES),
     "winograd", "concatenate_in_place", "fuse_operators", "pack_weights", "share_kernels",
@@ -67,11 +73,13 @@ def optimize(graph: Graph, options: Options) -> Graph:
     for rewrite in _REWRITES:
         if rewrite.__name__ in options.disabled or rewrite in for_other_devices:
             continue
-        if rewrite is not block_layouts:
-            graph = rewrite(graph)
-        else:
+        if rewrite is block_layouts:
             lanes = options.target.vector_bytes // 4
             graph = block_layouts(graph, lanes, "winograd" not in options.disabled)
+        elif rewrite is match_signs:
+            graph = match_signs(graph, options.target.activation_dtype)
+        else:
+            graph = rewrite(graph)
 
     def inside(node: Node) -> Sequence[Value] | None:
         if not is_control(node):

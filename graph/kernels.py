@@ -16,6 +16,10 @@ from te.graph.operators.common import compute, shape_of, spliced
 from te.graph.sizes import Shape, Size, dimensions_in, is_symbolic, substituted
 from te.graph.storage import is_stored
 
+_QUANTIZED = (
+    ops.quantize, ops.dequantize, ops.requantize, ops.quantized_conv, ops.quantized_matmul,
+    ops.dequantized_matmul,
+)  # fmt: skip
 _ROWS, _CHANNELS = te.size_var("rows", "int64"), te.size_var("channels", "int64")
 
 
@@ -102,13 +106,23 @@ class FusedGroup:
         read = (x for node in self.nodes for x in node.inputs)
         return list(dict.fromkeys(x for x in read if x in self.weights))
 
+    @cached_property
+    def _literals(self) -> list[Value]:
+        """The numbers that are part of its code. Scales and zero points differ between layers."""
+        varying = set[Value]()
+        if any(node.operator in _QUANTIZED for node in self.nodes):
+            scaling = *_QUANTIZED, ops.multiply, ops.minimum
+            varying.update(x for node in self.nodes if node.operator in scaling for x in node.inputs)
+        numbers = (x for x in self._held if x.size == 1)
+        return [x for x in numbers if x not in varying or np.asarray(x.array).item() in (0, 1)]
+
     @property
     def structure(self) -> Hashable:
         """It is equal for groups that differ only in the values of their weights."""
         given = [*self.inputs, *self._held]
         made = (x for node in self.nodes for x in node.outputs)
         numbers = {value: n for n, value in enumerate([*given, *made])}
-        scalars = ((numbers[x], np.asarray(x.array).tobytes()) for x in self._held if x.size == 1)
+        scalars = ((numbers[x], np.asarray(x.array).tobytes()) for x in self._literals)
         nodes = (
             # The text tells 1 from 1.0 and True.
             (x.operator, *map(numbers.get, x.inputs), *x.attributes.items(), repr(x.attributes))
@@ -130,8 +144,8 @@ class FusedGroup:
         return found if found and len(after) > 1 and found.shape == self.outputs[0].shape else None
 
     def constants(self) -> dict[Value, te.Tensor]:
-        """A new tensor for each weight that is more than a number."""
-        return {x: _constant(x) for x in self._held if x.size != 1}
+        """A new tensor for each weight that is not part of its code."""
+        return {x: _constant(x) for x in self._held if x not in self._literals}
 
     def define(
         self, constants: Mapping[Value, te.Tensor] | None = None
@@ -145,7 +159,7 @@ class FusedGroup:
         for node in self.nodes:
             for value in node.inputs:
                 if value not in tensors:
-                    tensors[value] = _constant(value)
+                    tensors[value] = (_literal if value in self._literals else _constant)(value)
             results = apply(node.operator, [tensors[x] for x in node.inputs], node.attributes)
             tensors |= zip(node.outputs, results, strict=True)
         if (conv := self._ends_in_epilogue_of) is not None:
@@ -175,7 +189,7 @@ def _with_epilogue(product: te.Tensor, result: te.Tensor) -> te.Tensor:
 
 def _keeps_rows_apart(node: Node, count: int) -> bool:
     """Whether an index on the first `count` axes only leads to the same one of the operands."""
-    if node.operator is ops.matmul:
+    if node.operator in (ops.matmul, ops.quantized_matmul, ops.dequantized_matmul, ops.block_dense):
         return node.inputs[1].ndim == 2 and node.inputs[0].ndim > count
     if node.operator.kind is Kind.REDUCTION:
         axes = node.attributes.get("axes", (node.attributes.get("axis", 0),))
@@ -185,8 +199,11 @@ def _keeps_rows_apart(node: Node, count: int) -> bool:
 
 def _constant(value: Value) -> te.Tensor:
     assert value.array is not None
-    if value.size != 1:
-        return te.constant(value.array, name="weight", copy=not is_stored(value.array))
+    return te.constant(value.array, name="weight", copy=not is_stored(value.array))
+
+
+def _literal(value: Value) -> te.Tensor:
+    assert value.array is not None
     number: Any = te.const(
         float(value.array.item()) if value.is_float else value.array.item(), value.dtype
     )

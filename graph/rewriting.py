@@ -3,7 +3,12 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from te.graph.ir import Graph, Node, Value, nodes_behind
+from te.graph.ir import Graph, Node, Value, call, nodes_behind
+
+
+def applied(node: Node, *inputs: Value) -> Value:
+    """The result of a node like this one, on other inputs."""
+    return call(node.operator, *inputs, name=node.name, **node.attributes)
 
 
 class Rewriter:

@@ -15,10 +15,12 @@ _INT, _INTS, _FLOAT, _FLOATS, _STRING = (
 _REAL = [f"tensor({x})" for x in ("float16", "bfloat16", "float", "double")]
 _WHOLE = ["tensor(int32)", "tensor(int64)"]
 _TYPES = {"T": _REAL, "V": _REAL, "I": _WHOLE, "J": _WHOLE, "A": [*_REAL, *_WHOLE, "tensor(bool)"]}
+_TYPES |= dict.fromkeys("QRS", [f"tensor({u}int{n})" for u in ("", "u") for n in (4, 8, 16, 32)])
 
 
 class _Signature(NamedTuple):
-    inputs: str  # each is a name, then `:` and a key of `_TYPES` unless that is T, `?` if optional
+    # Each is a name, then `:` and a key of `_TYPES` unless that is T, `?` if optional, `*` if many.
+    inputs: str
     outputs: int
     attributes: Mapping[str, Any] = {}  # the default of each, or its type where it has none
     required: tuple[str, ...] = ()  # more attributes, which are integers
@@ -26,6 +28,9 @@ class _Signature(NamedTuple):
 
 _NORM = {"axis": -1, "epsilon": 1e-5, "stash_type": 1}
 _MASKED = {"scale": 0.0, "mask_filter_value": -10000.0, "unidirectional": 0}
+_WINDOW = {"auto_pad": "NOTSET", "kernel_shape": _INTS, "pads": _INTS, "strides": _INTS}
+_UNARY = "X:Q X_scale X_zero_point:Q? Y_scale Y_zero_point:Q?"
+_BINARY = "A:Q A_scale A_zero_point:Q? B:Q B_scale B_zero_point:Q? C_scale C_zero_point:Q?"
 _SIGNATURES = {
     # Its optimizer writes these two into the default domain.
     "LayerNormalization": _Signature("X Scale:V B:V?", 3, _NORM),
@@ -101,17 +106,78 @@ _SIGNATURES = {
     "com.microsoft.FusedConv": _Signature(
         "X W B? Z?",
         1,
-        {"auto_pad": "NOTSET", "group": 1, "activation": _STRING, "activation_params": _FLOATS}
-        | {"kernel_shape": _INTS, "pads": _INTS, "strides": _INTS, "dilations": _INTS},
+        _WINDOW
+        | {"dilations": _INTS, "group": 1, "activation": _STRING, "activation_params": _FLOATS},
+    ),
+    "com.microsoft.QuantizeLinear": _Signature("x y_scale y_zero_point:Q?", 1, {"axis": 1}),
+    "com.microsoft.DequantizeLinear": _Signature("x:Q x_scale x_zero_point:Q?", 1, {"axis": 1}),
+    "com.microsoft.QLinearAdd": _Signature(_BINARY, 1),
+    "com.microsoft.QLinearMul": _Signature(_BINARY, 1),
+    "com.microsoft.QLinearSigmoid": _Signature(_UNARY, 1),
+    "com.microsoft.QLinearLeakyRelu": _Signature(_UNARY, 1, {"alpha": 0.01}),
+    "com.microsoft.QLinearSoftmax": _Signature(_UNARY, 1, {"axis": -1}, ("opset",)),
+    "com.microsoft.QLinearReduceMean": _Signature(_UNARY, 1, {"axes": _INTS}, ("keepdims",)),
+    "com.microsoft.QLinearGlobalAveragePool": _Signature(_UNARY, 1, {"channels_last": 0}),
+    "com.microsoft.QLinearAveragePool": _Signature(
+        _UNARY, 1, _WINDOW | {"ceil_mode": 0, "count_include_pad": 0, "channels_last": 0}
+    ),
+    "com.microsoft.NhwcMaxPool": _Signature(
+        "x:Q", 1, _WINDOW | {"dilations": _INTS, "ceil_mode": 0}
+    ),
+    "com.microsoft.QLinearConcat": _Signature("Y_scale Y_zero_point:Q inputs:A*", 1, {}, ("axis",)),
+    "com.microsoft.QLinearWhere": _Signature(
+        "condition:A X:Q x_scale x_zero_point:Q Y:Q y_scale y_zero_point:Q z_scale z_zero_point:Q",
+        1,
+    ),
+    "com.microsoft.QLinearConv": _Signature(
+        "x:Q x_scale x_zero_point:Q w:R w_scale w_zero_point:R y_scale y_zero_point:S B:I?",
+        1,
+        _WINDOW | {"dilations": _INTS, "group": 1, "channels_last": 0},
+    ),
+    "com.microsoft.QGemm": _Signature(
+        "A:Q a_scale a_zero_point:Q? B:R b_scale b_zero_point:R? C:I? y_scale? y_zero_point:S?",
+        1,
+        {"alpha": 1.0, "transA": 0, "transB": 0},
+    ),
+    "com.microsoft.MatMulIntegerToFloat": _Signature(
+        "A:Q B:R a_scale b_scale a_zero_point:Q? b_zero_point:R? bias?", 1
+    ),
+    "com.microsoft.DynamicQuantizeMatMul": _Signature("A B:Q b_scale b_zero_point:Q? bias?", 1),
+    "com.microsoft.QAttention": _Signature(
+        "input:Q weight:R bias input_scale weight_scale mask_index:I? input_zero_point:Q? "
+        "weight_zero_point:R? past?",
+        2,
+        _MASKED | {"past_present_share_buffer": 0, "do_rotary": 0},
+        ("num_heads",),
+    ),
+    "com.microsoft.QEmbedLayerNormalization": _Signature(
+        "input_ids:I segment_ids:I? word:Q position:Q segment:Q? gamma:Q beta:Q mask:I? "
+        "word_scale position_scale segment_scale? gamma_scale beta_scale word_zero_point:Q "
+        "position_zero_point:Q segment_zero_point:Q? gamma_zero_point:Q beta_zero_point:Q",
+        2,
+        {"epsilon": 1e-12},
+    ),
+    "com.microsoft.MatMulNBits": _Signature(
+        "A B:Q scales zero_points:A? g_idx:I? bias?",
+        1,
+        {"bits": 4, "accuracy_level": 0, "weight_prepacked": 0},
+        ("K", "N", "block_size"),
+    ),
+    "com.microsoft.GatherBlockQuantized": _Signature(
+        "data:Q indices:I scales zero_points:Q?",
+        1,
+        {"bits": 4, "block_size": 128, "gather_axis": 0, "quantize_axis": 1},
     ),
 }
 
 
 def _parameter(text: str) -> Any:
-    name, _, variable = text.removesuffix("?").partition(":")
+    name, _, variable = text.rstrip("?*").partition(":")
     options = defs.OpSchema.FormalParameterOption
-    option = options.Optional if text.endswith("?") else options.Single
-    return defs.OpSchema.FormalParameter(name, variable or "T", param_option=option)
+    option = {"?": options.Optional, "*": options.Variadic}.get(text[-1], options.Single)
+    return defs.OpSchema.FormalParameter(
+        name, variable or "T", param_option=option, is_homogeneous=text[-1] != "*"
+    )
 
 
 def _attribute(name: str, default: Any) -> Any:

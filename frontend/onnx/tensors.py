@@ -10,10 +10,12 @@ from te.graph.ir import Array
 
 DTYPES: dict[int, str] = {
     TensorProto.BOOL: "bool",
+    TensorProto.INT4: "int4",
     TensorProto.INT8: "int8",
     TensorProto.INT16: "int16",
     TensorProto.INT32: "int32",
     TensorProto.INT64: "int64",
+    TensorProto.UINT4: "uint4",
     TensorProto.UINT8: "uint8",
     TensorProto.UINT16: "uint16",
     TensorProto.UINT32: "uint32",

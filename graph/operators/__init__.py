@@ -16,6 +16,7 @@ from te.graph.operators.indexing import *
 from te.graph.operators.normalization import *
 from te.graph.operators.pooling import *
 from te.graph.operators.products import *
+from te.graph.operators.quantization import *
 from te.graph.operators.recurrent import *
 from te.graph.operators.reductions import *
 from te.graph.operators.regions import *

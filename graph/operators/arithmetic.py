@@ -159,11 +159,6 @@ def range_factor(largest: Scalar) -> Scalar:
 
 
 @from_scalar_function
-def quantize(x: Scalar, zero: Scalar, low: int, high: int) -> Scalar:
-    return te.min(te.max(te.round(x) + zero.astype(x.dtype), low), high)
-
-
-@from_scalar_function
 def nearest_integer(x: Scalar, low: int, high: int) -> Scalar:
     return te.min(te.max(te.round(x), float(low)), float(high))
 

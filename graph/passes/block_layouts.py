@@ -14,10 +14,11 @@ import numpy as np
 from te.graph import operators as ops
 from te.graph.block_widths import block_widths, is_lanewise
 from te.graph.blocks import Blocked, Layout
-from te.graph.ir import Array, Graph, Kind, Node, Value, call, constant
+from te.graph.ir import Array, Graph, Kind, Node, Value, call, call_many, constant
 from te.graph.operators.common import spliced
 from te.graph.passes import winograd
 from te.graph.passes.cancel_views import reshaped, transposed
+from te.graph.passes.channels_last import channels_last_conv
 from te.graph.rewriting import Rewriter
 from te.graph.sizes import is_symbolic
 
@@ -40,10 +41,12 @@ class _Blocks:
         self.known: dict[Value, Blocked] = {}  # the blocked forms of plain values
         self.joined: dict[tuple[Value, ...], Value] = {}
 
-    def rule(self, node: Node, width: int | None) -> Value | None:
+    def rule(self, node: Node, width: int | None) -> Value | tuple[Value, ...] | None:
+        x = self.known.get(node.inputs[0]) if node.inputs else None
+        if x and x.is_one_block and node.operator is ops.dynamic_parameters:
+            return call_many(node.operator, x.value, name=node.name)
         if len(node.outputs) > 1 or node.output.size == 0 or node.defines:
             return None
-        x = self.known.get(node.inputs[0]) if node.inputs else None
         if x and (places := _places_after(node, x.places)) is not None:
             self.known[node.output] = Blocked(x.value, places)
             return None
@@ -53,6 +56,8 @@ class _Blocks:
         if width:
             lanewise = is_lanewise(node, self.lanes)
             found = self.lanewise_conv(node, width) if lanewise else self.conv(node, width)
+        elif node.operator is ops.quantized_conv:
+            found = self.quantized_conv(node)
         elif node.operator.kind is Kind.ELEMENTWISE:
             found = self.elementwise(node)
         elif node.operator is ops.concatenate:
@@ -124,6 +129,13 @@ class _Blocks:
         found = call(ops.lanewise_conv, x.value, weight, name=node.name, **attributes)
         return Blocked(found, x.places)
 
+    def quantized_conv(self, node: Node) -> Blocked | None:
+        image = node.inputs[0]
+        if node.inputs[1].array is None or is_symbolic(image.shape[1]):
+            return None
+        x = self.known[image].plain(axis=3) if image in self.known else transposed(image, (0, 2, 3, 1))
+        return Blocked(channels_last_conv(node, x), np.arange(node.output.shape[1]))
+
     def elementwise(self, node: Node) -> Blocked | None:
         whole = (x for x in node.inputs if x in self.known and x.shape == node.output.shape)
         layouts = [self.known[x].compact(_LIGHT_WORK).layout for x in whole]
@@ -148,6 +160,10 @@ class _Blocks:
             return Blocked(
                 call(ops.concatenate, *operands, name=node.name, axis=axis), layout.places
             )
+        if all(x.is_one_block for x in known) and not node.output.is_float:
+            whole = (self.arranged(x, Layout.in_order(x.shape[1], x.shape[1])) for x in node.inputs)
+            joined = call(ops.concatenate, *whole, name=node.name, axis=4)
+            return Blocked(joined, np.arange(node.output.shape[1]))
         width = known[0].layout.width
         parts = [self.known.get(x) or Blocked.of(x, width) for x in node.inputs]
         for n, part in enumerate(parts):

@@ -17,7 +17,7 @@ from te.graph import operators as ops
 from te.graph.ir import Graph, Kind, Node, Value
 
 _MOST_NODES = 24  # beyond this, compile time grows and equal groups get rare
-_CONVOLUTIONS = ops.blocked_conv, ops.lanewise_conv, ops.winograd_conv
+_CONVOLUTIONS = ops.blocked_conv, ops.lanewise_conv, ops.winograd_conv, ops.quantized_conv
 _COPIES = ops.slice_, ops.pad, ops.pad_border
 _MASKS = ops.mask_future, ops.mask_padding
 

@@ -13,7 +13,7 @@ import numpy as np
 
 from te.graph import operators as ops
 from te.graph.ir import Graph, Node, Value, call, constant
-from te.graph.rewriting import Rewriter
+from te.graph.rewriting import Rewriter, applied
 from te.graph.sizes import is_known
 
 _VIEWS = ops.reshape, ops.transpose, ops.broadcast_to, ops.slice_
@@ -31,7 +31,9 @@ def narrow_products(graph: Graph) -> Graph:
             return None
         found, old = node.output, rewriter.original
         if dtype := _dtype(node):
-            found = _applied(node, *(_rounded(x, dtype) for x in node.inputs))
+            rounded = (_rounded(x, dtype) for x in node.inputs)
+            weights = {"dtype": dtype} if node.operator is ops.dequantized_matmul else {}
+            found = call(node.operator, *rounded, name=node.name, **node.attributes, **weights)
         elif node.operator is ops.narrow and operands.keys() & _origins(old.inputs[0]):
             found = _rounded(node.inputs[0], found.dtype)
         if dtype := operands.get(old.output):
@@ -47,15 +49,11 @@ def _dtype(node: Node) -> str | None:
     if dtype is None:
         return None
     shape = node.output.shape
-    if node.operator is ops.matmul:
+    if node.operator in (ops.matmul, ops.dequantized_matmul):
         sides = [math.prod(shape[:-1]) if node.inputs[1].ndim == 2 else shape[-2], shape[-1]]
     else:
         sides = [shape[0] * math.prod(shape[2:]), shape[1] // node.attributes["groups"]]
     return None if any(is_known(n <= 1) for n in sides) else dtype
-
-
-def _applied(node: Node, *inputs: Value) -> Value:
-    return call(node.operator, *inputs, name=node.name, **node.attributes)
 
 
 def _origins(x: Value) -> set[Value]:
@@ -77,7 +75,7 @@ def _rounded(x: Value, dtype: str) -> Value:
         with np.errstate(over="ignore"):
             return constant(x.array.astype(dtype), x.name)
     if node := x.made_by(*_MOVES):
-        return _applied(node, *(_rounded(y, dtype) for y in node.inputs))
+        return applied(node, *(_rounded(y, dtype) for y in node.inputs))
     return _stored(x, dtype) or call(ops.narrow, x, name=x.name, dtype=dtype)
 
 
@@ -88,7 +86,7 @@ def _with_scales_last(graph: Graph) -> Graph:
     def unscaled(x: Value, dtype: str) -> tuple[Value, float]:
         if view := x.made_by(*_VIEWS):
             source, scale = unscaled(view.inputs[0], dtype)
-            return (x if scale == 1 else _applied(view, source)), scale
+            return (x if scale == 1 else applied(view, source)), scale
         if scaling := x.made_by(ops.multiply):
             source, factor = scaling.inputs
             is_stored = all(y in results or _stored(y, dtype) for y in _origins(source))
@@ -108,6 +106,6 @@ def _with_scales_last(graph: Graph) -> Graph:
         if scales == (1, 1):
             return None
         factor = constant(np.asarray(math.prod(scales), node.output.dtype))
-        return call(ops.multiply, _applied(node, *operands), factor, name=node.name)
+        return call(ops.multiply, applied(node, *operands), factor, name=node.name)
 
     return Rewriter(graph).run(rule)

@@ -194,6 +194,11 @@ class Target:
         return self.processor.vector_registers
 
     @property
+    def activation_dtype(self) -> str:
+        """Which of "int8" and "uint8" its dot-product instructions multiply best by int8."""
+        return "uint8" if not self.backend.is_gpu and self.processor.is_x86 else "int8"
+
+    @property
     def cache_bytes(self) -> tuple[int, int, int]:
         """The sizes of the three data caches: the host's, or typical ones for another CPU."""
         return self.processor.cache_bytes

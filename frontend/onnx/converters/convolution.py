@@ -22,14 +22,16 @@ def _kernel_shape(op: Operation, x: Value, weight: Value) -> Shape:
     return sizes
 
 
-def convolve(op: Operation, x: Value, weight: Value, bias: Value | None) -> Value:
+def convolve(op: Operation, x: Value, weight: Value, bias: Value | None, *zeros: Value) -> Value:
+    """Quantized operands come with the `zeros` of both."""
     _, strides, dilations, pads = sliding_window(op, _kernel_shape(op, x, weight), x.shape[2:])
     groups = op["group"]
     op.require(x.shape[1] == weight.shape[1] * groups, f"the channels do not fit {groups} groups")
     found = op.call(
-        ops.conv,
+        ops.quantized_conv if zeros else ops.conv,
         x,
         weight,
+        *zeros,
         strides=strides,
         pads=pads,
         dilations=dilations,

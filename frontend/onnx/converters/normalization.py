@@ -15,16 +15,19 @@ from te.graph.operators.common import spliced
 
 @converter("Softmax", "LogSoftmax", "Hardmax")
 def _softmax(op: Operation) -> Value:
-    rows = x = op.input()
-    axis = op.axis(op["axis"], x.ndim)
-    if op.version < 13:  # the axes from there on are one
+    return softmax(op, op.input(), op.version)
+
+
+def softmax(op: Operation, x: Value, opset: int) -> Value:
+    rows, axis = x, op.axis(op["axis"], x.ndim)
+    if opset < 13:  # the axes from there on are one
         rows = op.reshape(x, (*x.shape[:axis], math.prod(x.shape[axis:])))
     if op.type == "Hardmax":
         winner = op.call(ops.argmax, rows, axis=axis, is_last=False)
         places = op.along(counting(op, rows.shape[axis]), axis, rows)
         found = op.cast(op.call(ops.equal, winner, places), x.dtype)
     else:
-        found = op.call(ops.softmax if op.type == "Softmax" else ops.log_softmax, rows, axis=axis)
+        found = op.call(ops.log_softmax if op.type == "LogSoftmax" else ops.softmax, rows, axis=axis)
     return op.reshape(found, x.shape)
 
 

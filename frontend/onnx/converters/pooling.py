@@ -17,7 +17,7 @@ def _window(op: Operation) -> Window:
     return sliding_window(op, op["kernel_shape"], op.input().shape[2:])
 
 
-def _pool(op: Operation, x: Value, kind: str, window: Window) -> Value:
+def pool(op: Operation, x: Value, kind: str, window: Window) -> Value:
     return op.call(
         ops.pool,
         x,
@@ -34,7 +34,7 @@ def _pool(op: Operation, x: Value, kind: str, window: Window) -> Value:
 @converter("AveragePool", auto_pad=AUTO_PADS)
 def _average_pool(op: Operation) -> Value:
     x, window = op.input(), _window(op)
-    found = _pool(op, x, "avg", window)
+    found = pool(op, x, "avg", window)
     hangs_over = list(found.shape[2:]) != window.positions(x.shape[2:])
     if hangs_over and op["count_include_pad"] and max(window.dilations) > 1:
         op.require_fixed(x.shape[2:])
@@ -46,7 +46,7 @@ def _average_pool(op: Operation) -> Value:
 @converter("MaxPool", auto_pad=AUTO_PADS, storage_order=(0, 1))
 def _max_pool(op: Operation) -> list[Value]:
     x, window, order = op.input(), _window(op), bool(op["storage_order"])
-    found = _pool(op, x, "max", window)
+    found = pool(op, x, "max", window)
     if not op.wants(1):
         return [found]
     return [found, op.call(ops.max_pool_indices, x, found, geometry=window, is_column_major=order)]
@@ -77,7 +77,7 @@ def _lp_pool(op: Operation) -> Value:
     op.require(p > 0, f"p is {p}")
     if op.type == "LpPool":
         window = _window(op)
-        largest = _pool(op, x, "max", window)
+        largest = pool(op, x, "max", window)
     else:
         ones = (1,) * (x.ndim - 2)
         window = Window(x.shape[2:], ones, ones, (0,) * (2 * len(ones)))

@@ -7,11 +7,14 @@ from te.graph import operators as ops
 from te.graph.ir import Value
 
 
-def matrix_product(op: Operation, a: Value, b: Value) -> Value:
-    """As NumPy's, where a vector is a row on the left and a column on the right."""
+def matrix_product(op: Operation, a: Value, b: Value, *zeros: Value) -> Value:
+    """As NumPy's, where a vector is a row on the left and a column on the right.
+
+    Quantized operands come with the `zeros` of both.
+    """
     left = op.reshape(a, (1, a.size)) if a.ndim == 1 else a
     right = op.reshape(b, (b.size, 1)) if b.ndim == 1 else b
-    found = op.matmul(left, right)
+    found = op.call(ops.quantized_matmul, left, right, *zeros) if zeros else op.matmul(left, right)
     *batch, rows, columns = found.shape
     return op.reshape(found, batch + [rows] * (a.ndim > 1) + [columns] * (b.ndim > 1))
 

@@ -3,6 +3,8 @@
 from te.frontend.onnx.converters.microsoft import (  # noqa: F401
     attention,
     fused,
+    low_bits,
     normalization,
+    quantized,
     rotary,
 )

@@ -16,6 +16,8 @@ from te.graph import operators as ops
 from te.graph.ir import Value
 from te.graph.operators.common import spliced
 
+Columns = Callable[[Value], Value]
+
 
 def _split(op: Operation, x: Value, widths: Sequence[int]) -> list[Value]:
     """Along the last axis."""
@@ -106,17 +108,31 @@ def _after(op: Operation, past: Value, new: Value) -> Value:
 
 @converter("com.microsoft.Attention", do_rotary=(0,), past_present_share_buffer=(0,))
 def _attention(op: Operation) -> list[Value | None]:
-    x, weights, past = op.input(0), op.input(1), op.optional(4)
+    def project(columns: Columns) -> Value:
+        return op.matmul(op.input(0), columns(op.input(1)))
+
+    return packed_attention(op, project, op.optional(3), op.optional(4), op.optional(5))
+
+
+def packed_attention(
+    op: Operation, project: Callable[[Columns], Value], padding: Value | None, past: Value | None, bias: Value | None
+) -> list[Value | None]:
+    """With one matrix for queries, keys and values. `project` gets what picks the columns of one."""
+    weights = op.input(1)
     op.has_no_effect("do_rotary", "rotary_embedding_dim", "past_present_share_buffer")
     op.require(weights.ndim == 2, "the weights are no matrix")
     widths = op["qkv_hidden_sizes"] or [weights.shape[1] // 3] * 3
     op.require(len(widths) == 3, "qkv_hidden_sizes does not have 3 entries")
-    parts = _biased(op, [op.matmul(x, w) for w in _split(op, weights, widths)], op.optional(2))
+
+    def columns(n: int) -> Columns:
+        return lambda x: x if x.size == 1 else _split(op, x, widths)[n]
+
+    parts = _biased(op, [project(columns(n)) for n in range(3)], op.optional(2))
     query, *cache = (split_heads(op, part, op["num_heads"]) for part in parts)
     if past is not None:
         op.require(past.ndim == 5 and past.shape[0] == 2, f"{past.type} is not keys and values")
         cache = [_after(op, select(op, past, 0, n), new) for n, new in enumerate(cache)]
-    found = _attend(op, query, cache[0], cache[1], op.optional(5), _masking(op, op.optional(3)))
+    found = _attend(op, query, cache[0], cache[1], bias, _masking(op, padding))
     return [found, stack(op, cache, 0) if op.wants(1) else None]
 
 

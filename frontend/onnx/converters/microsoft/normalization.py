@@ -1,5 +1,7 @@
 """Layer norms that are fused with the sum before them."""
 
+from collections.abc import Callable
+
 from te.frontend.onnx.converters.microsoft.operands import require_shape
 from te.frontend.onnx.converters.normalization import normalize
 from te.frontend.onnx.converters.shapes import broadcast
@@ -22,13 +24,20 @@ def _skip_layer_norm(op: Operation) -> list[Value | None]:
 
 @converter("com.microsoft.EmbedLayerNormalization", mask_index_type=(0, 1))
 def _embed_layer_norm(op: Operation) -> list[Value]:
-    ids, words, mask, positions = op.input(0), op.input(2), op.optional(7), op.optional(8)
     op.has_no_effect("mask_index_type")
+    return embed_layer_norm(op, op.input, op.optional(8))
+
+
+def embed_layer_norm(
+    op: Operation, real: Callable[[int], Value], positions: Value | None
+) -> list[Value]:
+    """`real` gives one of the inputs 2 to 6 as floats."""
+    ids, words, mask = op.input(0), real(2), op.optional(7)
     op.require(ids.ndim == words.ndim == 2, "the ids and the embeddings are no matrices")
 
     def table(position: int) -> Value:
         require_shape(op, op.input(position), (*op.input(position).shape[:1], words.shape[1]))
-        return op.input(position)
+        return real(position)
 
     def plus_rows(x: Value, rows: Value, indices: Value) -> Value:
         require_shape(op, indices, ids.shape, broadcasts=True)
@@ -47,6 +56,6 @@ def _embed_layer_norm(op: Operation) -> list[Value]:
         require_shape(op, mask, ids.shape)
         flags = op.cast(op.call(ops.equal, mask, 1), "int32")
         lengths = op.reshape(op.call(ops.reduce_sum, flags, axes=(1,)), ids.shape[:1])
-    found, *_ = normalize(op, op.widen(total), 2, op.input(5), op.input(6), True, "float32")
+    found, *_ = normalize(op, op.widen(total), 2, real(5), real(6), True, "float32")
     assert found is not None
     return [found, lengths, total]
