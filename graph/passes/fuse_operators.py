@@ -35,7 +35,7 @@ def fuse_operators(graph: Graph, views: Set[Node]) -> list[list[Node]]:
         for value in node.inputs:
             readers.setdefault(value, []).append(node)
     results = set(graph.outputs.values())
-    results |= _enlarged_epilogues(graph, readers)
+    results |= _enlarged_epilogues(graph, readers) | _quantized_early(graph)
     groups: dict[Node, _PartialGroup] = {}
     for node in reversed(graph.nodes):
         own = [reader for value in node.outputs for reader in readers.get(value, ())]
@@ -77,6 +77,24 @@ def _enlarged_epilogues(graph: Graph, readers: dict[Value, list[Node]]) -> set[V
         return broadcasts or reader.operator is ops.resize
 
     return {x for x in ends if any(enlarges(reader, x) for reader in readers.get(x, ()))}
+
+
+def _quantized_early(graph: Graph) -> set[Value]:
+    """Where two epilogues meet, only the later product is fused. The other stores these bytes."""
+    order = {node: n for n, node in enumerate(graph.nodes)}
+    products, latest, found = dict[Value, Node](), dict[Value, Value](), set[Value]()
+    for node in graph.nodes:
+        if node.operator.kind is Kind.CONTRACTION:
+            products[node.output] = node
+        elif node.operator.kind is Kind.ELEMENTWISE and (ends := products.keys() & node.inputs):
+            last = max(ends, key=lambda x: order[products[x]])
+            found.update(latest[x] for x in ends & latest.keys() if products[x] is not products[last])
+            products[node.output] = products[last]
+            if node.operator in (ops.quantize, ops.requantize):
+                latest[node.output] = node.output
+            elif last in latest:
+                latest[node.output] = latest[last]
+    return found
 
 
 def _is_prologue(group: _PartialGroup, host: _PartialGroup) -> bool:

@@ -18,7 +18,7 @@ def parse(text, opset=18, functions=""):
     return onnx.parser.parse_model(f"{header} model {text} {functions}")
 
 
-def one_node(op_type, opset, inputs, outputs=1, **attributes):
+def one_node(op_type, opset, inputs, /, outputs=1, **attributes):
     """A model and its feeds. An array is an input, a list an initializer, and None is left out."""
     names = ["" if x is None else f"x{n}" for n, x in enumerate(inputs)]
     results = [f"y{n}" for n in range(outputs)]

@@ -84,17 +84,16 @@ def test_a_quotient_that_is_whole_stays_whole():
     assert (y == 1).all()
 
 
-@pytest.mark.parametrize(("rows", "dtype"), [(1, "float16"), (8, "float32")])
-def test_half_products_are_widened_if_they_have_many_rows(rows, dtype):
+@pytest.mark.parametrize("rows", [1, 8])
+def test_the_weights_of_half_products_stay_in_16_bits(rows):
     x, w = (normal(*shape).astype("float16") for shape in ((rows, 40), (40, 24)))
     proto = network(f"(float16[{rows}, 40] x) => (float16[] y) {{ y = MatMul(x, w) }}", w=w)
-    for disable, wanted in ([], dtype), (["widen_products"], "float16"):
-        model = te.frontend.onnx.compile(proto, disable=disable)
-        (product,) = (node for node in model.graph.nodes if node.operator.name == "matmul")
-        assert [x.dtype for x in product.inputs] == [wanted, wanted]
-        (y,) = model.run(x)
-        assert y.dtype == "float16"
-        np.testing.assert_allclose(y, x.astype("float64") @ w, rtol=1e-3, atol=1e-4)
+    model = te.frontend.onnx.compile(proto)
+    (product,) = (node for node in model.graph.nodes if node.operator.name == "matmul")
+    assert [x.dtype for x in product.inputs] == ["float16", "float16"]
+    (y,) = model.run(x)
+    assert y.dtype == "float16"
+    np.testing.assert_allclose(y, x.astype("float64") @ w, rtol=1e-3, atol=1e-4)
 
 
 def test_blocks_are_kept_between_layers_and_epilogues_are_fused():
