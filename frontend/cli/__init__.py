@@ -35,6 +35,9 @@ def _add_model_commands(commands: Any) -> None:
         each.add_argument("--target", help='as for te.build; by default "llvm"')
         each.add_argument("--shape", **many, help="as in input=1x3x224x224, or batch=8")
         each.add_argument("--disable", **many, metavar="PASS", help="switch a pass off")
+        each.add_argument(
+            "--quantize", **many, metavar="SAMPLES", help="to 8 bits, with inputs from an .npz file"
+        )
         each.add_argument("--log", help="a file of tuning records")
         each.add_argument("--tune", type=_positive, metavar="TRIALS", help="tune first, into --log")
 

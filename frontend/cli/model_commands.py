@@ -23,8 +23,15 @@ _NPY_MAGIC, _ZIP_MAGIC = np.lib.format.MAGIC_PREFIX, b"PK"
 
 def compile_model(options: argparse.Namespace) -> None:
     output = as_path(options.output or as_path(options.model).with_suffix(".so"))
-    if output.suffix not in _LIBRARIES or realpath(output) == realpath(options.model):
-        raise te.ArgumentError(f"The output must be a new .so or .tar, got {output}.")
+    suffixes = (*_LIBRARIES, ".onnx") if options.quantize else _LIBRARIES
+    if output.suffix not in suffixes or realpath(output) == realpath(options.model):
+        raise te.ArgumentError(f"The output must be a new {' or '.join(suffixes)}, got {output}.")
+    if output.suffix == ".onnx":
+        content = _quantized(options, options.model).SerializeToString()
+        with files.replacing(output) as stream:
+            stream.write(content)
+        print(f"Wrote {output}.")
+        return
     from te.frontend.onnx.model import name_from
 
     name = name_from(options.model) or name_from(output) if options.name is None else options.name
@@ -84,7 +91,8 @@ def bench_model(options: argparse.Namespace) -> None:
 
 
 def _loaded(options: argparse.Namespace, arrays: dict[str, Array]) -> Any:
-    if options.shape or options.target or options.disable or options.log or options.tune:
+    given = options.shape, options.target, options.disable, options.log, options.tune
+    if any(given) or options.quantize:
         raise te.ArgumentError(f"{options.model} is compiled already, and takes no such options.")
     kernel = te.load_module(options.model)
     if unknown := arrays.keys() - {arg.name for arg in kernel.args}:
@@ -110,9 +118,37 @@ def _compiled(options: argparse.Namespace, source: Any, name: str | None = None)
     if options.log:
         _check_log(options.log, is_written=bool(options.tune))
     shapes = dict(map(_shape, options.shape))
+    source = _quantized(options, source) if options.quantize else source
     return compile(
         source, options.target, shapes, name=name, disable=options.disable, log=options.log
     )
+
+
+def _quantized(options: argparse.Namespace, source: Any) -> Any:
+    """A file is one sample, or many if its arrays have one more axis than the inputs."""
+    from te.frontend.onnx import quantize
+    from te.frontend.onnx.importer import declared_inputs
+    from te.frontend.onnx.loading import load
+
+    proto, samples = load(source), list[dict[str, Array]]()
+    inputs = [each for each in declared_inputs(proto) if not each.has_default]
+    ranks = {each.name: len(each.shape) for each in inputs if each.shape is not None}
+    for path in options.quantize:
+        arrays = _read(path)
+        if not isinstance(arrays, dict):
+            if len(inputs) != 1:
+                raise te.ArgumentError(f"{path} is one array. Give an .npz file with all inputs.")
+            arrays = {inputs[0].name: arrays}
+        if not all(x.ndim - 1 == ranks.get(name) for name, x in arrays.items()):
+            samples.append(arrays)
+        elif len(counts := set(map(len, arrays.values()))) > 1:
+            raise te.ArgumentError(f"The arrays in {path} have {sorted(counts)} samples.")
+        else:
+            rows = zip(*arrays.values(), strict=True)
+            samples += (dict(zip(arrays, row, strict=True)) for row in rows)
+    found = quantize(proto, samples)
+    print(found, file=sys.stderr)
+    return found.proto
 
 
 def _check_log(path: str, is_written: bool) -> None:

@@ -10,8 +10,9 @@ if importlib.util.find_spec("onnx") is None:
     raise te.Error('ONNX models need the onnx package. Use pip install "te-compiler[onnx]".')
 
 from te.frontend.onnx.model import Model, compile
+from te.frontend.onnx.quantizer import Quantization, quantize
 
-__all__ = ["Model", "backend", "compile"]
+__all__ = ["Model", "Quantization", "backend", "compile", "quantize"]
 
 
 def __getattr__(name: str) -> ModuleType:

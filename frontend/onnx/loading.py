@@ -34,11 +34,11 @@ def load(model: Source) -> onnx.ModelProto:
 def load_apart(model: Source) -> tuple[onnx.ModelProto, dict[str, Array]]:
     """A copy of the model without the data of its large tensors, and that data in a file."""
     proto, path = _read(model)
-    light = onnx.ModelProto(**_fields(proto, "graph"))
-    light.graph.CopyFrom(onnx.GraphProto(**_fields(proto.graph, "initializer")))
+    light = onnx.ModelProto(**fields_but(proto, "graph"))
+    light.graph.CopyFrom(onnx.GraphProto(**fields_but(proto.graph, "initializer")))
     large = {x.name: x for x in proto.graph.initializer if _is_large(x)}
     light.graph.initializer.extend(x for x in proto.graph.initializer if x.name not in large)
-    taken = {*_names(proto.graph)}
+    taken = {*names_in(proto.graph)}
     names = (name for n in itertools.count() if (name := f"weight#{n}") not in taken)
     if hoisted := dict(_hoist(light.graph, names)):
         large |= hoisted
@@ -56,12 +56,12 @@ def load_apart(model: Source) -> tuple[onnx.ModelProto, dict[str, Array]]:
     return light, dict(zip(large, storage.stored(map(array, large.values())), strict=True))
 
 
-def _names(graph: onnx.GraphProto) -> Iterator[str]:
+def names_in(graph: onnx.GraphProto) -> Iterator[str]:
     yield from structure.given_names(graph)
     for node in graph.node:
         yield from node.output
         for inner in structure.subgraphs(node):
-            yield from _names(inner)
+            yield from names_in(inner)
 
 
 def _hoist(graph: onnx.GraphProto, names: Iterator[str]) -> Iterator[tuple[str, onnx.TensorProto]]:
@@ -81,7 +81,7 @@ def _hoist(graph: onnx.GraphProto, names: Iterator[str]) -> Iterator[tuple[str, 
                     inner.node.insert(0, onnx.helper.make_node("Identity", [name], [tensor.name]))
 
 
-def _fields(message: Any, left_out: str) -> dict[str, Any]:
+def fields_but(message: Any, left_out: str) -> dict[str, Any]:
     return {field.name: value for field, value in message.ListFields() if field.name != left_out}
 
 
