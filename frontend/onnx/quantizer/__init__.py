@@ -49,7 +49,7 @@ def quantize(
     model: Any,
     samples: Iterable[Any],
     *,
-    calibration: str = "mse",
+    calibration: str = "range",
     weight_bits: int = 8,
     tolerance: float | None = None,
     exclude: Collection[str] = (),

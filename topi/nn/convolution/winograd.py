@@ -9,20 +9,16 @@ marked with NaN, and each result that is not finite is then summed directly.
 """
 
 import math
-from collections.abc import Callable, Sequence
 from typing import Any
 
 import te
 from topi import _checks
 from topi.nn._window import padding_of
 from topi.nn.convolution._fallback import differentiate_as, with_fallback
+from topi.nn.convolution._transforms import OF_INPUT, row_times
 
 _NAME = "nn.conv2d_winograd_nchw"
 _TILE, _SPAN = 4, 6
-_OF_INPUT = (
-    (4, 0, -5, 0, 1, 0), (0, -4, -4, 1, 1, 0), (0, 4, -4, -1, 1, 0),
-    (0, -2, -1, 2, 1, 0), (0, 2, -1, -2, 1, 0), (0, 4, 0, -5, 0, 1),
-)  # fmt: skip
 _OF_FILTER = (
     (1 / 4, 0, 0), (-1 / 6, -1 / 6, -1 / 6), (-1 / 6, 1 / 6, -1 / 6),
     (1 / 24, 1 / 12, 1 / 6), (1 / 24, -1 / 12, 1 / 6), (0, 0, 1),
@@ -32,24 +28,6 @@ _OF_RESULT = ((1, 1, 1, 1, 1, 0), (0, 1, -1, 2, -2, 0), (0, 1, 1, 4, 4, 0), (0, 
 # its filter, in Euclidean norms over all channels. Either then adds about 2e-4 of a typical result
 # to the error. ResNet-50 reaches 2 and 9.
 _PIXEL_RATIO, _WEIGHT_RATIO = 6, 32
-
-
-def _row_times(matrix: Sequence[Sequence[float]], row: Any, element: Callable[[int], Any]) -> Any:
-    """`sum(matrix[row, n] * element(n))`, as one formula for each row, with no zero terms."""
-    elements = list(map(element, range(len(matrix[0]))))
-
-    def formula(weights: Sequence[float]) -> Any:
-        terms = ((x, w) for x, w in zip(elements, weights, strict=True) if w)
-        (total, scale), *rest = sorted(terms, key=lambda term: term[1] != 1)
-        total = total if scale == 1 else total * scale
-        for x, w in rest:
-            total = total + x if w == 1 else total - x if w == -1 else te.fma(x, w, total)
-        return total
-
-    result = formula(matrix[-1])
-    for number in reversed(range(len(matrix) - 1)):
-        result = te.if_then_else(row == number, formula(matrix[number]), result)
-    return result
 
 
 def _nan_unless(condition: Any, dtype: str) -> Any:
@@ -140,13 +118,13 @@ def conv2d_winograd_nchw(Input: te.Tensor, Filter: te.Tensor, padding: Any = 0) 
     padded = te.compute((batch, down * _TILE + 2, across * _TILE + 2, channels), pixel, "padded")
     bands = te.compute(
         (batch, down, _SPAN, across * _TILE + 2, channels),
-        lambda n, y, a, x, c: _row_times(_OF_INPUT, a, lambda i: padded[n, y * _TILE + i, x, c]),
+        lambda n, y, a, x, c: row_times(OF_INPUT, a, lambda i: padded[n, y * _TILE + i, x, c]),
         "input_rows",
     )
     patches = te.compute(
         (batch, down, _SPAN, _SPAN, across, channels),
-        lambda n, y, a, b, x, c: _row_times(
-            _OF_INPUT, b, lambda j: bands[n, y, a, x * _TILE + j, c]
+        lambda n, y, a, b, x, c: row_times(
+            OF_INPUT, b, lambda j: bands[n, y, a, x * _TILE + j, c]
         ),
         "input_patches",
     )
@@ -161,12 +139,12 @@ def conv2d_winograd_nchw(Input: te.Tensor, Filter: te.Tensor, padding: Any = 0) 
     patch_marks = _patch_marks(padded, taps, largest, rows, columns)
     half = te.compute(
         (_SPAN, 3, channels, filters),
-        lambda a, s, c, f: _row_times(_OF_FILTER, a, lambda r: taps[r, s, c, f]),
+        lambda a, s, c, f: row_times(_OF_FILTER, a, lambda r: taps[r, s, c, f]),
         "filter_rows",
     )
     kernels = te.compute(
         (_SPAN, _SPAN, channels, filters),
-        lambda a, b, c, f: _row_times(_OF_FILTER, b, lambda s: half[a, s, c, f]) + filter_marks[f],
+        lambda a, b, c, f: row_times(_OF_FILTER, b, lambda s: half[a, s, c, f]) + filter_marks[f],
         "filter_patches",
     )
     products = te.compute(
@@ -176,12 +154,12 @@ def conv2d_winograd_nchw(Input: te.Tensor, Filter: te.Tensor, padding: Any = 0) 
     )
     folded = te.compute(
         (batch, down, _TILE, _SPAN, across, filters),
-        lambda n, y, p, b, x, f: _row_times(_OF_RESULT, p, lambda a: products[n, y, a, b, x, f]),
+        lambda n, y, p, b, x, f: row_times(_OF_RESULT, p, lambda a: products[n, y, a, b, x, f]),
         "result_rows",
     )
 
     def transformed(n: Any, y: Any, p: Any, x: Any, q: Any, f: Any) -> Any:
-        return _row_times(_OF_RESULT, q, lambda b: folded[n, y, p, b, x, f]) + patch_marks[n, y, x]
+        return row_times(_OF_RESULT, q, lambda b: folded[n, y, p, b, x, f]) + patch_marks[n, y, x]
 
     def direct(n: Any, f: Any, y: Any, x: Any) -> Any:
         return te.sum(padded[n, y + r, x + s, k] * taps[r, s, k, f], [r, s, k])
