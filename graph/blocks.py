@@ -82,7 +82,9 @@ class Blocked:
     @property
     def is_one_block(self) -> bool:
         """Whether it is plain with the channels last, as quantized convolutions have it."""
-        return self.layout.is_in_order and self.places.size == self.layout.width == self.layout.lanes
+        return (
+            self.layout.is_in_order and self.places.size == self.layout.width == self.layout.lanes
+        )
 
     def plain(self, axis: int = 1) -> Value:
         """With the channels on axis 1 or 3."""

@@ -43,6 +43,7 @@ _REWRITES: tuple[Callable[..., Graph], ...] = (
     narrow_products, simplify_algebra, cancel_views, common_subexpressions, fold_batch_norm,
     fold_scales, block_layouts, cancel_views, common_subexpressions,
 )  # fmt: skip
+_BEFORE_USERS = dead_code, narrow_moves, integer_products, narrow_weights, fold_constants
 _FOR_CPUS, _FOR_GPUS = (match_signs, block_layouts), (narrow_products,)
 PASSES = (
     *dict.fromkeys(rewrite.__name__ for rewrite in _REWRITES),
@@ -66,7 +67,7 @@ class Options:
 
 def optimize(graph: Graph, options: Options) -> Graph:
     if options.passes:  # they see the model's own nodes, with its weights as constants
-        for early in dead_code, fold_constants:
+        for early in _BEFORE_USERS:
             graph = graph if early.__name__ in options.disabled else early(graph)
         graph = run_user_passes(graph, options.passes)
     for_other_devices = _FOR_CPUS if options.is_gpu else _FOR_GPUS
@@ -74,10 +75,9 @@ def optimize(graph: Graph, options: Options) -> Graph:
         if rewrite.__name__ in options.disabled or rewrite in for_other_devices:
             continue
         if rewrite is block_layouts:
-            lanes = options.target.vector_bytes // 4
-            graph = block_layouts(graph, lanes, "winograd" not in options.disabled)
+            graph = block_layouts(graph, options.target, "winograd" not in options.disabled)
         elif rewrite is match_signs:
-            graph = match_signs(graph, options.target.activation_dtype)
+            graph = match_signs(graph, options.target)
         else:
             graph = rewrite(graph)
 

@@ -18,7 +18,7 @@ from te.graph.storage import is_stored
 
 _QUANTIZED = (
     ops.quantize, ops.dequantize, ops.requantize, ops.quantized_conv, ops.quantized_matmul,
-    ops.dequantized_matmul,
+    ops.dequantized_matmul, ops.quantized_winograd_conv,
 )  # fmt: skip
 _ROWS, _CHANNELS = te.size_var("rows", "int64"), te.size_var("channels", "int64")
 
@@ -112,7 +112,9 @@ class FusedGroup:
         varying = set[Value]()
         if any(node.operator in _QUANTIZED for node in self.nodes):
             scaling = *_QUANTIZED, ops.multiply, ops.minimum
-            varying.update(x for node in self.nodes if node.operator in scaling for x in node.inputs)
+            varying.update(
+                x for node in self.nodes if node.operator in scaling for x in node.inputs
+            )
         numbers = (x for x in self._held if x.size == 1)
         return [x for x in numbers if x not in varying or np.asarray(x.array).item() in (0, 1)]
 

@@ -154,6 +154,16 @@ def quantized_conv(
 
 
 @operator(Kind.CONTRACTION)
+def quantized_winograd_conv(
+    x: te.Tensor, weight: te.Tensor, x_zero: te.Tensor, pads: Shape, tile: int
+) -> te.Tensor:
+    """From and to one block of channels, with `weight` in HWIO."""
+    image = topi.squeeze(x, 1)
+    found = topi.nn.quantized_conv2d_winograd(image, weight, _number(x_zero), pads, tile)
+    return topi.expand_dims(found, 1)
+
+
+@operator(Kind.CONTRACTION)
 def dequantized_matmul(
     a: te.Tensor,
     b: te.Tensor,

@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+import te
 from te.graph import operators as ops
 from te.graph.block_widths import block_widths, is_lanewise
 from te.graph.blocks import Blocked, Layout
@@ -25,19 +26,16 @@ from te.graph.sizes import is_symbolic
 _LIGHT_WORK = 0.5  # for an element of any node but a convolution, in moves of one element
 
 
-def block_layouts(graph: Graph, lanes: int, uses_winograd: bool) -> Graph:
-    """`lanes` is how many float32 fit a vector."""
-    widths, blocks, nodes = (
-        block_widths(graph, lanes),
-        _Blocks(lanes, uses_winograd),
-        iter(graph.nodes),
-    )
+def block_layouts(graph: Graph, target: te.Target, uses_winograd: bool) -> Graph:
+    blocks, nodes = _Blocks(target, uses_winograd), iter(graph.nodes)
+    widths = block_widths(graph, blocks.lanes)
     return Rewriter(graph).run(lambda node: blocks.rule(node, widths.get(next(nodes))))
 
 
 class _Blocks:
-    def __init__(self, lanes: int, uses_winograd: bool) -> None:
-        self.lanes, self.uses_winograd = lanes, uses_winograd
+    def __init__(self, target: te.Target, uses_winograd: bool) -> None:
+        self.target, self.uses_winograd = target, uses_winograd
+        self.lanes = target.vector_bytes // 4  # of float32
         self.known: dict[Value, Blocked] = {}  # the blocked forms of plain values
         self.joined: dict[tuple[Value, ...], Value] = {}
 
@@ -133,8 +131,13 @@ class _Blocks:
         image = node.inputs[0]
         if node.inputs[1].array is None or is_symbolic(image.shape[1]):
             return None
-        x = self.known[image].plain(axis=3) if image in self.known else transposed(image, (0, 2, 3, 1))
-        return Blocked(channels_last_conv(node, x), np.arange(node.output.shape[1]))
+        x = (
+            self.known[image].plain(axis=3)
+            if image in self.known
+            else transposed(image, (0, 2, 3, 1))
+        )
+        tile = winograd.integer_tile(node, self.target) if self.uses_winograd else None
+        return Blocked(channels_last_conv(node, x, tile), np.arange(node.output.shape[1]))
 
     def elementwise(self, node: Node) -> Blocked | None:
         whole = (x for x in node.inputs if x in self.known and x.shape == node.output.shape)

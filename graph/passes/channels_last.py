@@ -13,18 +13,28 @@ _GROUP = 4  # the terms of one instruction
 _FEWEST_CHANNELS = 16  # that fill an inner loop
 
 
-def channels_last_conv(node: Node, x: Value) -> Value:
-    """From (batch, y, x, channel) to one block. To the convolution, the block is a third axis."""
+def channels_last_conv(node: Node, x: Value, tile: int | None) -> Value:
+    """From (batch, y, x, channel) to one block. To the convolution, the block is a third axis.
+
+    With a `tile` it is by Winograd's algorithm.
+    """
     _, weight, x_zero, weight_zero = node.inputs
     assert weight.array is not None
     (batch, height, width, channels), array = x.shape, weight.array.transpose(2, 3, 1, 0)
-    strides, pads, dilations, groups = map(node.attributes.__getitem__, ("strides", "pads", "dilations", "groups"))
+    strides, pads, dilations, groups = map(
+        node.attributes.__getitem__, ("strides", "pads", "dilations", "groups")
+    )
+    if tile:
+        operands = reshaped(x, (batch, 1, *x.shape[1:])), constant(array, weight.name), x_zero
+        return call(ops.quantized_winograd_conv, *operands, name=node.name, pads=pads, tile=tile)
     (top, left, bottom, right), (step, across) = pads, strides
     is_narrow = channels % _GROUP or (channels < _FEWEST_CHANNELS and array.shape[1] > 1)
     if is_narrow and groups == dilations[1] == 1 and weight_zero.array is not None:
         # A row of the window is one run of bytes. Idle taps fill its last group.
         rows = array.reshape(len(array), -1, 1, array.shape[3])
-        idle = np.broadcast_to(weight_zero.array, (len(array), -rows.shape[1] % _GROUP, *rows.shape[2:]))
+        idle = np.broadcast_to(
+            weight_zero.array, (len(array), -rows.shape[1] % _GROUP, *rows.shape[2:])
+        )
         array = np.concatenate([rows, idle], 1)
         width, across, left, right = (n * channels for n in (width, across, left, right))
         right, channels = right + idle.shape[1], 1

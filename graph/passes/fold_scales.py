@@ -24,7 +24,10 @@ def fold_scales(graph: Graph) -> Graph:
         x, scale, zero = node.inputs
         if scale.array is None or zero.array is None or scale.size != 1 or zero.size != 1:
             return None
-        if not 0 < (step := scale.array.item()) < np.inf or (x.dtype, x.shape) != ("float32", node.output.shape):
+        if not 0 < (step := scale.array.item()) < np.inf or (x.dtype, x.shape) != (
+            "float32",
+            node.output.shape,
+        ):
             return None
         x, divider = _unclipped(node), _Divider(rewriter, step)
         with contextlib.suppress(FloatingPointError, _Opaque), np.errstate(all="raise"):
@@ -40,10 +43,14 @@ def _unclipped(node: Node) -> Value:
     x, scale, zero = node.inputs
     if (clip := x.made_by(ops.relu, ops.clip)) is None:
         return x
-    low, high = (0, None) if clip.operator is ops.relu else map(clip.attributes.get, ("low", "high"))
+    low, high = (
+        (0, None) if clip.operator is ops.relu else map(clip.attributes.get, ("low", "high"))
+    )
     assert ops.quantize.evaluate is not None
     with np.errstate(all="ignore"):
-        bounds = np.array([-np.inf if low is None else low, np.inf if high is None else high], x.dtype)
+        bounds = np.array(
+            [-np.inf if low is None else low, np.inf if high is None else high], x.dtype
+        )
         ends = ops.quantize.evaluate(bounds, scale.array, zero.array)
     return clip.inputs[0] if tuple(ends.ravel()) == ops.limits(zero.dtype) else x
 

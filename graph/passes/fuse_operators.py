@@ -17,7 +17,10 @@ from te.graph import operators as ops
 from te.graph.ir import Graph, Kind, Node, Value
 
 _MOST_NODES = 24  # beyond this, compile time grows and equal groups get rare
-_CONVOLUTIONS = ops.blocked_conv, ops.lanewise_conv, ops.winograd_conv, ops.quantized_conv
+_CONVOLUTIONS = (
+    ops.blocked_conv, ops.lanewise_conv, ops.winograd_conv, ops.quantized_conv,
+    ops.quantized_winograd_conv,
+)  # fmt: skip
 _COPIES = ops.slice_, ops.pad, ops.pad_border
 _MASKS = ops.mask_future, ops.mask_padding
 
@@ -88,7 +91,9 @@ def _quantized_early(graph: Graph) -> set[Value]:
             products[node.output] = node
         elif node.operator.kind is Kind.ELEMENTWISE and (ends := products.keys() & node.inputs):
             last = max(ends, key=lambda x: order[products[x]])
-            found.update(latest[x] for x in ends & latest.keys() if products[x] is not products[last])
+            found.update(
+                latest[x] for x in ends & latest.keys() if products[x] is not products[last]
+            )
             products[node.output] = products[last]
             if node.operator in (ops.quantize, ops.requantize):
                 latest[node.output] = node.output

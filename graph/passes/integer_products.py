@@ -81,7 +81,7 @@ def _with_signed_weights(node: Node) -> Value | None:
         return None
     offsets = offsets.reshape(-1, *[1] * (array.ndim - 1)) if is_conv else offsets
     centred = array.astype("int16") - offsets
-    if -128 <= centred.min() and centred.max() < 128:
+    if centred.min() >= -128 and centred.max() < 128:
         array, zeros = centred.astype("int8"), np.zeros((), "int8")
     elif is_conv and node.attributes["groups"] > 1:  # a correction would take as long as the sum
         array, zeros = centred, np.zeros((), "int16")

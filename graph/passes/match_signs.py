@@ -6,6 +6,7 @@ Adding 128 to an integer and to its zero point changes no result. A `flip_sign` 
 where the integers themselves are read, as by an output.
 """
 
+import te
 from te.graph import operators as ops
 from te.graph.ir import Graph, Node, Value, call
 from te.graph.passes.narrow_moves import moved_operands
@@ -14,8 +15,9 @@ from te.graph.rewriting import Rewriter, applied
 _PRODUCTS = ops.quantized_conv, ops.quantized_matmul
 
 
-def match_signs(graph: Graph, dtype: str) -> Graph:
-    other = "int8" if dtype == "uint8" else "uint8"
+def match_signs(graph: Graph, target: te.Target) -> Graph:
+    # At equal cost, unsigned ones are faster with weights that do not fill their range.
+    _, other = sorted(["uint8", "int8"], key=lambda x: target.product_cost(x, "int8"))
     products = (x.inputs for x in graph.nodes if x.operator in _PRODUCTS)
     if not any((x.dtype, weight.dtype) == (other, "int8") for x, weight, *_ in products):
         return graph

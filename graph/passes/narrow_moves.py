@@ -52,7 +52,9 @@ def narrow_moves(graph: Graph) -> Graph:
 
 def widens_weights(node: Node) -> bool:
     if node.operator is ops.cast:
-        is_wider = node.inputs[0].dtype in ("float16", "bfloat16") and node.output.dtype == "float32"
+        is_wider = (
+            node.inputs[0].dtype in ("float16", "bfloat16") and node.output.dtype == "float32"
+        )
     else:
         is_wider = node.operator in (ops.dequantize, ops.dequantize_by_blocks)
     source = node.inputs[0] if is_wider and node.inputs[0].shape == node.output.shape else None

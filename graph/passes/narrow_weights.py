@@ -23,4 +23,6 @@ def _on_narrow_weights(node: Node) -> Value | None:
     if source.operator is ops.cast:
         return applied(node, node.inputs[0], source.inputs[0])
     attributes = {**node.attributes, **source.attributes}
-    return call(ops.dequantized_matmul, node.inputs[0], *source.inputs, name=node.name, **attributes)
+    return call(
+        ops.dequantized_matmul, node.inputs[0], *source.inputs, name=node.name, **attributes
+    )

@@ -7,6 +7,7 @@ import re
 import threading
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
+from te import dtypes
 from te.errors import DefinitionError
 from te.targets import cores, gpus
 
@@ -50,6 +51,8 @@ _VALUES = {
 }
 
 Emulation = Literal["checked", "fast"]
+
+_PLAIN_PRODUCT_COST = 1.25  # of a multiplication and an addition in 32 bits
 
 
 def emulation_everywhere() -> Emulation | None:
@@ -194,11 +197,20 @@ class Target:
         return self.processor.vector_registers
 
     @property
-    def activation_dtype(self) -> str:
-        """Which of "int8" and "uint8" its dot-product instructions multiply best by int8."""
-        return "uint8" if not self.backend.is_gpu and self.processor.is_x86 else "int8"
-
-    @property
     def cache_bytes(self) -> tuple[int, int, int]:
         """The sizes of the three data caches: the host's, or typical ones for another CPU."""
         return self.processor.cache_bytes
+
+    def product_cost(self, a: str, b: str) -> float:
+        """The time of one term in a sum of products of these integer dtypes. For floats it is 1."""
+        from te.targets.dot_products import for_cpu, for_gpu
+
+        spans = (dtypes.integer_range(_integer_dtype(x)) for x in (a, b))
+        found = for_gpu(*spans) if self.backend.is_gpu else for_cpu(self.processor, *spans)
+        return _PLAIN_PRODUCT_COST if found is None else found.cost / found.group
+
+
+def _integer_dtype(dtype: str) -> str:
+    if not dtypes.is_integer(name := dtypes.normalize(dtype)):
+        raise DefinitionError(f"product_cost takes integer dtypes, not {name}.")
+    return name

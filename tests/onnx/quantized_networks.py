@@ -22,13 +22,19 @@ class Quantized(Network):
     def __init__(self, activations="uint8", weights="int8", has_weight_zeros=False, seed=0):
         super().__init__()
         self.proto.ir_version, self.proto.opset_import[0].version = 10, 21
-        self.activations, self.weights, self.has_weight_zeros = activations, weights, has_weight_zeros
+        self.activations, self.weights, self.has_weight_zeros = (
+            activations,
+            weights,
+            has_weight_zeros,
+        )
         self._random = np.random.default_rng(seed)
 
     def rounded(self, x, scale=2.0**-4, zero=None):
         zero = self._random.integers(100, 156) if zero is None else zero
         parameters = scale, np.array(zero + limits(self.activations)[0], self.activations)
-        return self.node("DequantizeLinear", self.node("QuantizeLinear", x, *parameters), *parameters)
+        return self.node(
+            "DequantizeLinear", self.node("QuantizeLinear", x, *parameters), *parameters
+        )
 
     def weight(self, shape, axis):
         """With scales by channel, which keep activations near 1."""
@@ -77,7 +83,9 @@ def random_network(net):
         filters = groups * (pick(1, 2) if groups == x.channels > 1 else pick(3, 8, 20, 32))
         size, dilation = pick(1, 3, 3), pick(1, 1, 2)
         pads = [int(size // 2 * dilation + pick(0, 0, 1)) for _ in range(4)]
-        return net.conv(x, filters, size, pick(1, 1, 2), groups, pads=pads, dilations=[dilation] * 2)
+        return net.conv(
+            x, filters, size, pick(1, 1, 2), groups, pads=pads, dilations=[dilation] * 2
+        )
 
     def shuffled(x):
         order = random.permutation(x.channels)[: max(x.channels - 2, 1)]

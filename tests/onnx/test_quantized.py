@@ -36,7 +36,7 @@ def test_a_qdq_network_is_integer_kernels_with_bytes_between_them():
     model = exact(residual(Quantized("int8")), IMAGES, shapes={"batch": 2})
     assert not nodes(model, "conv", "blocked_conv", "matmul", "relu", "flip_sign")[1:]
     products = nodes(model, "quantized_conv", "quantized_matmul")
-    dtype = te.Target("llvm").activation_dtype
+    dtype = min("uint8", "int8", key=lambda x: te.Target("llvm").product_cost(x, "int8"))
     assert [[x.dtype for x in node.inputs[:2]] for node in products] == [[dtype, "int8"]] * 5
     groups = model._current().groups
     assert [x.outputs[0].dtype for x in groups] == [dtype] * (len(groups) - 1) + ["float32"]
@@ -44,7 +44,9 @@ def test_a_qdq_network_is_integer_kernels_with_bytes_between_them():
 
 
 def test_a_qdq_network_on_cuda(cuda_target):
-    model = exact(residual(Quantized("uint8", "uint8", True)), IMAGES, cuda_target, shapes={"batch": 2})
+    model = exact(
+        residual(Quantized("uint8", "uint8", True)), IMAGES, cuda_target, shapes={"batch": 2}
+    )
     assert len(nodes(model, "quantized_conv")) == 4
 
 

@@ -27,7 +27,9 @@ def softmax(op: Operation, x: Value, opset: int) -> Value:
         places = op.along(counting(op, rows.shape[axis]), axis, rows)
         found = op.cast(op.call(ops.equal, winner, places), x.dtype)
     else:
-        found = op.call(ops.log_softmax if op.type == "LogSoftmax" else ops.softmax, rows, axis=axis)
+        found = op.call(
+            ops.log_softmax if op.type == "LogSoftmax" else ops.softmax, rows, axis=axis
+        )
     return op.reshape(found, x.shape)
 
 

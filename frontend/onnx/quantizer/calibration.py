@@ -26,7 +26,9 @@ class Runner:
         self, proto: onnx.ModelProto, options: _Values, samples: Sequence[_Values] = ()
     ) -> None:
         # Fixed sizes compile faster.
-        seen = {x: {getattr(y.get(x), "shape", None) for y in samples} for x in next(iter(samples), ())}
+        seen = {
+            x: {getattr(y.get(x), "shape", None) for y in samples} for x in next(iter(samples), ())
+        }
         shapes = {name: shape for name, (shape, *others) in seen.items() if not others and shape}
         self._model, self._samples = compile(proto, shapes=shapes, **options), samples
 
@@ -50,7 +52,10 @@ def calibrate(
             dtypes[name] = helper.np_dtype_to_tensor_dtype(x.dtype)
             if x.dtype == "float32":
                 (low, high), is_finite = ranges.get(name, (0, 0)), np.isfinite(x)
-                low, high = x.min(initial=low, where=is_finite), x.max(initial=high, where=is_finite)
+                low, high = (
+                    x.min(initial=low, where=is_finite),
+                    x.max(initial=high, where=is_finite),
+                )
                 ranges[name] = float(low), float(high)
     if clips:
         counts = {name: np.zeros(_BINS) for name, (low, high) in ranges.items() if low < high}

@@ -118,7 +118,9 @@ class Writer:
     def _weight(self, name: str, array: Array, axis: int) -> str:
         if (name, axis) not in self._written:
             others = tuple(n for n in range(array.ndim) if n != axis)
-            scales = np.maximum(np.abs(array).max(others, keepdims=True) / self._largest, _SMALLEST_SCALE)
+            scales = np.maximum(
+                np.abs(array).max(others, keepdims=True) / self._largest, _SMALLEST_SCALE
+            )
             integers = self._constant(f"{name}_quantized", np.rint(array / scales).astype("int8"))
             parameters = self._parameters(name, scales.ravel(), np.zeros(scales.size, "int8"))
             self._written[name, axis] = self._node(
@@ -130,7 +132,9 @@ class Writer:
         return self._constant(f"{name}_scale", scale), self._constant(f"{name}_zero_point", zero)
 
     def _constant(self, name: str, array: Any) -> str:
-        self._tensors.append(onnx.numpy_helper.from_array(np.asarray(array), name := self._name(name)))
+        self._tensors.append(
+            onnx.numpy_helper.from_array(np.asarray(array), name := self._name(name))
+        )
         return name
 
     def _node(self, operator: str, name: str, *inputs: str, **attributes: Any) -> str:

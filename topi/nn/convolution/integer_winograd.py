@@ -5,7 +5,7 @@ give a multiple of the result, modulo 2^32. The odd part of that factor has an i
 the power of two costs as many bits of range.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import te
@@ -41,6 +41,10 @@ _BY_TILE = {
 }  # fmt: skip
 
 
+def _in_16_bits(matrix: _Matrix, row: Any, element: Callable[[int], Any]) -> Any:
+    return row_times(matrix, row, lambda n: element(n).astype("int32")).astype("int16")
+
+
 def quantized_conv2d_winograd(
     data: te.Tensor, kernel: te.Tensor, data_zero_point: Any = 0, padding: Any = 0, tile: int = 4
 ) -> te.Tensor:
@@ -49,13 +53,15 @@ def quantized_conv2d_winograd(
     Those are of 16 bits. A `tile` of 4 takes a quarter as many, and is exact for results below
     2^25 in magnitude. A `tile` of 2 takes 4/9, and is exact below 2^29. Larger results wrap.
     """
-    checks.one_of(_NAME, "the dtype of data", checks.tensor(_NAME, "data", data, 4).dtype, ["int8", "uint8"])
+    checks.one_of(
+        _NAME, "the dtype of data", checks.tensor(_NAME, "data", data, 4).dtype, ["int8", "uint8"]
+    )
     batch, height, width, channels = checks.shape_of(data)
     taps = checks.shaped(_NAME, "kernel", kernel, [3, 3, channels, None])
     checks.one_of(_NAME, "the dtype of kernel", taps.dtype, ["int8"])
     checks.one_of(_NAME, "tile", tile, list(_BY_TILE))
     zero = checks.lone(_NAME, "data_zero_point", data_zero_point)
-    zero = checks.scalar_as(_NAME, "data_zero_point", zero, data.dtype).astype("int16")
+    zero = checks.scalar_as(_NAME, "data_zero_point", zero, data.dtype).astype("int32")
     (top, left), (bottom, right) = padding_of(_NAME, padding, (3, 3))
     rows, columns = height + top + bottom - 2, width + left + right - 2
     if any((size := checks.fixed(x)) is not None and size < 1 for x in (rows, columns)):
@@ -66,27 +72,30 @@ def quantized_conv2d_winograd(
 
     def pixel(n: Any, y: Any, x: Any, c: Any) -> Any:
         inside = te.all(y >= top, y < height + top, x >= left, x < width + left)
-        return te.if_then_else(inside, data[n, y - top, x - left, c].astype("int16") - zero, 0)
+        centered = data[n, y - top, x - left, c].astype("int32") - zero
+        return te.if_then_else(inside, centered, 0).astype("int16")
 
     padded = te.compute((batch, down * tile + 2, across * tile + 2, channels), pixel, "padded")
     bands = te.compute(
         (batch, down, span, across * tile + 2, channels),
-        lambda n, y, a, x, c: row_times(of_input, a, lambda i: padded[n, y * tile + i, x, c]),
+        lambda n, y, a, x, c: _in_16_bits(of_input, a, lambda i: padded[n, y * tile + i, x, c]),
         "input_rows",
     )
     patches = te.compute(
         (batch, down, span, span, across, channels),
-        lambda n, y, a, b, x, c: row_times(of_input, b, lambda j: bands[n, y, a, x * tile + j, c]),
+        lambda n, y, a, b, x, c: _in_16_bits(
+            of_input, b, lambda j: bands[n, y, a, x * tile + j, c]
+        ),
         "input_patches",
     )
     half = te.compute(
         (span, 3, channels, filters),
-        lambda a, s, c, f: row_times(of_filter, a, lambda r: taps[r, s, c, f].astype("int16")),
+        lambda a, s, c, f: _in_16_bits(of_filter, a, lambda r: taps[r, s, c, f]),
         "filter_rows",
     )
     kernels = te.compute(
         (span, span, channels, filters),
-        lambda a, b, c, f: row_times(of_filter, b, lambda s: half[a, s, c, f]),
+        lambda a, b, c, f: _in_16_bits(of_filter, b, lambda s: half[a, s, c, f]),
         "filter_patches",
     )
     k = te.reduce_axis((0, channels), "c")

@@ -123,9 +123,7 @@ def conv2d_winograd_nchw(Input: te.Tensor, Filter: te.Tensor, padding: Any = 0) 
     )
     patches = te.compute(
         (batch, down, _SPAN, _SPAN, across, channels),
-        lambda n, y, a, b, x, c: row_times(
-            OF_INPUT, b, lambda j: bands[n, y, a, x * _TILE + j, c]
-        ),
+        lambda n, y, a, b, x, c: row_times(OF_INPUT, b, lambda j: bands[n, y, a, x * _TILE + j, c]),
         "input_patches",
     )
     taps = te.compute(

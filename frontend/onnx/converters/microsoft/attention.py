@@ -115,7 +115,11 @@ def _attention(op: Operation) -> list[Value | None]:
 
 
 def packed_attention(
-    op: Operation, project: Callable[[Columns], Value], padding: Value | None, past: Value | None, bias: Value | None
+    op: Operation,
+    project: Callable[[Columns], Value],
+    padding: Value | None,
+    past: Value | None,
+    bias: Value | None,
 ) -> list[Value | None]:
     """With one matrix for queries, keys and values. `project` gets what picks the columns of one."""
     weights = op.input(1)

@@ -47,7 +47,9 @@ def _matmul(op: Operation) -> Value:
         rows = op.round(op.reshape(a, (1, depth)) if a.ndim == 1 else a, "float32")
         operands = rows, weight, unrounded(scales), *[zeros] * (given is not None)
         # Not by `op.call`, which would widen the scales.
-        found = ir.call(ops.block_dense, *operands, name=op.name, block_size=size, zero=1 << bits - 1)
+        found = ir.call(
+            ops.block_dense, *operands, name=op.name, block_size=size, zero=1 << bits - 1
+        )
         found = op.cast(op.reshape(found, (*a.shape[:-1], width)), a.dtype)
     else:
         if order is not None:  # it has the block of each weight of a row
@@ -57,10 +59,14 @@ def _matmul(op: Operation) -> Value:
                 for x in (scales, zeros, fractions)
             )
             blocks, size = depth, 1
-        found = matrix_product(op, a, op.transpose(linear(op, weight, scales, zeros, 1, size), (1, 0)))
+        found = matrix_product(
+            op, a, op.transpose(linear(op, weight, scales, zeros, 1, size), (1, 0))
+        )
     if fractions is not None:
         offsets = op.transpose(op.call(ops.multiply, fractions, scales), (1, 0))
-        found = op.call(ops.subtract, found, matrix_product(op, _block_sums(op, a, blocks, size), offsets))
+        found = op.call(
+            ops.subtract, found, matrix_product(op, _block_sums(op, a, blocks, size), offsets)
+        )
     bias = op.optional(5)
     return found if bias is None else op.call(ops.add, found, op.along(bias, a.ndim - 1, found))
 
