@@ -14,11 +14,14 @@ import platformdirs
 from benchmarks import networks
 
 FOLDER = platformdirs.user_cache_path("te-benchmarks")
+# One rounding that differs spreads through all later layers, and the peers saturate on AVX2.
+_OF_QUANTIZED = 0.15
 
 
 class ModelFile(NamedTuple):
     path: Path
     inputs: dict[str, Any]
+    tolerance: float = 1e-3  # of the difference from a peer's outputs
 
 
 def written(name: str, make: Callable[..., onnx.ModelProto], *arguments: Any) -> ModelFile:
@@ -34,15 +37,31 @@ def written(name: str, make: Callable[..., onnx.ModelProto], *arguments: Any) ->
     return ModelFile(path, dict(np.load(f"{path}.npz")))
 
 
-def minilm() -> ModelFile:
+def quantized(name: str) -> ModelFile:
+    """By ONNX Runtime's tool, in the QDQ form: uint8 activations, and int8 weights by channel."""
+    from onnxruntime import quantization
+
+    class Samples(quantization.CalibrationDataReader):
+        def get_next(self) -> dict[str, Any] | None:
+            return next(samples, None)
+
+    floats, path = MODELS[name](), FOLDER / f"{name}-int8.onnx"
+    if not path.exists():
+        samples, partial = iter([floats.inputs]), path.with_suffix(".partial")
+        options = {"per_channel": True, "activation_type": quantization.QuantType.QUInt8}
+        quantization.quantize_static(floats.path, partial, Samples(), **options)
+        partial.replace(path)
+    return ModelFile(path, floats.inputs, _OF_QUANTIZED)
+
+
+def minilm(file: str = "model.onnx", tolerance: float = 1e-3) -> ModelFile:
     from huggingface_hub import hf_hub_download
 
-    path = Path(hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"))
+    path = Path(hf_hub_download("Xenova/all-MiniLM-L6-v2", f"onnx/{file}"))
     tokens = np.random.default_rng(0).integers(1000, 30000, (1, 128))
     mask = (np.arange(128) < 120).astype("int64")[None]
-    return ModelFile(
-        path, {"input_ids": tokens, "attention_mask": mask, "token_type_ids": 0 * tokens}
-    )
+    inputs = {"input_ids": tokens, "attention_mask": mask, "token_type_ids": 0 * tokens}
+    return ModelFile(path, inputs, tolerance)
 
 
 def distilgpt2() -> Path:
@@ -118,4 +137,6 @@ _NETWORKS: dict[str, Any] = {
 MODELS: dict[str, Callable[[], ModelFile]] = {
     **{name: functools.partial(written, name, *recipe) for name, recipe in _NETWORKS.items()},
     "all-MiniLM-L6-v2": minilm,
+    "ResNet-50-int8": functools.partial(quantized, "ResNet-50"),
+    "all-MiniLM-L6-v2-int8": functools.partial(minilm, "model_quantized.onnx", _OF_QUANTIZED),
 }

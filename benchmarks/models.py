@@ -111,7 +111,7 @@ def race(name: str, pipes: list[Connection], turns: int) -> float:
         for pipe in pipes[1:]
         for ours, theirs in zip(found, pipe.recv()[0], strict=True)
     ]
-    if not (error := np.max(errors)) < 1e-3:
+    if not (error := np.max(errors)) < file.tolerance:
         raise SystemExit(f"The outputs of {name} differ by {error:.1e}.")
     times: list[list[float]] = [[] for _ in pipes]
     for _ in range(turns):

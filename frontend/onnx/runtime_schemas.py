@@ -15,7 +15,7 @@ _INT, _INTS, _FLOAT, _FLOATS, _STRING = (
 _REAL = [f"tensor({x})" for x in ("float16", "bfloat16", "float", "double")]
 _WHOLE = ["tensor(int32)", "tensor(int64)"]
 _TYPES = {"T": _REAL, "V": _REAL, "I": _WHOLE, "J": _WHOLE, "A": [*_REAL, *_WHOLE, "tensor(bool)"]}
-_TYPES |= dict.fromkeys("QRS", [f"tensor({u}int{n})" for u in ("", "u") for n in (4, 8, 16, 32)])
+_TYPES |= {x: [f"tensor({u}int{n})" for u in ("", "u") for n in (4, 8, 16, 32)] for x in "QRS"}
 
 
 class _Signature(NamedTuple):

@@ -19,7 +19,6 @@ from te.graph.operators.products import *
 from te.graph.operators.quantization import *
 from te.graph.operators.recurrent import *
 from te.graph.operators.reductions import *
-from te.graph.operators.regions import *
 from te.graph.operators.resampling import *
 from te.graph.operators.scatter_mean import *
 from te.graph.operators.selection import *

@@ -1,4 +1,4 @@
-"""Pooling over windows."""
+"""Pooling over windows, and over regions of an image that a tensor holds."""
 
 import math
 from collections.abc import Sequence
@@ -105,3 +105,11 @@ def lp_pool(x: te.Tensor, largest: te.Tensor, geometry: tuple[Shape, ...], p: fl
 
 def _power(x: Scalar, p: float) -> Scalar:
     return x if p == 1 else x * x if p == 2 else te.sqrt(x) if p == 0.5 else te.power(x, p)
+
+
+roi_pool = operator(Kind.OPAQUE)(topi.vision.roi_pool_nchw)
+
+
+@operator(Kind.OPAQUE)
+def roi_align(x: te.Tensor, regions: te.Tensor, images: te.Tensor, **options: Any) -> te.Tensor:
+    return topi.vision.roi_align_nchw(x, regions, batch_indices=images, **options)

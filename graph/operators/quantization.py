@@ -88,7 +88,8 @@ def _other_sign(dtype: str) -> str:
 def flip_sign(x: te.Tensor) -> te.Tensor:
     """From int8 to uint8 by adding 128, or back."""
     moved = topi.bitwise_xor(topi.cast(x, "uint8"), te.const(128, "uint8"))
-    return topi.cast(moved, _other_sign(x.dtype))
+    result: te.Tensor = topi.cast(moved, _other_sign(x.dtype))
+    return result
 
 
 def _unpacked(x: Any, bits: int, count: int) -> Any:

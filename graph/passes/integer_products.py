@@ -1,6 +1,6 @@
 """Turns products and convolutions of dequantized operands into those of the integers.
 
-    conv(dequantize(x, a, xz), dequantize(w, b, wz))    ->    dequantize(conv(x - xz, w - wz), a * b)
+    conv(dequantize(x, a, xz), dequantize(w, b, wz))  ->  dequantize(conv(x - xz, w - wz), a * b)
 
 That needs scales which stay the same along each sum, and sums that fit int32. Constant weights
 become signed, and lose their zero points where they then still fit, which spares a correction.

@@ -1,6 +1,6 @@
 """Keeps 8-bit activations in the dtype that the target multiplies fastest with signed weights.
 
-    conv(pool(quantize(x, s, int8(z))), w, z)    ->    conv(pool(quantize(x, s, uint8(z + 128))), ...)
+    conv(quantize(x, s, int8(z)), w, z)    ->    conv(quantize(x, s, uint8(z + 128)), w, z + 128)
 
 Adding 128 to an integer and to its zero point changes no result. A `flip_sign` node stays only
 where the integers themselves are read, as by an output.

@@ -2,7 +2,6 @@
 
 import ml_dtypes  # noqa: F401 (it names the 4-bit dtypes)
 import numpy as np
-import onnx
 from onnx.reference import ReferenceEvaluator
 
 import te
@@ -118,7 +117,3 @@ def exact(proto, feeds, target="llvm", **options):
 
 def nodes(model, *names):
     return [x for x in model.graph.nodes if x.operator.name in names]
-
-
-def stored(proto):
-    return {x.name: onnx.numpy_helper.to_array(x) for x in proto.graph.initializer}

@@ -43,6 +43,7 @@ def test_a_qdq_network_is_integer_kernels_with_bytes_between_them():
     assert len(nodes(model, "transpose")) == 2  # of the input, and before it is flattened
 
 
+@LONG
 def test_a_qdq_network_on_cuda(cuda_target):
     model = exact(
         residual(Quantized("uint8", "uint8", True)), IMAGES, cuda_target, shapes={"batch": 2}
@@ -73,6 +74,35 @@ def test_other_ranks(rank):
     net = Quantized(has_weight_zeros=True)
     proto = net.output(net.rounded(net.conv(net.input(1, 6, *[5] * rank), 10, 3, 2, 2, rank)))
     assert nodes(exact(proto, {"x": normal(1, 6, *[5] * rank)}), "quantized_conv")
+
+
+@pytest.mark.parametrize(
+    ("channels", "size", "extreme", "tile"),
+    [
+        (32, 14, True, 4),
+        *(pytest.param(*x, marks=LONG) for x in [(32, 7, False, 2), (128, 13, True, 2)]),
+    ],
+)
+def test_winograd_is_used_only_as_far_as_it_is_exact(channels, size, extreme, tile):
+    x, w = integers("uint8", 2, channels, size, size + 1)[:1], integers("int8", 32, channels, 3, 3)
+    if extreme:
+        x[..., :6, :6], x[..., 3:, 7:], w[0], w[1] = 255, 255 * (np.arange(size - 6) % 2), -128, 127
+    inputs = [x, w, np.array(0 if extreme else 200, "uint8")]
+    proto, feeds = with_weights(*one_node("ConvInteger", 10, inputs, pads=[1, 1, 1, 0]), 1)
+    model, target = exact(proto, feeds), te.Target("llvm")
+    pays = target.product_cost("int16", "int16") <= target.product_cost("uint8", "int8")
+    assert [x.attributes["tile"] for x in nodes(model, "quantized_winograd_conv")] == [tile] * pays
+
+
+def test_a_quantized_layer_on_cuda(cuda_target):
+    net = Quantized("uint8", "uint8", has_weight_zeros=True)
+    exact(net.output(net.rounded(net.conv(net.input(2, 3, 13, 11), 5, 3, 2))), IMAGES, cuda_target)
+
+
+def test_a_users_pass_does_not_cost_the_integer_kernels():
+    net = Quantized()
+    proto = net.output(net.gemm(net.input(3, 8), 4))
+    assert nodes(exact(proto, {"x": normal(3, 8)}, passes=[lambda x: x]), "quantized_matmul")
 
 
 def test_equal_layers_share_a_kernel_whatever_their_scales():

@@ -70,7 +70,7 @@ __all__ = [
     "group_conv2d_nhwc", "group_conv2d_transpose_nchw", "group_conv3d_transpose_ncdhw",
     "group_norm", "instance_norm", "layer_norm", "leaky_relu", "log_softmax", "lrn", "matmul",
     "pad", "pool", "pool1d", "pool2d", "pool3d", "pool_grad", "prelu", "quantize",
-    "quantize_blocks", "quantized_conv", "quantized_conv2d_winograd", "quantized_matmul", "relu", "requantize", "resize",
-    "rms_norm", "scaled_dot_product_attention", "silu", "softmax", "space_to_batch_nd",
-    "space_to_depth", "sparse_dense", "upsampling", "utils",
+    "quantize_blocks", "quantized_conv", "quantized_conv2d_winograd", "quantized_matmul", "relu",
+    "requantize", "resize", "rms_norm", "scaled_dot_product_attention", "silu", "softmax",
+    "space_to_batch_nd", "space_to_depth", "sparse_dense", "upsampling", "utils",
 ]  # fmt: skip

@@ -121,7 +121,7 @@ def packed_attention(
     past: Value | None,
     bias: Value | None,
 ) -> list[Value | None]:
-    """With one matrix for queries, keys and values. `project` gets what picks the columns of one."""
+    """With one matrix for queries, keys and values. `project` gets what picks one's columns."""
     weights = op.input(1)
     op.has_no_effect("do_rotary", "rotary_embedding_dim", "past_present_share_buffer")
     op.require(weights.ndim == 2, "the weights are no matrix")

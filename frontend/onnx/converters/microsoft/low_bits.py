@@ -2,6 +2,7 @@
 
 from te.frontend.onnx.converters.products import matrix_product
 from te.frontend.onnx.converters.quantization import linear, zero_point
+from te.frontend.onnx.converters.shapes import slice_axes
 from te.frontend.onnx.operation import Operation, converter
 from te.frontend.onnx.precision import unrounded
 from te.graph import ir
@@ -34,8 +35,9 @@ def _matmul(op: Operation) -> Value:
     blocks, given, order = -(-depth // size), op.optional(3), op.optional(4)
     weight = _unpacked(op, _as_rows(op, op.input(1), width, blocks * size * bits // 8), depth)
     scales, fractions = _as_rows(op, op.input(2), width, blocks), None
+    middle = 2 ** (bits - 1)
     if given is None:
-        zeros = op.constant(1 << bits - 1, weight.dtype)
+        zeros = op.constant(middle, weight.dtype)
     elif given.is_float:  # what is left after the nearest integer gets a small product of its own
         given = op.widen(_as_rows(op, given, width, blocks))
         zeros = op.call(ops.quantize, given, 1, op.constant(0, weight.dtype))
@@ -43,36 +45,31 @@ def _matmul(op: Operation) -> Value:
     else:
         zeros = _unpacked(op, _as_rows(op, given, width, -(-blocks * bits // 8)), blocks)
 
+    def by_weight(x: Value) -> Value:
+        """`order` has the block of each weight of a row."""
+        if order is None or not x.ndim:
+            return x
+        return op.call(ops.take, x, slice_axes(op, order, {0: range(depth)}), axis=1)
+
     if op["accuracy_level"] == _INT8_ACTIVATIONS and order is None:
         rows = op.round(op.reshape(a, (1, depth)) if a.ndim == 1 else a, "float32")
         operands = rows, weight, unrounded(scales), *[zeros] * (given is not None)
         # Not by `op.call`, which would widen the scales.
-        found = ir.call(
-            ops.block_dense, *operands, name=op.name, block_size=size, zero=1 << bits - 1
-        )
+        found = ir.call(ops.block_dense, *operands, name=op.name, block_size=size, zero=middle)
         found = op.cast(op.reshape(found, (*a.shape[:-1], width)), a.dtype)
     else:
-        if order is not None:  # it has the block of each weight of a row
-            order = op.call(ops.slice_, order, starts=(0,), counts=(depth,), steps=(1,))
-            scales, zeros, fractions = (
-                op.call(ops.take, x, order, axis=1) if x and x.ndim else x
-                for x in (scales, zeros, fractions)
-            )
-            blocks, size = depth, 1
-        found = matrix_product(
-            op, a, op.transpose(linear(op, weight, scales, zeros, 1, size), (1, 0))
-        )
+        size = size if order is None else 1
+        real = linear(op, weight, by_weight(scales), by_weight(zeros), 1, size)
+        found = matrix_product(op, a, op.transpose(real, (1, 0)))
     if fractions is not None:
-        offsets = op.transpose(op.call(ops.multiply, fractions, scales), (1, 0))
-        found = op.call(
-            ops.subtract, found, matrix_product(op, _block_sums(op, a, blocks, size), offsets)
-        )
+        offsets = op.transpose(by_weight(op.call(ops.multiply, fractions, scales)), (1, 0))
+        found = op.call(ops.subtract, found, matrix_product(op, _block_sums(op, a, size), offsets))
     bias = op.optional(5)
     return found if bias is None else op.call(ops.add, found, op.along(bias, a.ndim - 1, found))
 
 
-def _block_sums(op: Operation, a: Value, blocks: int, size: int) -> Value:
-    none, rows = (0,) * a.ndim, a.shape[:-1]
+def _block_sums(op: Operation, a: Value, size: int) -> Value:
+    none, rows, blocks = (0,) * a.ndim, a.shape[:-1], -(-op["K"] // size)
     a = op.call(ops.pad, a, before=none, after=(*none[1:], blocks * size - a.shape[-1]), value=0)
     sums = op.call(ops.reduce_sum, op.reshape(a, (*rows, blocks, size)), axes=(a.ndim,))
     return op.widen(op.reshape(sums, (*rows, blocks)))
@@ -86,7 +83,7 @@ def _gather(op: Operation) -> Value:
     axis = op.axis(op["gather_axis"], table.ndim)
     if table.dtype == "uint8":
         table = _unpacked(op, table, table.shape[-1] * 8 // op["bits"])
-        middle = op.constant(1 << op["bits"] - 1, table.dtype)
+        middle = op.constant(2 ** (op["bits"] - 1), table.dtype)
         zeros = middle if zeros is None else _unpacked(op, zeros, scales.shape[-1])
     zeros = zero_point(op, zeros, table.dtype)
     real = linear(op, table, scales, zeros, op["quantize_axis"], op["block_size"])

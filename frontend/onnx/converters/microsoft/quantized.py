@@ -26,8 +26,8 @@ from te.graph.ir import Value
 
 def _converted(op: Operation, x: Value, scale: int, zero: int, dtype: str) -> Value:
     """Quantized or dequantized, with the parameters at these positions."""
-    parameters = op.input(scale), zero_point(op, op.optional(zero), dtype)
-    return linear(op, x, *(scalar(op, each) for each in parameters))
+    offset = zero_point(op, op.optional(zero), dtype)
+    return linear(op, x, scalar(op, op.input(scale)), scalar(op, offset))
 
 
 def _real(op: Operation, position: int = 0) -> Value:
