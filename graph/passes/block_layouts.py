@@ -15,11 +15,11 @@ import te
 from te.graph import operators as ops
 from te.graph.block_widths import block_widths, is_lanewise
 from te.graph.blocks import Blocked, Layout
+from te.graph.channels_last import channels_last_conv
 from te.graph.ir import Array, Graph, Kind, Node, Value, call, call_many, constant
 from te.graph.operators.common import spliced
 from te.graph.passes import winograd
 from te.graph.passes.cancel_views import reshaped, transposed
-from te.graph.passes.channels_last import channels_last_conv
 from te.graph.rewriting import Rewriter
 from te.graph.sizes import is_symbolic
 
