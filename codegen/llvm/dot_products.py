@@ -11,9 +11,9 @@ from te import dtypes
 from te.arith.form import form_of
 from te.codegen.llvm.builder import Function, Type, Value, constant
 from te.codegen.llvm.memory import Place
-from te.codegen.passes.group_terms import instruction_of
+from te.codegen.passes.group_terms import PADDING, instruction_of
 from te.ir import stmt as ir
-from te.ir.expr import Const, Expr, Load
+from te.ir.expr import Const, Expr, Load, integer
 from te.targets.dot_products import DotProduct
 from te.targets.hardware import Processor
 
@@ -105,51 +105,60 @@ class DotProducts:
         values = self.values
         is_shared = all(x.variables.isdisjoint(values.varying) for x in terms)
         lanes = 1 if is_shared else values.lanes
-        word: Value = values.wide(
-            _as(self.function, self._words(terms, bits, lanes), Type("i32", lanes))
-        )
-        return word
+        count = max((n + 1 for n, x in enumerate(terms) if x is not PADDING), default=1)
+        words = self._words(terms[:count], bits, lanes, len(terms))
+        word = _as(self.function, words, Type("i32", lanes))
+        if count < len(terms):
+            word = self.function.binary("and", word, (1 << bits * count) - 1)
+        wide: Value = values.wide(word)
+        return wide
 
-    def _words(self, terms: Sequence[Expr], bits: int, lanes: int) -> Value:
-        """The low bits of each term, lane by lane."""
+    def _words(self, terms: Sequence[Expr], bits: int, lanes: int, count: int = 8) -> Value:
+        """The low bits of each term, lane by lane, and after them anything, up to `count`."""
         f, first, element = self.function, terms[0], f"i{bits}"
         own = dtypes.BITS[first.type]
         if all((x.op, x.type) == (first.op, first.type) for x in terms) and first.args:
             parts = list(zip(*(x.args for x in terms), strict=False))
             if own == 8 < bits:
                 opcode = "sext" if dtypes.is_signed(first.type) else "zext"
-                return f.convert(opcode, self._words(terms, 8, lanes), element)
-            if own == bits and (run := self._run(terms, lanes)):
+                return f.convert(opcode, self._words(terms, 8, lanes, count), element)
+            if own == bits and (run := self._run(terms, lanes, count)):
                 return run
-            if bits == 8 and len(terms) == 4 and (nibbles := self._nibbles(terms, lanes)):
+            if bits == 8 and count == 4 and (nibbles := self._nibbles(terms, lanes)):
                 return nibbles
             if first.op == "cast" and all(dtypes.is_integer(x.type) for x in parts[0]):
-                return self._words(parts[0], bits, lanes)
+                return self._words(parts[0], bits, lanes, count)
             if first.op in _ELEMENTWISE:
                 return f.binary(
-                    _ELEMENTWISE[first.op], *(self._words(x, bits, lanes) for x in parts)
+                    _ELEMENTWISE[first.op], *(self._words(x, bits, lanes, count) for x in parts)
                 )
         narrowed = [
             f.broadcast(self.values.arithmetic.cast(value, x.type, f"int{bits}"), lanes)
             for x, value in zip(terms, self.values.evaluate(*terms), strict=True)
         ]
-        if lanes == 1:
-            return f.pack(narrowed)
+        if lanes == 1:  # in a scalar register, from which one broadcast takes it
+            wide = (f.convert("zext", x, f"i{bits * count}") for x in narrowed)
+            word = _summed(f, [f.binary("shl", x, bits * n) for n, x in enumerate(wide)])
+            return _as(f, word, Type(element, count))
+        narrowed += [constant(narrowed[0].type, 0)] * (count - len(terms))
         while (half := len(narrowed) // 2) > 0:
-            count = narrowed[0].type.lanes
-            picks = [n // 2 + n % 2 * count for n in range(2 * count)]
+            width = narrowed[0].type.lanes
+            picks = [n // 2 + n % 2 * width for n in range(2 * width)]
             narrowed = [
                 f.shuffle(a, picks, b)
                 for a, b in zip(narrowed[:half], narrowed[half:], strict=True)
             ]
         return narrowed[0]
 
-    def _run(self, terms: Sequence[Expr], lanes: int) -> Value | None:
+    def _run(self, terms: Sequence[Expr], lanes: int, count: int) -> Value | None:
         """One load, if the terms are consecutive elements."""
-        f, values, first, count = self.function, self.values, terms[0], len(terms)
+        f, values, first = self.function, self.values, terms[0]
         if not isinstance(first, Load) or first.buffer.scope == ir.REGISTER:
             return None
         start = form_of(first.args[0])
+        steps = *start.terms.values(), start.constant, integer(first.buffer.size) or 1
+        if len(terms) < count and any(x % count for x in steps):  # the rest might lie outside
+            return None
         for n, x in enumerate(terms):
             if (
                 x.payload is not first.buffer

@@ -21,6 +21,7 @@ from te.targets import dot_products
 from te.targets.dot_products import DotProduct
 
 Chooser = Callable[[Span, Span], DotProduct | None]
+PADDING = const(0, "int8")  # of a last group
 _MOVABLE = LoopKind.SERIAL, LoopKind.UNROLLED, LoopKind.VECTORIZED
 
 
@@ -79,15 +80,15 @@ class _Grouper:
         a, b = sorted(found, key=lambda x: lane is not None and lane in x.variables)
         if (instruction := self.choose(self.span(a), self.span(b))) is None:
             return None
-        extent, size = form_of(loop.end) - form_of(loop.begin), instruction.group
-        if loop.kind is LoopKind.UNROLLED and extent.value:
-            size = min(instruction.terms, -(-extent.value // size) * size)
+        extent, size = form_of(loop.end) - form_of(loop.begin), instruction.terms
+        if extent.value:
+            size = min(size, extent.value + -extent.value % instruction.group)
         largest = size * magnitude(self.span(a)) * magnitude(self.span(b))
         if (dtypes.BITS[target.type] > 32 and largest >= 2**31) or extent.value in (0, 1):
             return None
 
         def group(first: Expr, count: int) -> ir.Body:
-            padding = [const(0, "int8")] * (-count % instruction.group)
+            padding = [PADDING] * (-count % instruction.group)
             steps = [{loop.var: make.add(first, n)} for n in range(count)]
             args = [y for x in (a, b) for y in (*(walk.substitute(x, n) for n in steps), *padding)]
             callee = Callee(f"te_{instruction.name}_{instruction.signs}", True, instruction)
@@ -113,8 +114,7 @@ class _Grouper:
         )
         if extent.value is None:
             return main, replace(loop, begin=rest)
-        left = extent.value % size
-        tail = group(rest, left) if left > 1 else (replace(loop, begin=rest),) * left
+        tail = group(rest, extent.value % size) if extent.value % size else ()
         return *((main,) if extent.value >= size else ()), *tail
 
 

@@ -18,6 +18,7 @@ from te.targets.dot_products import DotProduct
 from te.tensor import ComputeOp
 
 NIBBLES_OF_A_WORD = 8
+CONVERSION = 0.5  # of an operation, since conversions and shuffles also run on other ports
 
 
 class Work(NamedTuple):
@@ -75,16 +76,17 @@ class Term:
 
     def work(self, rows: Collection[Var], lanes: Collection[Var]) -> Work:
         """What depends on the rows or on the lanes alone, several accumulators share."""
-        shares = dict.fromkeys([(False, False), (True, False), (False, True), (True, True)], 0.0)
+        by_row = by_vector = shared = 0.0
         for expr in walk.postorder(self.sources):
-            uses = not expr.variables.isdisjoint(rows), not expr.variables.isdisjoint(lanes)
-            shares[uses] += own_cost(expr)
-        shared = sum(shares.values()) - shares[True, True]
-        fuses = (
-            self.is_sum and self.sources[0].op == "mul" and dtypes.is_float(self.sources[0].type)
-        )
-        each = max(self.info.iteration_cost - shared - fuses, 1)
-        return Work(each, shares[True, False], shares[False, True])
+            has_lanes, cost = not expr.variables.isdisjoint(lanes), own_cost(expr)
+            has_rows = not expr.variables.isdisjoint(rows) or (has_lanes and not rows)
+            if not (has_rows and has_lanes):
+                shared += cost
+                cost *= CONVERSION if expr.op == "cast" else 1
+                by_row, by_vector = by_row + has_rows * cost, by_vector + has_lanes * cost
+        source = self.sources[0]
+        fuses = self.is_sum and source.op == "mul" and dtypes.is_float(source.type)
+        return Work(max(self.info.iteration_cost - shared - fuses, 1), by_row, by_vector)
 
     def is_narrow_constant(self, read: Access) -> bool:
         is_narrow = dtypes.itemsize(read.tensor.dtype) < min(self.info.itemsize, 4)

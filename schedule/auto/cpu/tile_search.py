@@ -18,7 +18,7 @@ from te.reduction import Reduction
 from te.schedule.auto.cpu.machine import Machine
 from te.schedule.auto.cpu.packing import Packing, packing_cycles
 from te.schedule.auto.cpu.strides import long_axes, stride, trailing_run
-from te.schedule.auto.cpu.terms import NIBBLES_OF_A_WORD, Term, Work
+from te.schedule.auto.cpu.terms import CONVERSION, NIBBLES_OF_A_WORD, Term, Work
 from te.schedule.auto.cpu.tiles import Operand, Tile
 from te.schedule.auto.pipeline import Access, Pipeline, StageInfo
 
@@ -103,7 +103,7 @@ class _Lanes:
         if self.grouped_axis is None:
             self.terms = 1
         elif info.is_exact(self.grouped_axis):
-            self.terms = min(self.terms, info.extents[self.grouped_axis])
+            self.terms = max(min(self.terms, info.extents[self.grouped_axis]), self.group)
 
     def moves(self, read: Access) -> bool:
         axis = self.vector[-1]
@@ -136,7 +136,7 @@ class _Lanes:
         others = [n for n in range(read.tensor.ndim) if n not in (*depth, found[0])]
         dtype = self.term.copy_dtype(read, self.instruction, by_lane=True)
         packing = Packing((*others, *depth, found[0]), width, len(depth), dtype=dtype)
-        if self.has_narrow_weights:
+        if self.has_narrow_weights:  # in panels of one vector, which tiles of any width can share
             along = self.grouped_axis is not None and read.dimension_of(self.grouped_axis)
             is_grouped = depth and along == (depth[-1], 1) and self.term.is_narrow_constant(read)
             group = NIBBLES_OF_A_WORD if dtype in dtypes.NIBBLES else self.group
@@ -293,14 +293,15 @@ class _Lanes:
             work = self.term.work(rows, self.vector)
             # A copy in float32 has been converted already.
             widened = [x for x, packing in packings.items() if packing.dtype != x.tensor.dtype]
-            by_vector = sum(x in self.along for x in widened)
-            by_row = len(widened) - by_vector
+            by_vector = CONVERSION * sum(x in self.along for x in widened)
+            by_row = CONVERSION * len(widened) - by_vector
             return Work(work.each, max(work.by_row - by_row, 0), max(work.by_vector - by_vector, 0))
         shuffles = [0.0, 0.0]  # to interleave or to widen, if the rows share it and if not
         for read in self.along:
             is_grouped = read in packings and packings[read].group > 1
-            widens = dtypes.BITS[read.tensor.dtype] != self.instruction.bits
-            shuffles[any(map(read.uses, rows))] += widens / 2 + (0 if is_grouped else self.group)
+            own = dtypes.BITS[read.tensor.dtype]
+            steps = (own != self.instruction.bits) + (own == 4) + (0 if is_grouped else self.group)
+            shuffles[any(map(read.uses, rows))] += CONVERSION * steps
         return Work(self.instruction.cost + shuffles[1], 0, shuffles[0])
 
     def operands(
@@ -358,10 +359,12 @@ class _Lanes:
         """The height that fills the registers."""
         info, machine, vectors = self.info, self.machine, -(-tile.width // self.lanes)
         held = vectors * sum(x.by_lane and not x.by_row for x in tile.operands) * bool(rows)
-        temporaries = min(int(tile.work.each - 1), 4)
+        temporaries = min(int(tile.work.each - 1) + (tile.work.by_vector > 1), 4)
         if self.instruction is not None:
             held *= -(-self.terms // self.group) * self.instruction.copies
             temporaries = self.instruction.temporaries
+        elif self.terms > 1 and not rows:  # each vector's word and scale outlast a step
+            held = vectors * len(self.along)
         masks = 2 * bool(self.length < tile.width and machine.registers <= 16)
         spare = machine.registers - held - masks - 1 - temporaries
         per_row = vectors * len(reduction_of(info).sources)
@@ -413,7 +416,7 @@ class _Lanes:
             streams=max((packing.streams for packing in packings.values()), default=1),
             group=self.group,
             terms=self.terms,
-            has_narrow_panels=self.has_narrow_weights and any(x.width for x in packings.values()),
+            by_vectors=self.group > 1 or (self.has_narrow_weights and bool(packs)),
         )
         extra += info.size * machine.copy(info.itemsize, transposes=True) * base.transposed
         placed = {info.operands.index(read): packing for read, packing in packings.items()}

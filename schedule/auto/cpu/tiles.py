@@ -53,12 +53,7 @@ class Tile:
     streams: int = 1  # of its packed weights
     group: int = 1  # the terms that one instruction takes, and so one step
     terms: int = 1  # of the last reduction axis, which are unrolled together
-    has_narrow_panels: bool = False  # each is one vector wide, so tiles of any width share them
-
-    @property
-    def parts(self) -> int:
-        """The panels that it reads side by side."""
-        return -(-self.width // self.lanes) if self.has_narrow_panels else 1
+    by_vectors: bool = False  # whether each vector of a row has a loop of its own
 
     def step(self, height: int, vectors: int) -> float:
         """The cycles for one reduction iteration of a tile."""
@@ -71,7 +66,11 @@ class Tile:
         stalls = sum(x.stall * (height if x.stalls_by_row else 1) for x in self.operands)
         each, by_row, by_vector = self.work
         operations = height * (vectors * each + by_row) + vectors * by_vector
-        return self.machine.step(operations, loads, self.group == 1) / self.group + stalls
+        step = self.machine.step(operations, loads, self.group == 1)
+        # Rows mostly have the same offset in their lines, so two loads meet in one bank.
+        is_turn = self.terms == self.group or self.group == 1  # and not a run along one row
+        apart = height * is_turn * any(x.by_row and not x.by_lane for x in self.operands)
+        return max(step, 2 * apart / self.machine.load_ports) / self.group + stalls
 
     def cycles(self, extents: Sequence[int]) -> float:
         columns, rows = (math.prod(extents[n] for n in axes) for axes in (self.vector, self.rows))
@@ -98,7 +97,8 @@ class Tile:
         """Returns the loop over reduction blocks."""
         column_tiles, lane = block.split(block.fused(self.vector), self.width)
         row_tiles, row = block.split(block.fused(self.rows), self.height)
-        part, lane = block.split(lane, self.lanes) if self.parts > 1 else (None, lane)
+        is_split = self.by_vectors and self.width > self.lanes
+        part, lane = block.split(lane, self.lanes) if is_split else (None, lane)
         blocks, rolled, unrolled = self.split_reduction(block, info)
         others = block.take(block.rest(self.vector, self.rows, self.outer))
         tiles = [blocks, *others, row_tiles, column_tiles]
@@ -135,6 +135,11 @@ class Tile:
         operations = self.height * self.width / self.lanes * self.work.each / self.group
         room, copies = self.most_unrolled / operations, 1
         is_exact = all(map(info.is_exact, reduce_axes))
+        is_grouped_whole = (
+            info.is_exact(reduce_axes[-1]) and not info.extents[reduce_axes[-1]] % self.terms
+        )
+        if self.group > 1 and not is_grouped_whole:  # the back end has the better tail
+            return blocks, rolled, unrolled
         if self.terms > 1:
             rolled[-1], last = block.stage.split(rolled[-1], self.terms)
             unrolled, copies = [last], self.terms
