@@ -25,7 +25,7 @@ from te.reduction import Reduction
 Shape = tuple[Expr, ...]
 
 _serials = itertools.count()
-_SPANS = (0, 15), (-8, 8), (-64, 64), (0, 127), (-127, 127)
+_SPANS = (0, 15), (-8, 8), (-64, 64), (0, 127)
 
 
 def _is_array(value: object) -> bool:

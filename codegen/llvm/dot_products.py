@@ -10,7 +10,7 @@ from typing import Any
 from te import dtypes
 from te.arith.form import form_of
 from te.codegen.llvm.builder import Function, Type, Value, constant
-from te.codegen.llvm.memory import Place
+from te.codegen.llvm.memory import WIDEST_STRIDE, Place
 from te.codegen.passes.group_terms import PADDING, instruction_of
 from te.ir import stmt as ir
 from te.ir.expr import Const, Expr, Load, integer
@@ -21,7 +21,6 @@ _ELEMENTWISE = {"add": "add", "sub": "sub", "bit_and": "and", "bit_xor": "xor"}
 _X86 = {
     "pmaddwd": {4: "sse2.pmadd.wd", 8: "avx2.pmadd.wd", 16: "avx512.pmaddw.d.512"},
     "pmaddubsw": {4: "ssse3.pmadd.ub.sw.128", 8: "avx2.pmadd.ub.sw", 16: "avx512.pmaddubs.w.512"},
-    "psignb": {4: "ssse3.psign.b.128", 8: "avx2.psign.b"},
     **{x: {n: f"avx512.{x}.{32 * n}" for n in (4, 8, 16)} for x in ("vpdpbusd", "vpdpwssd")},
 }
 
@@ -38,7 +37,6 @@ class DotProducts:
         f, lanes = self.function, self.values.lanes
         total = self.values.wide(self.values.evaluate(call.args[0])[0])
         width = min(self.widest, max(1 << (lanes - 1).bit_length(), 4))
-        width = min(width, max(_X86.get(instruction.name, [width])))
         groups = self._operands(call, instruction)
         results = []
         for start in range(0, lanes, width):
@@ -175,6 +173,8 @@ class DotProducts:
             return _as(
                 f, values.memory.load(Place(place.pointer, word, 1, size), values.mask), result
             )
+        if place.stride is not None and abs(place.stride) <= WIDEST_STRIDE:  # shuffles are faster
+            return None
         gathered = Place(values.memory.pointers(place), word, None, place.align)
         return _as(f, values.memory.load(gathered, values.mask), result)
 
@@ -212,15 +212,10 @@ class DotProducts:
             name = f"llvm.aarch64.neon.{prefix}dot.v4i32.v16i8"
             return f.call(total.type, name, total, *(_as(f, x, bytes_) for x in operands))
 
-        def pairs(a: Value, b: Value) -> Value:
-            a, b = _as(f, a, bytes_), _as(f, b, bytes_)
-            if instruction.name == "psignb":
-                a, b = f.intrinsic("abs", a, constant(Type("i1"), 0)), x86("psignb", bytes_, b, a)
-            return x86("pmaddubsw", halves, a, b)
-
-        if instruction.name in ("pmaddubsw", "psignb"):
+        if instruction.name == "pmaddubsw":
             assert len(groups) <= instruction.run
-            part = _summed(f, [pairs(*x) for x in groups])
+            pairs = ([_as(f, x, bytes_) for x in pair] for pair in groups)
+            part = _summed(f, [x86("pmaddubsw", halves, *pair) for pair in pairs])
             return f.binary("add", total, x86("pmaddwd", total.type, part, constant(halves, 1)))
         for a, b in groups:
             if instruction.name == "pmaddwd":

@@ -27,14 +27,9 @@ class DotProduct(NamedTuple):
         return 32 // self.group
 
     @property
-    def copies(self) -> int:
-        """The registers that hold one vector of the shared operand."""
-        return 1 + (self.name == "psignb")
-
-    @property
     def temporaries(self) -> int:
         """The registers for partial sums and for constants."""
-        return {"pmaddwd": 1, "pmaddubsw": 2, "psignb": 2, "offset sdot": 2}.get(self.name, 0)
+        return {"pmaddwd": 1, "pmaddubsw": 2, "offset sdot": 2}.get(self.name, 0)
 
     @property
     def terms(self) -> int:
@@ -87,10 +82,6 @@ def _for_x86(features: frozenset[str], a: Span, b: Span) -> DotProduct | None:
         if "ssse3" in features and pair < 2**15:  # or it would saturate
             run = min(1 << ((2**15 - 1) // pair).bit_length() - 1, _MOST_TERMS // 4)
             return DotProduct("pmaddubsw", "us", 4, 1.25 + 0.8 / run, swaps, run)
-    if "ssse3" in features and not has_vnni and _forms(a, b, "ss") and max(a[0], b[0]) > -128:
-        # The first gives its sign to the second, which could not take it as -128.
-        run = min(1 << ((2**15 - 1) // pair).bit_length() - 1, _MOST_TERMS // 4)
-        return DotProduct("psignb", "ss", 4, 1.7 + 0.8 / run, a[0] > -128, run)
     if within(a, "int16") and within(b, "int16"):
         return (
             DotProduct("vpdpwssd", "ss", 2, 1) if has_vnni else DotProduct("pmaddwd", "ss", 2, 1.25)

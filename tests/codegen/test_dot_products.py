@@ -52,8 +52,7 @@ def test_one_row(span):
     [
         (HASWELL, "uint8", (-127, 127), "vpmaddwd", "vpmaddubsw"),
         (HASWELL, "uint8", (-64, 64), "vpmaddubsw", "vpmulld"),
-        (HASWELL, "int8", (-127, 127), "vpsignb", "vpmulld"),
-        (HASWELL, "int8", (-128, 127), "vpmaddwd", "vpsignb"),
+        (HASWELL, "int8", (-128, 127), "vpmaddwd", "vpmulld"),
         (HASWELL.replace("haswell", "cascadelake"), "uint8", (-128, 127), "vpdpbusd", "vpmaddwd"),
         (f"{ARM} -mattr=+dotprod", "int8", (-128, 127), "sdot", "smmla"),
         (f"{ARM} -mattr=+dotprod,+i8mm", "int8", (-128, 127), "smmla", "mla"),

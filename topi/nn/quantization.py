@@ -54,11 +54,11 @@ def dequantize(
     if not checks.is_float(result):
         raise checks.error(operator, f"dtype must be a float, not {result}")
     real, whole = checks.accumulator(result), "int32" if data.dtype in _NARROW else "int64"
-    if data.dtype == "int32" and checks.fixed(zero_point) == 0:
-        whole = "int32"
 
     def element(*i: Any) -> Any:
-        centered = data(*i).astype(whole) - _as(zeros(i), whole)
+        centered = data(*i)
+        if checks.fixed(zero_point) != 0:
+            centered = centered.astype(whole) - _as(zeros(i), whole)
         return (centered.astype(real) * _as(scales(i), real)).astype(result)
 
     return _mapped(data, element, "dequantize")

@@ -79,11 +79,14 @@ class Term:
         by_row = by_vector = shared = 0.0
         for expr in walk.postorder(self.sources):
             has_lanes, cost = not expr.variables.isdisjoint(lanes), own_cost(expr)
-            has_rows = not expr.variables.isdisjoint(rows) or (has_lanes and not rows)
+            has_rows = (
+                not expr.variables.isdisjoint(rows) if rows else expr.reads_memory or has_lanes
+            )
             if not (has_rows and has_lanes):
                 shared += cost
-                cost *= CONVERSION if expr.op == "cast" else 1
+                cost *= CONVERSION if expr.op == "cast" and has_lanes else 1
                 by_row, by_vector = by_row + has_rows * cost, by_vector + has_lanes * cost
+        by_row += bool(by_row)  # a broadcast from a register
         source = self.sources[0]
         fuses = self.is_sum and source.op == "mul" and dtypes.is_float(source.type)
         return Work(max(self.info.iteration_cost - shared - fuses, 1), by_row, by_vector)

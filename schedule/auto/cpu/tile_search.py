@@ -294,7 +294,7 @@ class _Lanes:
             # A copy in float32 has been converted already.
             widened = [x for x, packing in packings.items() if packing.dtype != x.tensor.dtype]
             by_vector = CONVERSION * sum(x in self.along for x in widened)
-            by_row = CONVERSION * len(widened) - by_vector
+            by_row = 2 * sum(x not in self.along for x in widened)
             return Work(work.each, max(work.by_row - by_row, 0), max(work.by_vector - by_vector, 0))
         shuffles = [0.0, 0.0]  # to interleave or to widen, if the rows share it and if not
         for read in self.along:
@@ -361,7 +361,7 @@ class _Lanes:
         held = vectors * sum(x.by_lane and not x.by_row for x in tile.operands) * bool(rows)
         temporaries = min(int(tile.work.each - 1) + (tile.work.by_vector > 1), 4)
         if self.instruction is not None:
-            held *= -(-self.terms // self.group) * self.instruction.copies
+            held *= -(-self.terms // self.group)
             temporaries = self.instruction.temporaries
         elif self.terms > 1 and not rows:  # each vector's word and scale outlast a step
             held = vectors * len(self.along)
