@@ -100,7 +100,7 @@ def _apply(group: Group, plans: Plans, far: set[object], machine: Machine) -> It
         if info is root:
             task = _cut_into_tasks(block, info, group.parallel)
         elif (
-            _packs_for_one_reduction(info, plans)
+            plans.packs_by_block(info)
             and (loop := reduction_blocks.get(info.consumers[0])) is not None
         ):
             stage.compute_at(info.consumers[0].stage, loop)
@@ -173,15 +173,6 @@ def _flat_axes(group: Group, plans: Plans) -> int:
         return 0
     count = flat_count(info)
     return 0 if all(map(info.is_exact, info.axes[len(info.axes) - count + 1 :])) else count
-
-
-def _packs_for_one_reduction(info: StageInfo, plans: Plans) -> bool:
-    """Whether the stage is a copy into panels that only the body of one reduction reads."""
-    consumer, *others = info.consumers
-    reads = (read for read in consumer.reads if read.tensor is info.tensor)
-    return (
-        isinstance(plans[info], Panels) and not others and all(read.in_reduction for read in reads)
-    )
 
 
 def _cut_into_tasks(block: Block, info: StageInfo, parallel: bool) -> IterVar | None:

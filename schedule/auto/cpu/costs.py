@@ -9,7 +9,6 @@ from te import dtypes
 from te.ir.expr import Var
 from te.schedule.auto.cpu.footprints import Footprint, footprints
 from te.schedule.auto.cpu.machine import Machine, overlapped
-from te.schedule.auto.cpu.packing import Panels
 from te.schedule.auto.cpu.plans import Plans
 from te.schedule.auto.cpu.tiles import Tile
 from te.schedule.auto.pipeline import StageInfo
@@ -138,8 +137,7 @@ class Costs:
 
     def held_bytes(self, info: StageInfo, regions: dict[StageInfo, Extents]) -> float:
         size = math.prod(regions[info]) * info.itemsize * info.op.num_outputs
-        consumer = self.plans[info.consumers[0]]
-        if isinstance(self.plans[info], Panels) and isinstance(consumer, Tile) and consumer.depth:
+        if self.plans.packs_by_block(info):
             return 0  # `reloading` counts it, one reduction block at a time
         return size
 

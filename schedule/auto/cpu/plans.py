@@ -48,6 +48,18 @@ class Plans:
     def __getitem__(self, info: StageInfo) -> Plan:
         return self.inner[info.stage]
 
+    def packs_by_block(self, info: StageInfo) -> bool:
+        """Whether it is a copy into panels that is made for each block of its reader's terms."""
+        consumer, *others = info.consumers
+        tile = self[consumer]
+        if others or not (isinstance(self[info], Panels) and isinstance(tile, Tile) and tile.depth):
+            return False
+        reads = [read for read in consumer.reads if read.tensor is info.tensor]
+        # The windows that the loops outside slide would be copied once for each position.
+        outer = {consumer.axes[n] for n in tile.outer if tile.extents[n] > 1}
+        slides = any(len(x.variables) > 1 and x.variables & outer for y in reads for x in y.indices)
+        return not slides and all(read.in_reduction for read in reads)
+
 
 def make_plans(schedule: Schedule, machine: Machine, decisions: Decisions) -> Plans:
     pipeline = inline_stages(schedule, machine, decisions)
