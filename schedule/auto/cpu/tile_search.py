@@ -89,6 +89,7 @@ class _Lanes:
         self.lanes = machine.lanes(info.itemsize)
         self.length = math.prod(info.extents[axis] for axis in vector)
         self._jumps: dict[tuple[Access, int], float] = {}
+        self._works: dict[tuple[int, ...], Work] = {}
         self.period = 0  # if not 0, some operand stays the same for this many lanes at a time
         self.along = [read for read in info.operands if self.moves(read)]
         self.reduce_axes = long_axes(info, info.reduce_axes)
@@ -290,7 +291,9 @@ class _Lanes:
 
     def work(self, rows: Sequence[IterVar], packings: Mapping[Access, Packing]) -> Work:
         if self.instruction is None:
-            work = self.term.work(rows, self.vector)
+            if (key := tuple(axis.serial for axis in rows)) not in self._works:
+                self._works[key] = self.term.work(rows, self.vector)
+            work = self._works[key]
             # A copy in float32 has been converted already.
             widened = [x for x, packing in packings.items() if packing.dtype != x.tensor.dtype]
             by_vector = CONVERSION * sum(x in self.along for x in widened)
