@@ -1,10 +1,12 @@
 import itertools
+from xml.etree import ElementTree
 
 import numpy as np
 import pytest
 
 import te
-from te.frontend.notebook.compare import comparison
+from te.frontend.notebook.compare import ceilings, comparison, roofline
+from te.runtime.timing import Timing
 from tests.notebook import examples
 
 
@@ -92,3 +94,40 @@ def test_an_emulated_kernel_has_no_speed_and_no_point(kernel, arrays):
     assert repr(result).splitlines()[1].split() == ["GPU", "emulated"]
     assert [x.emulated for x in result.timings.values()] == [True, False, False]
     assert result._repr_html_().count("<circle") == 2
+
+
+@pytest.fixture
+def probes(monkeypatch):
+    """Stand-ins for the probes, which give whatever rates this dict holds."""
+    rates = {"gflops": 10, "gb_per_s": 5}
+    monkeypatch.setattr(ceilings, "_records", {})
+    monkeypatch.setattr(ceilings, "_arithmetic", lambda *_: rates["gflops"])
+    monkeypatch.setattr(ceilings, "_bandwidth", lambda *_: rates["gb_per_s"])
+    return rates
+
+
+def point(gflops, gb_per_s, size=10**6):
+    seconds = size / gb_per_s / 1e9
+    return Timing((seconds,), round(gflops * seconds * 1e9), size)
+
+
+def test_a_beaten_ceiling_is_measured_again_and_keeps_its_best(probes):
+    assert ceilings.measure_ceilings("float32", {"a": point(8, 1)}).gflops == 10
+    probes.update(gflops=100, gb_per_s=2)
+    found = ceilings.measure_ceilings("float32", {"a": point(80, 1)})
+    assert (found.gflops, found.memory_gb_per_s, found.raised_by) == (100, 5, ())
+
+
+@pytest.mark.parametrize("size", [10**6, 10**10])
+def test_on_a_busy_machine_no_point_is_above_a_ceiling_or_on_a_label(probes, size):
+    points = {"sums": point(80, 1, size), "reads": point(2, 40, size), "slow": point(1, 0.5, size)}
+    found = ceilings.measure_ceilings("float32", points)
+    assert found.gflops == pytest.approx(80) and found.raised_by == ("reads", "sums")
+    assert (found.cached_gb_per_s or found.memory_gb_per_s) == pytest.approx(40)
+    assert "rate of reads, sums" in repr(comparison.Comparison(points, list(points), found))
+    assert ceilings.measure_ceilings("float32", {"slow": points["slow"]}).gflops == 10
+
+    drawn = ElementTree.fromstring(roofline.draw_roofline(points, found))
+    labels = [float(x.get("y")) for x in drawn.iterfind(".//{*}text") if "GB/s" in x.text]
+    tops = [float(x.get("cy")) - float(x.get("r")) for x in drawn.iterfind(".//{*}circle")]
+    assert len(tops) == 3 and max(labels) < min(tops)

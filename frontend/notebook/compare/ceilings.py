@@ -1,7 +1,7 @@
 """The most arithmetic and the most bytes that this CPU manages in a second, by te's own kernels."""
 
-import functools
-from typing import NamedTuple
+from collections.abc import Callable, Mapping
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
@@ -11,6 +11,9 @@ from te.runtime.kernel import Kernel
 
 _SECONDS = 0.08
 _LARGEST_SWEEP = 512 << 20
+_Subject = TypeVar("_Subject", str, int)
+# The best rate that each probe has reached in this process, by its arguments.
+_records: dict[tuple[str | int, int], float] = {}
 
 
 class Ceilings(NamedTuple):
@@ -20,29 +23,61 @@ class Ceilings(NamedTuple):
     memory_gb_per_s: float
     # For as much data as the compared kernels have, if that stays in a cache.
     cached_gb_per_s: float | None
+    # The contestants that beat te's probes, and whose rates stand in their place.
+    raised_by: tuple[str, ...] = ()
+
+    def holds(self, point: timing.Timing) -> bool:
+        bandwidth = self.cached_gb_per_s or self.memory_gb_per_s
+        return point.gflops <= self.gflops and point.gb_per_s <= bandwidth
 
 
-def measure_ceilings(dtype: str, fastest: timing.Timing) -> Ceilings:
-    """They are kept, unless `fastest` beats them: the machine may have been busy at the time."""
-    found = _ceilings(dtype, fastest.bytes)
-    bandwidth = found.cached_gb_per_s or found.memory_gb_per_s
-    if fastest.gflops <= found.gflops and fastest.gb_per_s <= bandwidth:
-        return found
-    _arithmetic.cache_clear()
-    _bandwidth.cache_clear()
-    return _ceilings(dtype, fastest.bytes)
+def measure_ceilings(dtype: str, points: Mapping[str, timing.Timing]) -> Ceilings:
+    """Ceilings that no point lies above.
+
+    A measured rate is only a lower bound on the machine's, since other work may have slowed the
+    probe. So if a point beats one, the probes run again, and the best rate of all counts.
+    """
+    data_bytes = min(point.bytes for point in points.values())
+    found = _probe(dtype, data_bytes, again=False)
+    if not all(map(found.holds, points.values())):
+        found = _probe(dtype, data_bytes, again=True)
+    # The points' own rates are not kept: they are credited with work that they may have skipped.
+    for name, point in sorted(points.items(), key=lambda item: item[1].median):
+        if found.holds(point):
+            continue
+        found = found._replace(
+            gflops=max(found.gflops, point.gflops), raised_by=(*found.raised_by, name)
+        )
+        if found.holds(point):
+            continue
+        if _fits_a_cache(data_bytes):
+            found = found._replace(cached_gb_per_s=point.gb_per_s)
+        else:
+            found = found._replace(memory_gb_per_s=point.gb_per_s)
+    return found
 
 
-def _ceilings(dtype: str, data_bytes: int) -> Ceilings:
+def _fits_a_cache(data_bytes: int) -> bool:
+    return data_bytes <= te.Target().cache_bytes[-1]
+
+
+def _probe(dtype: str, data_bytes: int, again: bool) -> Ceilings:
     dtype = "float64" if dtype == "float64" else "float32"
-    threads, last_cache = te.runtime.num_threads(), te.Target().cache_bytes[-1]
-    memory = _bandwidth(min(4 * last_cache, _LARGEST_SWEEP), threads)
+    threads = te.runtime.num_threads()
+
+    def record(probe: Callable[[_Subject, int], float], subject: _Subject) -> float:
+        key = subject, threads
+        if again or key not in _records:
+            _records[key] = max(_records.get(key, 0), probe(subject, threads))
+        return _records[key]
+
+    memory = record(_bandwidth, min(4 * te.Target().cache_bytes[-1], _LARGEST_SWEEP))
     cached = None
-    if data_bytes <= last_cache:
+    if _fits_a_cache(data_bytes):
         # A power of two, so that few sizes are ever measured. Less data is only call overhead.
-        cached = _bandwidth(max(1 << max(data_bytes.bit_length() - 1, 0), 16 << 10), threads)
+        cached = record(_bandwidth, max(1 << max(data_bytes.bit_length() - 1, 0), 16 << 10))
     cached = cached if cached and cached > 1.2 * memory else None
-    return Ceilings(dtype, threads, _arithmetic(dtype, threads), memory, cached)
+    return Ceilings(dtype, threads, record(_arithmetic, dtype), memory, cached)
 
 
 def _best(kernel: Kernel, *inputs: object) -> timing.Timing:
@@ -50,7 +85,6 @@ def _best(kernel: Kernel, *inputs: object) -> timing.Timing:
     return kernel.measure(lambda watch: (min(timing.run_for(watch, _SECONDS)),), inputs, {})
 
 
-@functools.cache
 def _arithmetic(dtype: str, threads: int) -> float:
     """Multiply-adds into a tile of registers, from operands in the first cache."""
     target = te.Target()
@@ -72,7 +106,6 @@ def _arithmetic(dtype: str, threads: int) -> float:
     return _best(te.build(schedule, target=target), *operands).gflops
 
 
-@functools.cache
 def _bandwidth(size: int, threads: int) -> float:
     """Each thread adds up its part of `size` bytes, several times if that is short."""
     target = te.Target()

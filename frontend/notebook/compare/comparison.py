@@ -12,7 +12,7 @@ from te.frontend.notebook.compare import agreement
 from te.frontend.notebook.compare.agreement import Contestant
 from te.frontend.notebook.compare.ceilings import Ceilings, measure_ceilings
 from te.frontend.notebook.compare.roofline import draw_roofline
-from te.frontend.notebook.units import counted, duration, rounded
+from te.frontend.notebook.units import counted, duration, listing, rounded
 from te.runtime import timing
 from te.runtime.gpu.kernel import CudaKernel
 from te.runtime.kernel import Kernel
@@ -53,8 +53,7 @@ def compare(
     if not on_cpu or any(map(_is_on_gpu, arrays)):
         return Comparison(timings, [], None)
     _wait_for_idle_threads()
-    fastest = max((timings[name] for name in on_cpu), key=lambda each: each.gflops)
-    return Comparison(timings, on_cpu, measure_ceilings(dtype, fastest))
+    return Comparison(timings, on_cpu, measure_ceilings(dtype, {x: timings[x] for x in on_cpu}))
 
 
 def _is_on_gpu(array: Any) -> bool:
@@ -151,6 +150,11 @@ class Comparison:
                 f"{rounded(found.memory_gb_per_s)} GB/s from memory"
                 f"{cached * bool(found.cached_gb_per_s)}."
             )
+            if found.raised_by:
+                notes.append(
+                    f"They include the rate of {listing(found.raised_by)}, which beat te's probes: "
+                    "the machine is busy, or the work costs less than it is credited with."
+                )
         return notes
 
     def __repr__(self) -> str:

@@ -8,10 +8,11 @@ from te.frontend.notebook.compare.ceilings import Ceilings
 from te.frontend.notebook.units import one_line, rounded
 from te.runtime.timing import Timing
 
-_LEFT, _RIGHT, _TOP, _BOTTOM = 58, 520, 22, 290
-_WIDTH, _HEIGHT, _LINE = 720, 332, 16
+_LEFT, _RIGHT, _TOP, _BOTTOM = 58, 520, 34, 302
+_WIDTH, _HEIGHT, _LINE = 720, 344, 16
 _COLOURS = markup.BLUE, markup.ORANGE, markup.GREEN, markup.PURPLE, markup.RED
 _FAINT = "opacity:.75;font-size:11px"
+_LETTER = 6.7  # the width of a monospaced letter of that size
 
 
 class _Axis:
@@ -39,17 +40,20 @@ def draw_roofline(timings: Mapping[str, Timing], ceilings: Ceilings) -> str:
     speeds = [peak, x.ticks[0] * roofs["memory"] * 1.3, *(p[1] for p in points.values())]
     y = _Axis(speeds, _BOTTOM, _TOP)
     shapes = _grid(x, y)
+    # The key stands above the plot, where no point or leader can cover it.
+    left = _LEFT + 12.0
     for name, rate in roofs.items():
         start, ridge = (_LEFT, y(x.ticks[0] * rate)), (x(peak / rate), y(peak))
-        dashes = ";stroke-dasharray:5 4" * (name == "cache")
-        shapes.append(markup.line([start, ridge, (_RIGHT, y(peak))], "stroke-width:1.5" + dashes))
-        angle = math.degrees(math.atan2(ridge[1] - start[1], ridge[0] - start[0]))
-        below = name == "memory" and len(roofs) > 1
-        text = markup.label(24, 14 if below else -6, f"{name} {rounded(rate)} GB/s", _FAINT)
-        turned = f"translate({start[0]},{start[1]:.1f}) rotate({angle:.1f})"
-        shapes.append(f'<g transform="{turned}">{text}</g>')
-    peak_text = f"{ceilings.dtype} peak {rounded(peak)} GFLOP/s"
-    shapes.append(markup.label(_RIGHT - 4, y(peak) - 7, peak_text, _FAINT, "end"))
+        style = "stroke-width:1.5" + ";stroke-dasharray:5 4" * (name == "cache")
+        text = f"{name} {rounded(rate)} GB/s"
+        if name == "memory":
+            text = f"{ceilings.dtype} peak {rounded(peak)} GFLOP/s, {text}"
+        shapes += [
+            markup.line([start, ridge, (_RIGHT, y(peak))], style),
+            markup.line([(left, 12), (left + 23, 12)], style),
+            markup.label(left + 29, 16, text, _FAINT),
+        ]
+        left += 50 + _LETTER * len(text)
     # The points mostly share one intensity, so the names stand in a column, in their order.
     level = 0.0
     for number, name in enumerate(sorted(points, key=lambda name: -points[name][1])):
@@ -74,4 +78,4 @@ def _grid(x: _Axis, y: _Axis) -> list[str]:
         shapes.append(markup.label(_LEFT - 6, y(tick) + 4, f"{tick:g}", _FAINT, "end"))
     across = "FLOPs per byte of the arguments"
     shapes.append(markup.label((_LEFT + _RIGHT) / 2, _BOTTOM + 34, across, "", "middle"))
-    return [*shapes, markup.label(2, 11, "GFLOP/s")]
+    return [*shapes, markup.label(2, 16, "GFLOP/s")]
