@@ -5,7 +5,7 @@ GPU_PYTHON ?= 3.12
 WHEELS ?= gpu-wheels
 REPORT ?= gpu-report.txt
 
-.PHONY: demo test test-long oracles test-oracles test-gpu check benchmarks gpu-wheels gpu-report
+.PHONY: demo test test-long oracles test-oracles test-gpu check docs benchmarks gpu-wheels gpu-report
 
 demo: .venv/installed
 	$(BIN)/python -m te demo
@@ -32,6 +32,10 @@ check: .venv/installed-dev
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
+
+docs: .venv/installed-dev
+	$(BIN)/python -m tools.reference
+	$(BIN)/python -m tools.speed_plot
 
 # Needs a package index, nvcc and Python $(GPU_PYTHON), and no GPU.
 gpu-wheels: .venv/installed

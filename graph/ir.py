@@ -81,11 +81,14 @@ class Value:
         return f"{self.dtype}[{', '.join(map(str, self.shape))}]"
 
     def made_by(self, *operators: Operator) -> Node | None:
+        """The node that computes it, if that has one of these operators."""
         return self.node if self.node and self.node.operator in operators else None
 
 
 @dataclass(eq=False)
 class Node:
+    """One use of an operator, with its inputs, attributes and outputs."""
+
     operator: Operator
     inputs: tuple[Value, ...]
     attributes: Mapping[str, Any]  # numbers, sizes, strings, None and tuples of those
@@ -107,6 +110,7 @@ class Node:
 
 
 def constant(array: Any, name: str = "constant") -> Value:
+    """A value that holds this array."""
     array = np.asarray(array)
     return Value(name, array.shape, array.dtype.name, array)
 
@@ -177,6 +181,8 @@ def nodes_behind(values: Iterable[Value]) -> list[Node]:
 
 @dataclass(eq=False)
 class Graph:
+    """A whole program: its `inputs`, its `outputs` by name, and its `nodes`."""
+
     inputs: list[Value]
     outputs: dict[str, Value]
     nodes: list[Node]  # producers first

@@ -461,7 +461,7 @@ class Stage:
         self._record("env_threads", [axes])
 
     def pragma(self, var: IterVar, pragma_type: str, pragma_value: Any = None) -> None:
-        """Marks a loop. Keys other than these are kept, and have no effect.
+        """Marks a loop. A key that te does not know is kept, and has no effect.
 
         `auto_unroll_max_step` unrolls the loops at or inside it that make at most that many
         copies of their body. `import_llvm` links LLVM IR, given as text or as a `.ll` file.

@@ -28,6 +28,8 @@ class Require:
 
 @dataclass(frozen=True, eq=False)
 class If:
+    """Runs the steps `then` if the condition holds, and else the steps `otherwise`."""
+
     condition: Any
     then: Sequence[Any]
     otherwise: Sequence[Any] = ()

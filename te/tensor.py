@@ -278,6 +278,7 @@ class Operation:
         return len(self.output_tensors)
 
     def output(self, index: int) -> Tensor:
+        """The tensor that it computes at this position."""
         if not -self.num_outputs <= index < self.num_outputs:
             raise DefinitionError(f"{self.name} has {self.num_outputs} outputs, and none {index}.")
         return self.output_tensors[index]

@@ -16,6 +16,7 @@ os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
 # These start first, so that no worker is left with one of them when the others have finished.
 SLOWEST_FILES = [
+    "tests/test_docs.py",
     "tests/test_project.py",
     "tests/test_tutorials.py",
     "tests/gpu_runtime/test_stand_in.py",

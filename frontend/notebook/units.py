@@ -1,5 +1,7 @@
 """Quantities as people read them."""
 
+from collections.abc import Sequence
+
 
 def rounded(value: float) -> str:
     """Three significant digits, and no exponent for a large number."""
@@ -24,7 +26,7 @@ def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'s' * (number != 1)}"
 
 
-def listing(names: list[str], most: int = 6) -> str:
+def listing(names: Sequence[str], most: int = 6) -> str:
     more = f" and {len(names) - most} more" if len(names) > most else ""
     return ", ".join(names[:most]) + more
 

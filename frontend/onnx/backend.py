@@ -58,6 +58,7 @@ def prepare(model: Any, device: str = "CPU", **options: Any) -> PreparedModel:
 
 
 def run_model(model: Any, inputs: Any, device: str = "CPU", **options: Any) -> tuple[Any, ...]:
+    """Compiles a model and runs it once."""
     return prepare(model, device, **options).run(inputs)
 
 

@@ -88,7 +88,7 @@ class _Usual(NamedTuple):
 
 
 class Model:
-    """See `compile`. Several threads may run one model."""
+    """A model that `compile` has made. Several threads may run it."""
 
     def __init__(
         self,
@@ -149,7 +149,7 @@ class Model:
 
     @property
     def graph(self) -> Graph:
-        """After the passes, for printing. This and what follows are for the latest run."""
+        """The graph after the passes, for printing. Like `kernel`, it is that of the latest run."""
         return self._current().graph
 
     @property

@@ -1,8 +1,8 @@
-"""Tensor expressions as PyTorch operators, and in `dynamo/` the compiler of PyTorch's programs.
+"""Tensor expressions as PyTorch operators, and the compiler of PyTorch's programs.
 
 `interface.py` checks the definition and each call. `computation.py` derives the backward passes,
 and `kernels.py` builds and runs them, on graphs from `rewriting.py`. `registry.py`, `naming.py`
-and `autograd.py` tie that to PyTorch's dispatcher.
+and `autograd.py` tie that to PyTorch's dispatcher. `dynamo/` is the compiler.
 """
 
 import importlib

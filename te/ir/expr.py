@@ -207,6 +207,8 @@ class IterVar(Var):
 
 
 class Const(Expr):
+    """A number, which is its `value`."""
+
     __slots__ = ()
 
     @property
@@ -254,11 +256,15 @@ class Access(Expr):
 
 
 class Load(Access):
+    """The element of `buffer` at the indices `args`."""
+
     __slots__ = ()
     indices = Hook()
 
 
 class Address(Access):
+    """The address of the element of `buffer` at the indices `args`."""
+
     __slots__ = ()
 
 

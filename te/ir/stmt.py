@@ -37,6 +37,8 @@ FRAGMENTS = ("wmma.matrix_a", "wmma.matrix_b", "wmma.accumulator")
 
 
 class LoopKind(enum.Enum):
+    """How the iterations of a loop run: in turn, as threads, as lanes or as copies."""
+
     SERIAL = "range"
     PARALLEL = "parallel"
     VECTORIZED = "vectorized"
@@ -58,6 +60,8 @@ BOUND = BLOCKS | THREADS | {LoopKind.VIRTUAL}
 
 @dataclass(frozen=True, eq=False, slots=True)
 class For:
+    """Runs `body` with `var` from `begin` up to `end`."""
+
     var: Var
     begin: Expr
     end: Expr
@@ -68,12 +72,16 @@ class For:
 
 @dataclass(frozen=True, eq=False, slots=True)
 class While:
+    """Runs `body` as long as the condition holds."""
+
     condition: Expr
     body: Body
 
 
 @dataclass(frozen=True, eq=False, slots=True)
 class If:
+    """Runs `body` if the condition holds, and else `otherwise`."""
+
     condition: Expr
     body: Body
     otherwise: Body = ()
@@ -108,12 +116,16 @@ class Produce:
 
 @dataclass(frozen=True, eq=False, slots=True)
 class Let:
+    """Gives `var` a value, until the end of the body that it is in."""
+
     var: Var
     value: Expr
 
 
 @dataclass(frozen=True, eq=False, slots=True)
 class Allocate:
+    """Gives a buffer memory, until the end of the body that it is in."""
+
     buffer: Buffer
     # The place in the workspace, in bytes. Once memory is planned, None is the stack.
     offset: Expr | None = None
@@ -121,6 +133,8 @@ class Allocate:
 
 @dataclass(frozen=True, eq=False, slots=True)
 class Store:
+    """Writes `value` to the element that `target` names."""
+
     target: Access
     value: Expr
 
@@ -247,6 +261,8 @@ class Parameter:
 
 @dataclass(frozen=True, eq=False)
 class Function(ShownAsHtml):
+    """A lowered kernel: its `name`, `parameters` and `body`. It prints as Python."""
+
     name: str
     parameters: tuple[Parameter, ...]
     # Each symbolic size, in terms of the parameters' extents and the sizes before it.
@@ -267,6 +283,7 @@ class Function(ShownAsHtml):
         return show_function(self)
 
     def with_body(self, body: Any) -> Function:
+        """This function with other statements."""
         return replace(self, body=body)
 
 

@@ -13,14 +13,17 @@ def const(value: Any, dtype: Any = None) -> Expr:
 
 
 def IntImm(dtype: Any, value: Any) -> Expr:
+    """An integer constant of `dtype`."""
     return functions.const(value, dtype)
 
 
 def FloatImm(dtype: Any, value: Any) -> Expr:
+    """A float constant of `dtype`."""
     return functions.const(value, dtype)
 
 
 def Cast(dtype: Any, value: Any) -> Expr:
+    """The same as `value.astype(dtype)`."""
     return operators.cast(value, dtype)
 
 
@@ -30,12 +33,15 @@ def Select(condition: Any, true_value: Any, false_value: Any) -> Expr:
 
 
 def And(a: Any, b: Any) -> Any:
+    """The same as `all(a, b)`."""
     return functions.all(a, b)
 
 
 def Or(a: Any, b: Any) -> Any:
+    """The same as `any(a, b)`."""
     return functions.any(a, b)
 
 
 def Not(a: Any) -> Expr:
+    """The negation of a condition."""
     return make.negate(operators.as_condition(a, "The operand of Not"))

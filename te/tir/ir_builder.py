@@ -132,14 +132,17 @@ class IRBuilder:
         return self._block(lambda body: ir.For(var, first, last, _KINDS[kind], body), var)
 
     def while_loop(self, condition: Any) -> AbstractContextManager[Any]:
+        """A block that runs as long as the condition holds."""
         test = operators.as_condition(condition, "The condition of while_loop")
         return self._block(lambda body: ir.While(test, body))
 
     def if_scope(self, cond: Any) -> AbstractContextManager[Any]:
+        """A block that runs if the condition holds."""
         test = operators.cast(cond, "bool")
         return self._block(lambda body: ir.If(test, body))
 
     def else_scope(self) -> AbstractContextManager[Any]:
+        """A block that runs if the `if_scope` just before it did not."""
         last = self._open[-1][-1] if self._open[-1] else None
         if not isinstance(last, ir.If) or last.otherwise:
             raise DefinitionError("else_scope must directly follow an if_scope.")

@@ -12,7 +12,7 @@ from te.ir.expr import Const, Expr, Var
 
 
 def simplify(expression: Any, *conditions: Any) -> Any:
-    """Its canonical form where the conditions hold. A constant becomes a Python number."""
+    """A canonical form where the conditions hold. A constant becomes a Python number."""
     if not isinstance(expression, Expr):
         return expression
     found = simplifier.simplify(expression.as_expr(), _facts(conditions))

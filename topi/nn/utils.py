@@ -19,12 +19,12 @@ def get_pad_tuple(padding: Any, kernel: Sequence[Any]) -> tuple[Any, ...]:
 
 
 def get_pad_tuple1d(padding: Any, kernel: Sequence[Any]) -> tuple[Any, ...]:
-    """The same for one axis: (left, right)."""
+    """The padding (left, right) for one axis."""
     return _amounts("nn.utils.get_pad_tuple1d", padding, kernel, 1)
 
 
 def get_pad_tuple3d(padding: Any, kernel: Sequence[Any]) -> tuple[Any, ...]:
-    """The same for three axes: (front, top, left, back, bottom, right)."""
+    """The padding (front, top, left, back, bottom, right) for three axes."""
     return _amounts("nn.utils.get_pad_tuple3d", padding, kernel, 3)
 
 

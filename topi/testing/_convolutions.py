@@ -49,7 +49,7 @@ def conv1d_ncw_python(a_np: Array, w_np: Array, stride: Any, padding: Any, dilat
 def group_conv1d_ncw_python(
     a_np: Array, w_np: Array, stride: Any, padding: Any, dilation: Any, groups: int
 ) -> Array:
-    """The same, in groups."""
+    """`conv1d_ncw_python`, in groups."""
     return _convolved(a_np, w_np, stride, padding, dilation, groups)
 
 
@@ -124,7 +124,7 @@ def deformable_conv2d_nhwc_python(
     deformable_groups: int,
     groups: int,
 ) -> Array:
-    """The same, with the channels last and HWIO weights."""
+    """`deformable_conv2d_nchw_python`, with the channels last and HWIO weights."""
     arrays = np.moveaxis(a_np, 3, 1), np.moveaxis(offset_np, 3, 1), w_np.transpose(3, 2, 0, 1)
     options = stride, padding, dilation, deformable_groups, groups
     return np.moveaxis(deformable_conv2d_nchw_python(*arrays, *options), 1, 3)

@@ -158,7 +158,7 @@ def roi_align_nhwc_python(
     mode: Any = b"avg",
     aligned: bool = False,
 ) -> Array:
-    """The same, with the channels last."""
+    """`roi_align_nchw_python`, with the channels last."""
     options = pooled_size, spatial_scale, sample_ratio, mode, aligned
     return np.moveaxis(roi_align_nchw_python(np.moveaxis(a_np, 3, 1), rois_np, *options), 1, 3)
 

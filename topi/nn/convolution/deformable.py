@@ -62,7 +62,7 @@ def deformable_conv2d_nhwc(
     groups: int,
     out_dtype: Any = None,
 ) -> te.Tensor:
-    """The same, for `data` and `offset` with their channels last, and an HWIO kernel."""
+    """`deformable_conv2d_nchw`, with channels last in `data` and `offset`, and an HWIO kernel."""
     operator = "nn.deformable_conv2d_nhwc"
     data = transpose(checks.tensor(operator, "data", data, 4), (0, 3, 1, 2))
     offset = transpose(checks.tensor(operator, "offset", offset, 4), (0, 3, 1, 2))
