@@ -57,6 +57,7 @@ benchmarks: .venv/installed-benchmarks
 	$(BIN)/python -m benchmarks.math_functions
 	$(BIN)/python -m benchmarks.operators
 	$(BIN)/python -m benchmarks.sweep
+	$(BIN)/python -m benchmarks.integer_products
 	$(BIN)/python -m benchmarks.calibration
 	$(BIN)/python -m benchmarks.ranking
 	$(BIN)/python -m benchmarks.gradients
