@@ -321,18 +321,20 @@ class ConstantOp(Operation):
         # Coarse, so that weights which the same instructions suit still share their kernels.
         self.span: tuple[int, int] | None = None
         if dtype in ("int8", "uint8") and value.size:
-            low, high = int(value.min()), int(value.max())
-            self.span = next((x for x in _SPANS if x[0] <= low and high <= x[1]), None)
+            self.span = _coarse(int(value.min()), int(value.max()))
 
     def admit(self, other: ConstantOp) -> bool:
         """Widens the span to hold that of `other` too. Returns whether it had to."""
-        if self.span is None:
-            return False
-        old, self.span = self.span, None
-        if other.span is not None:
-            low, high = min(old[0], other.span[0]), max(old[1], other.span[1])
-            self.span = next((x for x in _SPANS if x[0] <= low and high <= x[1]), None)
+        old = self.span
+        if old is not None:
+            self.span = other.span and _coarse(
+                min(old[0], other.span[0]), max(old[1], other.span[1])
+            )
         return self.span != old
+
+
+def _coarse(low: int, high: int) -> tuple[int, int] | None:
+    return next((x for x in _SPANS if x[0] <= low and high <= x[1]), None)
 
 
 @dataclass(frozen=True, eq=False)

@@ -204,6 +204,15 @@ class Arithmetic:
         opcode = "trunc" if bits < present else "sext" if signed else "zext"
         return value if bits == present else self.function.convert(opcode, value, f"i{bits}")
 
+    def truncate_clamped(self, value: Value, target: str) -> Value:
+        """Of a float that is NaN, or in the range of a narrow integer."""
+        f, (low, high) = self.function, dtypes.integer_range(target)
+        whole = f.convert("fptosi", f.select(f.compare("ord", value, value), value, 0), "i32")
+        # This changes nothing, and lets LLVM narrow with the instructions that saturate.
+        for name, limit in ("smax", low), ("smin", high):
+            whole = f.intrinsic(name, whole, constant(whole.type, limit))
+        return self._resize(whole, True, dtypes.BITS[target])
+
     def _truncate(self, value: Value, target: str) -> Value:
         f, through = self.function, semantics.saturating_type(target)
         bits, (low, high) = dtypes.BITS[through], dtypes.integer_range(through)

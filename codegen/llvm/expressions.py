@@ -9,6 +9,7 @@ from contextlib import contextmanager
 
 from te import dtypes
 from te.arith.form import Form, form_of, margin
+from te.arith.value_ranges import bounds_of, is_narrow, within
 from te.codegen.llvm.arithmetic import Arithmetic, literal, memory_element, register_element
 from te.codegen.llvm.builder import I32, Function, Type, Value, constant, sequence
 from te.codegen.llvm.dot_products import DotProducts
@@ -171,6 +172,10 @@ class Expressions:
         args = [f.broadcast(arg, lanes) for arg in args]
         if expr.op == "accumulate":
             return f.intrinsic("fmuladd", *args) if len(args) == 3 else f.binary("fadd", *args)
+        if expr.op == "cast" and dtypes.is_float(expr.args[0].type) and is_narrow(expr.type):
+            bounds = bounds_of(expr.args[0], lambda _: None)
+            if bounds is not None and within(bounds, expr.type):
+                return self.arithmetic.truncate_clamped(args[0], expr.type)
         if expr.op == "cast":
             return self.arithmetic.cast(args[0], expr.args[0].type, expr.type)
         return self.arithmetic.apply(expr.op, expr.args[-1].type, args)

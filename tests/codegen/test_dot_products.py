@@ -74,6 +74,13 @@ def test_weights_that_replace_narrower_ones_are_exact():
         np.testing.assert_array_equal(kernel(x), x.astype("int32") @ w.T)
 
 
+def test_weights_that_replace_themselves_keep_their_range():
+    result = product("uint8", "int8", (-64, 64))
+    weights = result.op.input_tensors[1]
+    (kernel,) = te.auto_build_all([te.Computation(result, constants={weights: weights})], HASWELL)
+    assert "vpmaddubsw" in instructions(kernel)
+
+
 def test_sums_of_bytes_at_symbolic_lengths():
     n = te.var("n")
     data, k = te.placeholder((3, n), "uint8"), te.reduce_axis((0, n))

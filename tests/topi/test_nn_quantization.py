@@ -21,6 +21,7 @@ def test_quantize_rounds_halves_to_even_and_saturates(batch):
     batch.expect(by_row, np.uint8([[1, 3, 0, 255], [0, 202, 202, 255]]))
     nibbles = nn.dequantize(nn.quantize(data, 1, dtype="int4"), 1)
     batch.expect(nibbles, np.float32([[0, 2, -2, 7], [-8, 3, 5, 7]]))
+    batch.expect(nn.quantize(batch.input(np.float32([np.nan] * 17)), 1), np.zeros(17, "int8"))
     sums = batch.input(np.int32([5, 7, -1000, 2**31 - 1]))
     batch.expect(nn.requantize(sums, 0.5, 3, "uint8"), np.uint8([5, 7, 0, 255]))
     batch.check()
