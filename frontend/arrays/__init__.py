@@ -23,6 +23,7 @@ from te.frontend.arrays import (
     reductions,
     shapes,
 )
+from te.ir.arrays import active
 from te.ir.operand import Operand, is_element, is_tracing
 from te.operators import as_expr, is_scalar
 
@@ -77,7 +78,10 @@ def apply_function(function: Any, args: Sequence[Any], options: Mapping[str, Any
     is_numpys = function.__module__.split(".")[0] == "numpy" and "math" not in function.__module__
     if name not in _FUNCTIONS or is_other or not is_numpys:
         raise _lacking(f"{function.__module__}.{function.__name__}")
-    return _call(name, _FUNCTIONS[name], args, options)
+    result = _call(name, _FUNCTIONS[name], args, options)
+    if name in ("shape", "size") and (trace := active.trace):
+        return tuple(map(trace.number, result)) if name == "shape" else trace.number(result)
+    return result
 
 
 def apply_ufunc(

@@ -244,7 +244,7 @@ def nan_to_num(
 
 
 def isclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: bool = False) -> Tensor:
-    a, b = operand(a), multiply(b, 1.0) if isinstance(operand(b), Tensor) else b
+    a, b = operand(a), multiply(b, 1.0) if isinstance(b := operand(b), Tensor) else b * 1.0
     bound = add(atol, multiply(rtol, abs(b)))
     is_near = logical_and(less_equal(abs(subtract(a, b)), bound), isfinite(b))
     result = logical_or(is_near, equal(a, b))

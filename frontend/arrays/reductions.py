@@ -151,7 +151,8 @@ def vector_norm(x: Any, *, axis: Axes = None, keepdims: bool = False, ord: Any =
     x, result = _widened(x, None)
     size = each.abs(x)
     if ord in (math.inf, -math.inf):
-        return tensor((max if ord > 0 else min)(size, axis, keepdims=keepdims), result)
+        extreme, initial = (max, 0) if ord > 0 else (min, None)
+        return tensor(extreme(size, axis, keepdims=keepdims, initial=initial), result)
     total = sum(
         each.pow(size, ord) if ord else each.not_equal(x, 0), axis, x.dtype, keepdims=keepdims
     )

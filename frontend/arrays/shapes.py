@@ -18,6 +18,7 @@ from te.frontend.arrays.operands import (
     tensor,
     view_of,
 )
+from te.ir.arrays import active
 from te.tensor import Tensor
 
 
@@ -35,6 +36,8 @@ def size(x: Any, axis: int | None = None) -> Any:
 
 def reshape(x: Any, shape: Any, order: str = "C", *, copy: bool | None = None) -> Tensor:
     x = tensor(x)
+    if order not in ("C", "F"):
+        raise te.DefinitionError(f'A tensor has no layout, so order is "C" or "F", not {order!r}.')
     if order == "F":
         return transpose(reshape(transpose(x), sizes_of(shape)[::-1]))
     return view_of(x, topi.reshape(x, sizes_of(shape)))
@@ -80,6 +83,8 @@ def expand_dims(x: Any, axis: Axes = 0) -> Tensor:
 
 def squeeze(x: Any, axis: Axes = None) -> Tensor:
     x = tensor(x)
+    if axis is None and (trace := active.trace):  # where a symbolic size may be 1
+        axis = [n for n, k in enumerate(x.shape) if trace.knows(k) and trace.decide(k.equal(1))]
     return view_of(x, topi.squeeze(x, axis))
 
 
@@ -251,7 +256,9 @@ def diagonal(x: Any, offset: Any = 0, axis1: int = 0, axis2: int = 1) -> Tensor:
 
 
 def diag(x: Any, k: int = 0) -> Tensor:
-    if (x := tensor(x)).ndim != 1:
+    if (x := tensor(x)).ndim not in (1, 2):
+        raise te.DefinitionError(f"diag takes a vector or a matrix, not rank {x.ndim}.")
+    if x.ndim == 2:
         return diagonal(x, k)
 
     def element(i: Any, j: Any) -> Any:

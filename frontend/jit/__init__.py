@@ -1,8 +1,9 @@
 """`te.jit`: a function of arrays as a kernel.
 
 `function.py` is the decorated function, and `variants.py` chooses what stays symbolic. `tracing.py`
-runs the function on tensors, with the names of `shadows.py`. `captured.py` notices when something
-else that it reads has changed. `structures.py` and `places.py` take a call's arguments apart.
+runs the function on tensors, with the names of `shadows.py` and the symbolic numbers of
+`numbers.py`. `captured.py` notices when something else that it reads has changed. `structures.py`
+and `places.py` take a call's arguments apart.
 """
 
 import functools

@@ -44,7 +44,9 @@ class _Plan:
     run: Callable[[Sequence[Any]], Any]
     numbers: Callable[[Sequence[Any]], Any] | None  # picks those that it depends on
     expected: Any
-    snapshot: Snapshot | None
+    # Its own, since another thread may replace those of the function during a call.
+    snapshot: Snapshot
+    objects: Snapshot | None  # of the arguments
 
 
 class _Call(NamedTuple):
@@ -54,6 +56,38 @@ class _Call(NamedTuple):
     leaves: list[Any]
     described: list[Any]
     place: Place
+    snapshots: tuple[Snapshot, Snapshot]  # of the function and of the arguments
+
+
+def _exact_key(value: Any) -> object:
+    """It tells apart what `==` does not: 1 and 1.0, the zeros, or fields that are not compared."""
+    kind: Any = type(value)
+    if kind is slice:
+        return kind, _exact_key((value.start, value.stop, value.step))
+    if isinstance(value, tuple | frozenset):
+        return kind, *map(_exact_key, value)
+    try:
+        hash(value)
+    except TypeError:
+        return _Identity(value)
+    if np.isscalar(value):
+        return kind, value if isinstance(value, str | bytes) else repr(value)
+    if not isinstance(kind.__eq__, types.FunctionType):
+        return kind, value
+    state = object.__getstate__(value)  # a dict of attributes, or one of those and one of slots
+    parts: list[Any] = [x or {} for x in (state if isinstance(state, tuple) else [state])]
+    return kind, value, *(_exact_key(tuple(x.items())) for x in parts)
+
+
+@dataclass(frozen=True)
+class _Identity:
+    value: object  # held, so that no other object gets its address
+
+    def __hash__(self) -> int:
+        return id(self.value)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Identity) and self.value is other.value
 
 
 class _Object:
@@ -62,9 +96,8 @@ class _Object:
     def __init__(self, value: object) -> None:
         self.value = value
         try:
-            self._key: object = type(value), value, repr(value) if np.isscalar(value) else None
-            hash(self._key)
-        except TypeError:
+            self._key = _exact_key(value)
+        except RecursionError:
             self._key = id(value)
 
     def __hash__(self) -> int:
@@ -128,8 +161,8 @@ class Jitted:
             plan = self._plans.get((key, *_numbers(leaves)))
         if (
             plan is None
-            or not self._snapshot.is_current()
-            or (plan.snapshot is not None and not plan.snapshot.is_current())
+            or not plan.snapshot.is_current()
+            or (plan.objects is not None and not plan.objects.is_current())
         ):
             plan = self._plan(key, args, keywords)
         return plan.run(leaves)
@@ -180,12 +213,16 @@ class Jitted:
                     structure, described, family.changing(numbers) if free is None else free
                 )
                 # They are taken afterwards, so that the function's own effects do not count.
-                self._snapshot = Snapshot([self.__wrapped__])
                 objects = [x.value for x in kinds if isinstance(x, _Object)]
+                names = self._snapshot.names
+                if objects:  # their code may read the function's globals, and the reverse
+                    names = Snapshot([self.__wrapped__, *objects], names).names
+                self._snapshot = Snapshot([self.__wrapped__], names)
                 family.snapshot = Snapshot(objects, self._snapshot.names)
+            snapshots = self._snapshot, family.snapshot
         found = [x.place for x in described if isinstance(x, Described)]
         place = places.leading([*found, *(Place("torch", x.device) for x in variant.learned)])
-        return _Call(family, variant, structure, leaves, described, place)
+        return _Call(family, variant, structure, leaves, described, place, snapshots)
 
     def _resolved(self, args: Sequence[Any], keywords: dict[str, Any]) -> _Call:
         leaves: list[Any] = []
@@ -220,7 +257,8 @@ class Jitted:
             run,
             numbers,
             numbers and numbers(call.leaves),
-            call.family.snapshot if has_objects else None,
+            call.snapshots[0],
+            call.snapshots[1] if has_objects else None,
         )
         if call.variant in call.family.variants:
             if len(self._plans) >= _KEPT_PLANS:
@@ -315,6 +353,7 @@ def _runner(call: _Call, target: te.Target) -> Callable[[Sequence[Any]], Any]:
             f"{variant.program.name}: a result would have a negative size: {shapes}."
         )
     allocators = [place.allocator(shape, x.dtype) for shape, x in zip(shapes, outputs, strict=True)]
+    numbers = [tracing.evaluate(x, values) for x in variant.numbers]
     takes_all = len(picked) == len(call.leaves) and not learned
     # As in NumPy, a result of rank 0 is a scalar.
     has_scalars = place.library == "numpy" and () in shapes
@@ -322,7 +361,9 @@ def _runner(call: _Call, target: te.Target) -> Callable[[Sequence[Any]], Any]:
     def launch(leaves: Sequence[Any]) -> Any:
         made = [allocate() for allocate in allocators]
         variant.program.kernel(target)(*[leaves[n] for n in picked], *learned, *made)
-        return variant.result([x if x.ndim else x[()] for x in made] if has_scalars else made)
+        return variant.result(
+            [x if x.ndim else x[()] for x in made] if has_scalars else made, numbers
+        )
 
     run = launch
     if place.library != "torch" or not torch_calls.needs_operator([*call.leaves, *learned]):
@@ -341,7 +382,8 @@ def _runner(call: _Call, target: te.Target) -> Callable[[Sequence[Any]], Any]:
         if torch_calls.needs_operator([*leaves, *learned] if learned else leaves):
             inputs = [*(leaves[n] for n in picked), *learned]
             return variant.result(
-                torch_calls.through_operator(variant.program.operator, inputs, place.device)
+                torch_calls.through_operator(variant.program.operator, inputs, place.device),
+                numbers,
             )
         return run(leaves)
 

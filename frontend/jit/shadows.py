@@ -1,4 +1,4 @@
-"""Stand-ins for `len`, `isinstance`, `numpy` and `math` that take symbolic sizes.
+"""Stand-ins for `len`, `type`, `numpy` and `math` that take symbolic sizes.
 
 The real ones need numbers, so `np.arange(len(x))` would compile again for each length.
 """
@@ -12,10 +12,11 @@ from typing import Any
 import numpy as np
 
 import te
-from te import dtypes
 from te.frontend import arrays
 from te.frontend.jit import captured
+from te.frontend.jit.numbers import Number, number
 from te.frontend.jit.structures import flatten
+from te.ir.arrays import active
 from te.ir.operand import Operand
 
 
@@ -38,20 +39,28 @@ class _Module:
 
 
 def _len(value: Any) -> Any:
-    return arrays.size(value, 0) if isinstance(value, te.Tensor) else len(value)
+    if isinstance(value, te.Tensor) and value.ndim and active.trace:
+        return active.trace.number(arrays.size(value, 0))
+    return len(value)
 
 
-def _isinstance(value: Any, kinds: Any) -> bool:
-    if isinstance(value, Operand) and not value.as_expr().reads_memory:
-        number = 0.0 if dtypes.is_float(value.as_expr().type) else 0
-        return isinstance(number, kinds) or isinstance(value, kinds)
-    return isinstance(value, kinds)
+class _ActingAsType(type):
+    def __instancecheck__(cls, value: Any) -> bool:
+        return isinstance(value, type)
+
+    def __call__(cls, *args: Any, **options: Any) -> Any:
+        is_number = len(args) == 1 and isinstance(args[0], Number)
+        return args[0].kind if is_number else type(*args, **options)
+
+
+class _Type(type, metaclass=_ActingAsType):
+    pass
 
 
 _CREATORS = "arange", "linspace", "zeros", "ones", "full", "eye", "tri"
 _MODULES = {
     id(np): _Module(np, {name: getattr(arrays, name) for name in _CREATORS}),
-    id(math): _Module(math, {"sqrt": lambda x: te.sqrt(x * 1.0)}),
+    id(math): _Module(math, {"sqrt": lambda x: number(te.sqrt(x.astype("float64")))}),
 }
 
 
@@ -60,7 +69,7 @@ def with_shadows(function: Callable[..., Any]) -> Callable[..., Any]:
     if not isinstance(function, types.FunctionType) or captured.writes_globals(function.__code__):
         return function
     names = {name: _MODULES.get(id(x), x) for name, x in function.__globals__.items()}
-    names["__builtins__"] = vars(builtins) | {"len": _len, "isinstance": _isinstance}
+    names["__builtins__"] = vars(builtins) | {"len": _len, "type": _Type}
     copy = types.FunctionType(
         function.__code__, names, function.__name__, function.__defaults__, function.__closure__
     )

@@ -1,5 +1,6 @@
 """Nested tuples, lists and dicts, as a flat list of leaves and a structure that can be hashed."""
 
+from collections import OrderedDict
 from collections.abc import Iterator
 from typing import Any, TypeAlias
 
@@ -8,8 +9,9 @@ Structure: TypeAlias = tuple[Any, ...] | None  # None is a leaf
 
 def flatten(value: Any, leaves: list[Any]) -> Structure:
     kind = type(value)
-    if kind is dict:
-        return "dict", tuple(value), *[flatten(item, leaves) for item in value.values()]
+    if kind is dict or kind is OrderedDict:
+        name: Any = "dict" if kind is dict else "ordered"
+        return name, tuple(value), *[flatten(item, leaves) for item in value.values()]
     if kind is list or kind is tuple or (isinstance(value, tuple) and hasattr(kind, "_fields")):
         # Dynamo cannot take the built-in types themselves for constants.
         name = "list" if kind is list else "tuple" if kind is tuple else kind
@@ -23,8 +25,8 @@ def rebuild(structure: Structure, leaves: Iterator[Any]) -> Any:
         return next(leaves)
     kind, keys, *parts = structure
     items = [rebuild(part, leaves) for part in parts]
-    if kind == "dict":
-        return dict(zip(keys, items, strict=True))
+    if keys is not None:
+        return (dict if kind == "dict" else OrderedDict)(zip(keys, items, strict=True))
     return items if kind == "list" else tuple(items) if kind == "tuple" else kind(*items)
 
 

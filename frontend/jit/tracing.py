@@ -1,17 +1,17 @@
 """One run of the user's function on tensors."""
 
+import operator
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
-from te import operators
 from te.declare import placeholder
 from te.errors import DefinitionError, user_frame
 from te.frontend.arrays.operands import dtype_name
+from te.frontend.jit import numbers
 from te.frontend.jit.shadows import with_shadows
 from te.ir import arrays, make, walk
 from te.ir.expr import Const, Expr, Var, const
-from te.ir.operand import Operand
 from te.tensor import PlaceholderOp, Tensor
 from te.tracebacks import place_of
 
@@ -23,12 +23,28 @@ def evaluate(expr: Expr, values: Mapping[Var, Any]) -> Any:
     return found.value
 
 
+class Exact(NamedTuple):
+    """An operator on integers, which a kernel may compute only where Python's gives the same."""
+
+    function: Callable[[Any, Any], Any]
+    a: Expr
+    b: Expr
+
+    def holds(self, values: Mapping[Var, Any]) -> bool:
+        a, b = evaluate(self.a, values), evaluate(self.b, values)
+        if self.function in (operator.pow, operator.lshift, operator.rshift) and not 0 <= b < 63:
+            return False
+        is_division = self.function in (operator.floordiv, operator.mod)
+        return b != 0 if is_division else bool(abs(self.function(a, b)) < 2**62)
+
+
 class Trace:
     """`values` has the numbers that the variables stand for in this call."""
 
     def __init__(self, values: Mapping[Var, Any]) -> None:
         self.values = values
         self.conditions: list[Expr] = []  # that the function's branches took
+        self.exact: list[Exact] = []
         self.fixed: set[Var] = set()  # that it needs as numbers
         self.fixed_at = ""
         self.learned_tensors: dict[int, tuple[Any, Tensor]] = {}
@@ -55,6 +71,16 @@ class Trace:
         holds = bool(evaluate(test, self.values))
         self.conditions.append(test if holds else make.negate(test))
         return holds
+
+    def require_exact(self, function: Callable[[Any, Any], Any], a: Expr, b: Expr) -> None:
+        self.exact.append(step := Exact(function, a, b))
+        if not step.holds(self.values):
+            self.fixed |= a.variables
+            self.fix(b)
+
+    def number(self, size: Any) -> Any:
+        is_known = isinstance(size, Expr) and self.knows(size)
+        return numbers.number(size) if is_known else size
 
     def fix(self, expr: Expr) -> NoReturn:
         # It is recorded as well as raised, since the function or NumPy may catch the error.
@@ -92,28 +118,3 @@ class Trace:
                 f"This array was updated in place under another name, at {place}. Tensors never "
                 "change, so this name would not see that. Write x = x + y there."
             )
-
-
-class Integer(Operand):
-    """An argument that has taken many values. To look it up in a set or a dict needs its number."""
-
-    def __init__(self, var: Var) -> None:
-        self._var = var
-
-    def as_expr(self) -> Expr:
-        return self._var
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._var, name)
-
-    def __hash__(self) -> int:
-        if (trace := arrays.active.trace) and arrays.is_users_call():
-            trace.fix(self._var)
-        return id(self)
-
-
-def number(var: Var) -> Operand:
-    """What the function gets for a symbolic argument. It is typed as Python's number would be."""
-    return (
-        operators.cast(var, "float32").weakly_typed(var) if var.type == "float64" else Integer(var)
-    )

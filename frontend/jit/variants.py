@@ -24,6 +24,8 @@ from te.frontend.arrays.operands import tensor
 from te.frontend.building import Scheduler, auto_build, users_schedule
 from te.frontend.jit import structures, tracing
 from te.frontend.jit.captured import Snapshot
+from te.frontend.jit.numbers import Number
+from te.frontend.jit.numbers import number as stand_in
 from te.frontend.jit.places import Described, is_array
 from te.frontend.jit.structures import Structure
 from te.frontend.torch import operator
@@ -94,10 +96,11 @@ class Variant:
     program: Program
     slots: dict[Slot, Any]  # a number or a variable for each
     conditions: list[Expr]
+    exact: list[tracing.Exact]
     picked: list[int]  # the leaves that the program takes
     learned: list[Any]  # the PyTorch tensors that it takes after those
     structure: Structure  # of the result
-    results: list[Any]  # its leaves, with `Tensor` in the place of each output
+    results: list[Any]  # its leaves, with `Tensor` for each output, and an `Expr` for a number
 
     def bind(
         self, numbers: Mapping[Slot, Any], evaluate: Evaluator = tracing.evaluate
@@ -112,17 +115,29 @@ class Variant:
                 own = values.setdefault(own, number)
             if repr(own) != repr(number) if type(number) is float else own != number:
                 return None
+        are_known = all(type(x) in (int, float) for x in values.values())  # not PyTorch's symbols
+        if are_known and not all(x.holds(values) for x in self.exact):
+            return None
         return values if all(evaluate(x, values) for x in self.conditions) else None
 
     def depends_on(self, slot: Slot) -> bool:
-        """Whether another number there may need another variant, or results of other shapes."""
+        """Whether another number may need another variant, or give other shapes or numbers."""
         own, shapes = self.slots[slot], (n for x in self.program.outputs for n in x.shape)
         is_free = isinstance(own, Var) and own.type == "float64"
-        return not is_free or any(own in x.variables for x in (*self.conditions, *shapes))
+        return not is_free or any(
+            own in x.variables for x in (*self.conditions, *shapes, *self.numbers)
+        )
 
-    def result(self, outputs: Sequence[Any]) -> Any:
-        rest = iter(outputs)
-        leaves = [next(rest) if x is Tensor else x for x in self.results]
+    @property
+    def numbers(self) -> list[Expr]:
+        return [x for x in self.results if isinstance(x, Expr)]
+
+    def result(self, outputs: Sequence[Any], numbers: Sequence[Any] = ()) -> Any:
+        arrays, others = iter(outputs), iter(numbers)
+        leaves = [
+            next(arrays) if x is Tensor else next(others) if isinstance(x, Expr) else x
+            for x in self.results
+        ]
         return structures.rebuild(self.structure, iter(leaves))
 
 
@@ -220,13 +235,22 @@ class Family:
                 inputs[n] = leaf
             elif isinstance(var := slots.get((n,)), Var):
                 var.name = name
-                inputs[n], given[n] = var, tracing.number(var)
+                inputs[n], given[n] = var, stand_in(var)
         returned = trace.call(self._function, *structures.rebuild(structure, iter(given)))
         results: list[Any] = []
         result_structure = structures.flatten(returned, results)
-        places = [
-            n for n, x in enumerate(results) if isinstance(x, Tensor | Operand) or is_array(x)
-        ]
+        places = []
+        for n, leaf in enumerate(results):
+            if isinstance(leaf, Number):
+                results[n] = leaf.exact
+                tracing.evaluate(leaf.exact, trace.values)  # if that fails, it will be fixed
+            elif isinstance(leaf, Tensor | Operand) or is_array(leaf):
+                places.append(n)
+            elif _holds_tensors(leaf):
+                raise DefinitionError(
+                    f"{self._name} returns arrays inside a {type(leaf).__name__}. "
+                    "Return them in tuples, named tuples, lists or dicts."
+                )
         if not places:
             raise DefinitionError(f"{self._name} must return an array, but returns {returned!r}.")
         with trace.running():
@@ -241,6 +265,7 @@ class Family:
             program,
             slots,
             list({x.serial: x for x in conditions if not isinstance(x, Const)}.values()),
+            trace.exact,
             list(inputs),
             [x for x, _ in learned],
             result_structure,
@@ -248,6 +273,12 @@ class Family:
         )
         _share_kernels(program, self._programs)
         return variant
+
+
+def _holds_tensors(value: object) -> bool:
+    if callable(value):
+        return False
+    return inspect.isgenerator(value) or Snapshot([value], ["vars"]).has_tensors
 
 
 def _share_kernels(program: Program, programs: dict[Any, Program]) -> None:

@@ -42,6 +42,8 @@ def _variant(function: Any, structure: Structure, leaves: Sequence[Any]) -> tupl
         elif type(leaf) in (int, float, *_SYMBOLS):
             described[n] = hinted((n,), leaf)
     variant = function.resolve(structure, leaves, described, symbols).variant
+    if variant.numbers:  # a graph takes the numbers among the results for constants
+        variant = function.resolve(structure, leaves, described, set()).variant
     # PyTorch guards on each comparison of its symbols.
     values = variant.bind(given, lambda condition, known: sizes.evaluate([condition], known)[0])
     assert values is not None

@@ -8,6 +8,7 @@ from __future__ import annotations
 import sys
 import threading
 from collections.abc import Callable
+from types import FrameType
 from typing import Any, NoReturn, Protocol, cast
 
 import numpy as np
@@ -30,6 +31,9 @@ class Trace(Protocol):
     def fix(self, expr: Any) -> NoReturn:
         """Starts over, with numbers in place of the variables of `expr`."""
 
+    def number(self, size: Any) -> Any:
+        """The size as the user's code should see it, which is as an `int`."""
+
     def note_view(self, view: Any, base: Any) -> None: ...
 
     def note_update(self, tensor: Any) -> None: ...
@@ -46,7 +50,11 @@ active = _Active()
 
 def is_users_call() -> bool:
     """Whether the caller was itself called from outside te and topi."""
-    return sys._getframe(2).f_globals.get("__name__", "").partition(".")[0] not in ("te", "topi")
+    return is_users(sys._getframe(2))
+
+
+def is_users(frame: FrameType) -> bool:
+    return frame.f_globals.get("__name__", "").partition(".")[0] not in ("te", "topi")
 
 
 def branch_error(what: str) -> DefinitionError:
@@ -135,7 +143,6 @@ class ArrayMethods(InNumpy):
     ravel, squeeze, swapaxes = forwarded("ravel"), forwarded("squeeze"), forwarded("swapaxes")
     take, repeat, argsort = forwarded("take"), forwarded("repeat"), forwarded("argsort")
     T, mT = property(forwarded("transpose")), property(forwarded("matrix_transpose"))
-    size = property(forwarded("size"))
 
     __pow__, __rpow__ = forwarded("pow"), forwarded("pow", True)
     __matmul__, __rmatmul__ = forwarded("matmul"), forwarded("matmul", True)
@@ -153,14 +160,19 @@ class ArrayMethods(InNumpy):
     __ixor__ = _in_place("bitwise_xor")
     __ilshift__, __irshift__ = _in_place("left_shift"), _in_place("right_shift")
 
+    @property
+    def size(self) -> Any:
+        size = library().size(self)
+        return active.trace.number(size) if active.trace and is_users_call() else size
+
     def reshape(self, *shape: Any, **options: Any) -> Any:
         return library().reshape(self, *([_listed(shape)] if shape else []), **options)
 
     def transpose(self, *axes: Any) -> Any:
         return library().transpose(self, _listed(axes) if axes else None)
 
-    def flatten(self) -> Any:
-        return library().copy(library().ravel(self))
+    def flatten(self, order: str = "C") -> Any:
+        return library().copy(library().ravel(self, order))
 
     def __array_namespace__(self, *, api_version: str | None = None) -> Any:
         return library()

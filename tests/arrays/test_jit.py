@@ -1,7 +1,14 @@
+import array
+import collections
+import contextvars
+import dataclasses
 import math
+import os
 import pickle
 import sys
+import threading
 import types
+import weakref
 
 import numpy as np
 import pytest
@@ -115,6 +122,37 @@ def test_a_symbolic_size_still_broadcasts_and_takes_its_branch():
         jitted(np.ones(9, "int8"), np.ones(5, "int8"), 0)
 
 
+def is_number(value):
+    return isinstance(value, int | float)
+
+
+@pytest.mark.parametrize(
+    ("compute", "values"),
+    [
+        (lambda a: (a in {2.5}, str(a), f"{a:.1f}"), [1.0, 3.5, 2.5]),
+        (lambda k: ({14: 1}.get(2 * k), k.bit_length()), range(3, 9)),
+        (lambda a: (is_number(a), np.isscalar(a), hasattr(a, "dtype")), [1.0, 2.0]),
+        (lambda a: ((a > 0) + (a > 1), -(a > 1), 3 if a else 4, a // 0.3), [1.5, 2.5, 1e-60, 0.0]),
+        (lambda k: (1 / k, 2**k, k**9, 1 << abs(k), 7 // k), [1, 2, 3, 5, 6, -2, 70, 300]),
+    ],
+)  # fmt: skip
+def test_a_symbolic_number_acts_as_pythons(compute, values):
+    jitted = interpreted(lambda y, value: (y, compute(value), type(value)))
+    for value in values:
+        assert repr(jitted(w, value)[1:]) == repr((compute(value), type(value)))
+
+
+def test_a_symbolic_size_is_looked_up_squeezed_and_returned():
+    def function(y):
+        return y[3:].squeeze() * (1 / len(y)), y * {5: 2}.get(y.size, 1), np.shape(y)
+
+    jitted = interpreted(function)
+    for n in 6, 7, 5, 4:
+        *found, shape = jitted(np.ones(n))
+        assert [y.tolist() for y in found] == [y.tolist() for y in function(np.ones(n))[:2]]
+        assert shape == (n,) and type(shape[0]) is int
+
+
 def test_a_size_that_is_needed_as_a_number_warns_in_the_end():
     jitted = interpreted(lambda x: sum(x[n] for n in range(x.shape[0])))
     with pytest.warns(UserWarning, match=r"compiles again for each size.*test_jit.py, line"):
@@ -175,6 +213,89 @@ def test_no_change_to_what_it_reads_gives_a_stale_result(monkeypatch):
     check()
     helper.__code__ = (lambda y: -y).__code__
     check()
+
+
+def test_indirect_reads_are_not_stale(monkeypatch):
+    class Base:
+        rate = 1
+
+    class Settings(Base):
+        pass
+
+    class Sizes(list):
+        pass
+
+    class Reader:
+        def read(self, other):
+            return other.only_read_here
+
+    settings, sizes, table, local = Settings(), Sizes(), {"a": 1}, threading.local()
+    context, buffer = contextvars.ContextVar("context", default=1), array.array("d", [1])
+    settings.only_read_here = sizes.scale = local.scale = 1
+    lookup, reference, name = table.get, weakref.ref(settings), "GAIN"
+    in_a_thread = []
+
+    def function(y, reader):
+        found = [getattr(settings, "bias", 0), Settings.rate, sizes.scale, lookup("a"), local.scale]
+        found += [context.get(), buffer[0], globals()[name], reader.read(reference())]
+        return y * [*found, int(os.environ.get("TE_TEST_SCALE", 1))]
+
+    jitted, given = interpreted(function), (np.ones(()), Reader())
+    for change in [
+        lambda: None,
+        lambda: setattr(settings, "bias", 2),
+        lambda: setattr(Settings, "rate", 2),
+        lambda: setattr(sizes, "scale", 2),
+        lambda: table.update(a=2),
+        lambda: context.set(2),
+        lambda: buffer.insert(0, 2),
+        lambda: monkeypatch.setitem(globals(), "GAIN", 3.0),
+        lambda: setattr(settings, "only_read_here", 2),
+        lambda: monkeypatch.setenv("TE_TEST_SCALE", "2"),
+    ]:
+        change()
+        close(jitted(*given), function(*given))
+
+    def call():
+        local.scale = 5
+        context.set(2)
+        in_a_thread.append(jitted(*given)[4])
+
+    (thread := threading.Thread(target=call)).start()
+    thread.join()
+    assert in_a_thread == [5]
+
+
+def test_arguments_that_are_equal_but_differ_are_told_apart():
+    @dataclasses.dataclass(frozen=True)
+    class Settings:
+        gain: float
+        offset: int = dataclasses.field(default=0, compare=False)
+
+    def function(y, settings):
+        return y * settings.gain + settings.offset
+
+    jitted = interpreted(function)
+    for settings in Settings(1), Settings(1.0), Settings(1, 5):
+        close(jitted(np.int8([1]), settings), function(np.int8([1]), settings))
+
+
+def test_no_tensor_escapes_in_a_result():
+    found = interpreted(lambda d: d)(collections.OrderedDict(b=w))
+    assert type(found) is collections.OrderedDict and (found["b"] == w).all()
+    with pytest.raises(te.DefinitionError, match="inside a SimpleNamespace"):
+        interpreted(lambda y: (y, types.SimpleNamespace(a=y)))(w)
+
+
+def test_corners_of_numpys_functions():
+    def function(y):
+        return np.isclose(y, 1), y.flatten("F"), np.linalg.norm(y[0, :0], np.inf)
+
+    given = np.int8([[1, -127], [2, 3]])
+    for pair in zip(interpreted(function)(given), function(given), strict=True):
+        close(*pair)
+    with pytest.raises(te.DefinitionError, match="has no layout"):
+        interpreted(lambda y: y.T.ravel("K"))(given)
 
 
 def test_a_method_sees_its_own_object():
