@@ -49,7 +49,8 @@ class _Piece(NamedTuple):
 
 
 def tensor_latex(tensor: Tensor) -> str:
-    sizes = r" \times ".join(_piece(size).within(_PRODUCT) for size in tensor.shape)
+    pieces = map(_piece, tensor.shape)
+    sizes = r" \times ".join(x.within(_PRODUCT) if tensor.ndim > 1 else x.text for x in pieces)
     kind = rf"\mathtt{{{tensor.dtype}}}\left[{sizes}\right]"
     op, left = tensor.op, _name(tensor.name)
     if isinstance(op, ComputeOp):

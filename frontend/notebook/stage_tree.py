@@ -1,13 +1,14 @@
 """A picture of a schedule: each stage with its loops, under the loop that it is attached to."""
 
 import unicodedata
+from collections import Counter
 
 from te.frontend.notebook import markup
 from te.frontend.notebook.units import listing, one_line
 from te.ir.expr import IterVar
 from te.schedule import Schedule, Stage
 from te.schedule.relations import inputs_and_outputs
-from te.tensor import ComputeOp, ExternOp, ScanOp
+from te.tensor import ComputeOp, ExternOp, Operation, ScanOp
 
 _LETTER = 7.3  # the width of a monospaced letter
 _ROW, _BOX, _GAP = 46, 32, 5
@@ -23,7 +24,7 @@ def draw_stages(schedule: Schedule) -> str:
     attached: dict[Stage | None, list[Stage]] = {}
     for stage in computed_stages(schedule):
         attached.setdefault(stage.attachment[0] if stage.attachment else None, []).append(stage)
-    drawing = _Drawing()
+    drawing = _Drawing(_numbers(schedule))
     # Each stage, and the bottom of the loop that it hangs from.
     pending: list[tuple[Stage, tuple[float, float] | None]] = [
         (stage, None) for stage in reversed(attached.get(None, []))
@@ -39,6 +40,16 @@ def draw_stages(schedule: Schedule) -> str:
         drawing.shapes.append(markup.label(2, height + 10, f"… and {rest:,} more stages"))
         height += 20
     return markup.picture(drawing.width, height, "The stages and their loops", drawing.shapes)
+
+
+def _numbers(schedule: Schedule) -> dict[Operation, str]:
+    """What follows the name of each stage that has an earlier namesake."""
+    seen, numbers = Counter[str](), {}
+    for stage in schedule.stages:
+        seen[stage.name] += 1
+        if seen[stage.name] > 1:
+            numbers[stage.op] = numbers[stage.origin_op] = f" #{seen[stage.name]}"
+    return numbers
 
 
 def _hook(
@@ -69,7 +80,8 @@ def _kind(stage: Stage, loop: IterVar) -> str:
 
 
 class _Drawing:
-    def __init__(self) -> None:
+    def __init__(self, numbers: dict[Operation, str]) -> None:
+        self.numbers = numbers
         self.shapes: list[str] = []
         self.rows = 0
         self.width = 200.0
@@ -84,13 +96,16 @@ class _Drawing:
         place = "output" if stage.is_output else "attached" if hook else "root"
         place = "inlined" if stage.is_inlined else place if stage.scope == "global" else stage.scope
         hooks: dict[IterVar | None, tuple[float, float]] = {None: (x + 10, y + _BOX)}
-        x = self.box(x, y, stage.name, place, "currentColor", is_stage=True)
+        name = one_line(stage.name, 24) + self.numbers.get(stage.op, "")
+        x = self.box(x, y, name, place, "currentColor", is_stage=True)
         for loop in [] if stage.is_inlined else stage.leaf_iter_vars:
             hooks[loop] = x + 10, y + _BOX
             kind = _kind(stage, loop)
             colour = markup.LOOP_COLOURS.get(kind.partition(".")[0], "gray")
             x = self.box(x, y, loop.name, kind, colour)
-        if inputs := [one_line(tensor.name, 20) for tensor in stage.op.input_tensors]:
+        if inputs := [
+            one_line(t.name, 20) + self.numbers.get(t.op, "") for t in stage.op.input_tensors
+        ]:
             reads = f"reads {listing(inputs, 3)}"
             self.shapes.append(markup.label(x + 4, y + 20, reads, "opacity:.7"))
             x += _width(reads) + 8

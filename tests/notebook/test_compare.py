@@ -96,6 +96,12 @@ def test_an_emulated_kernel_has_no_speed_and_no_point(kernel, arrays):
     assert result._repr_html_().count("<circle") == 2
 
 
+def test_unsteady_times_get_a_note():
+    steady, unsteady = ({"a": Timing((1, 1, 1, x, x), 0, 0)} for x in (1.1, 3))
+    assert "vary widely" in repr(comparison.Comparison(unsteady, [], None))
+    assert "vary widely" not in repr(comparison.Comparison(steady, [], None))
+
+
 @pytest.fixture
 def probes(monkeypatch):
     """Stand-ins for the probes, which give whatever rates this dict holds."""

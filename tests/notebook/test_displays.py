@@ -83,6 +83,14 @@ def test_a_schedule_shows_each_stage_under_the_loop_it_is_attached_to():
     assert str(te.lower(s)) in text_of(s)
 
 
+def test_stages_of_one_name_are_numbered():
+    A = te.placeholder((te.var("n") + 2,), name="A")
+    labels = [x.text for x in parsed(te.create_schedule(A + 1 + 2 + 3)).iterfind(".//{*}text")]
+    expected = ["T_add", "T_add #2", "reads T_add", "T_add #3", "reads T_add #2"]
+    assert [label for label in labels if "T_add" in label] == expected
+    assert r"\left[n + 2\right]" in A._repr_latex_()
+
+
 def test_a_refused_schedule_shows_the_reason():
     C = examples.matmul(te.var("n"))
     s = te.create_schedule(C)

@@ -21,6 +21,7 @@ from te.runtime.timing import Timing
 _TURNS = 5
 _TURN_SECONDS = 0.05
 _LONGEST_WAIT = 0.2
+_STEADY_SPREAD = 0.5
 _NUMERIC = range(1, 6)
 
 
@@ -142,6 +143,8 @@ class Comparison:
         notes = ["The results agree."] * (len(self.timings) > 1)
         if any(each.emulated for each in self.timings.values()):
             notes.append("An emulated kernel ran on the CPU, so it has no speed to show.")
+        if any(x.spread > _STEADY_SPREAD for x in self.timings.values() if not x.emulated):
+            notes.append("The times vary widely, as on a busy machine, so compare them with care.")
         if found := self._ceilings:
             cached = f", {rounded(found.cached_gb_per_s or 0)} GB/s from cache at this size"
             notes.append(
