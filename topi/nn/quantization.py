@@ -14,6 +14,7 @@ from topi.nn.padding import pad
 
 _Parameter = Callable[[Sequence[Any]], Any]
 _NARROW = "int4", "uint4", "int8", "uint8", "int16", "uint16"
+_ROUNDER = 1.5 * 2**23  # adding it rounds a small float32 to an integer, in the low bits
 
 
 def quantize(
@@ -154,10 +155,16 @@ def _clamped(value: Any, low: int, high: int) -> Any:
 
 
 def _saturated(value: Any, zero_point: Any, dtype: str) -> Any:
-    shifted = te.round(value)
-    if checks.fixed(zero_point) != 0:
-        shifted += _as(zero_point, value.dtype)
-    return _clamped(shifted, *checks.whole_range(dtype)).astype(dtype)
+    (low, high), zero = checks.whole_range(dtype), _as(zero_point, value.dtype)
+    is_small = checks.fixed(zero_point) in range(low, high + 1)
+    if value.dtype != "float32" or not (is_small or getattr(zero_point, "dtype", "") in _NARROW):
+        return _clamped(te.round(value) + zero, low, high).astype(dtype)
+    # The same in a third of the instructions: `min`, `max` and a cast would each see to NaN.
+    if low != 0:
+        value = te.if_then_else(te.isnan(value), -zero, value)
+    value = te.if_then_else(value > low - zero, value, low - zero)
+    value = te.if_then_else(value < high - zero, value, high - zero)
+    return (te.tir.reinterpret("int32", value + _ROUNDER) + _as(zero_point, "int32")).astype(dtype)
 
 
 def _mapped(data: te.Tensor, element: Callable[..., Any], name: str) -> te.Tensor:
