@@ -34,6 +34,10 @@ def match_signs(graph: Graph, target: te.Target) -> Graph:
             return None
         if operator is ops.dequantize:
             return applied(node, _flipped(inputs[0]), inputs[1], _flipped(inputs[2]))
+        if operator is ops.pad:
+            value = node.attributes["value"] + (128 if other == "int8" else -128)
+            attributes = {**node.attributes, "value": value}
+            return _flipped(call(ops.pad, _flipped(inputs[0]), name=node.name, **attributes))
         if moved := moved_operands(node):
             return _flipped(applied(node, *map(_flipped, moved), *inputs[len(moved) :]))
         return None

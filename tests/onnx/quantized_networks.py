@@ -99,6 +99,7 @@ def random_network(net):
         lambda x: net.node("Mul", x, net.rounded(net.node("GlobalMaxPool", x))),
         lambda x: conv(net.node("Pad", x, np.array([0, 0, 1, 2, 0, 0, 0, 1]))),
         lambda x: conv(shuffled(x)),
+        lambda x: net.conv(net.node("Abs", x), x.channels, 3, 2, pick(1, x.channels)),  # in floats
     ]
     x = net.input(pick(1, 2), pick(1, 3, 4, 32), pick(5, 12, 17), pick(6, 16))
     for _ in range(3):

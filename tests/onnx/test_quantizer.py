@@ -102,6 +102,7 @@ def test_tables_old_opsets_sizes_that_vary_and_values_without_a_range():
         (SAMPLES, {"exclude": ["z"]}, "no layer"),
         (SAMPLES, {"calibration": "kl"}, "calibration must be"),
         (SAMPLES, {"weight_bits": 9}, "weight_bits must be"),
+        (SAMPLES, {"shapes": {"batch": 4}}, "shapes from the samples"),
         (SAMPLES, {"tolerance": -1}, "tolerance must be"),
     ],
 )

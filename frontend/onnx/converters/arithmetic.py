@@ -120,8 +120,9 @@ def _is_infinite(op: Operation) -> Value:
 def _cast(op: Operation) -> Value:
     op.has_no_effect("saturate", "round_mode")  # they are for 8-bit floats
     x, dtype = op.input(), dtype_of(op["to"]) if op.type == "Cast" else op.input(1).dtype
-    if x.is_float and dtype in ("int4", "uint4"):  # ONNX's tests have these wrap
-        x = op.round(x, "int32")
+    if x.is_float and dtype in ("int4", "uint4"):
+        # ONNX's tests expect what one release of ml_dtypes does with values out of range.
+        raise Unsupported(f"{op.type} from floats to 4 bits, for which there is QuantizeLinear")
     # The bodies of ONNX's own functions cast to make dtypes fit, and not to lose digits.
     return op.cast(x, dtype) if op.scope.is_standard or x.dtype == dtype else op.round(x, dtype)
 

@@ -15,7 +15,7 @@ from te.frontend.onnx.quantizer import layers
 from te.frontend.onnx.quantizer.calibration import Errors, Runner, calibrate
 from te.frontend.onnx.quantizer.writing import Writer, with_outputs
 
-_CALIBRATIONS = "mse", "range"
+_CALIBRATIONS = "range", "mse"
 
 
 class LayerError(NamedTuple):
@@ -66,6 +66,8 @@ def quantize(
         raise te.ArgumentError(f"weight_bits must be from 2 to 8, got {weight_bits!r}.")
     if tolerance is not None and not (isinstance(tolerance, Real) and tolerance >= 0):
         raise te.ArgumentError(f"tolerance must be a share such as 0.02, got {tolerance!r}.")
+    if "shapes" in options:
+        raise te.ArgumentError("quantize takes the shapes from the samples. Pass them to compile.")
     proto = layers.upgraded(load(model))
     inputs = _checked_samples(proto, samples)
     found = layers.find(proto, options)

@@ -18,6 +18,7 @@ from te.graph.ir import Array
 if TYPE_CHECKING:
     from te.frontend.onnx.quantizer.layers import Layer
 
+_IR_VERSION = 7  # of opset 13
 _SMALLEST_SCALE = 1e-19  # the product of two is a normal float
 
 
@@ -36,17 +37,17 @@ def _model(
         if not needed.isdisjoint(set(node.output) - given):
             kept.append(node)
             needed.update(structure.reads(node))
-    written = onnx.GraphProto(
-        name=graph.name,
-        doc_string=graph.doc_string,
-        node=kept[::-1],
-        input=[x for x in inputs if x.name in needed or x.name not in stored],
-        output=outputs,
-        initializer=[x for x in (*graph.initializer, *added) if x.name in needed],
-        sparse_initializer=[x for x in graph.sparse_initializer if x.values.name in needed],
+    # Filled in place, since a message is copied through its bytes, of which it may only have 2 GB.
+    found = onnx.ModelProto(**fields_but(proto, "graph"))
+    found.ir_version, written = max(found.ir_version, _IR_VERSION), found.graph
+    written.name, written.doc_string = graph.name, graph.doc_string
+    written.node.extend(reversed(kept))
+    written.input.extend(x for x in inputs if x.name in needed or x.name not in stored)
+    written.output.extend(outputs)
+    written.initializer.extend(x for x in (*graph.initializer, *added) if x.name in needed)
+    written.sparse_initializer.extend(
+        x for x in graph.sparse_initializer if x.values.name in needed
     )
-    found = onnx.ModelProto(graph=written, **fields_but(proto, "graph"))
-    found.ir_version = max(found.ir_version, 4)  # from which an initializer need not be an input
     return found
 
 
