@@ -14,6 +14,7 @@ import numpy as np
 import numpy.typing as npt
 
 import te
+import topi
 from te.graph import sizes
 from te.graph.sizes import Condition, Size
 from te.graph.sizes import Shape as Shape
@@ -141,7 +142,11 @@ def apply(
     operator: Operator, tensors: Sequence[te.Tensor], attributes: Mapping[str, Any]
 ) -> list[te.Tensor]:
     found = operator.define(*tensors, **attributes)
-    return list(found) if isinstance(found, list | tuple) else [found]
+    results = list(found) if isinstance(found, list | tuple) else [found]
+    own = tensors[0].dtype if tensors and operator.kind is Kind.INJECTIVE else ""
+    if own in ("int4", "uint4") and results[0].dtype == own.replace("4", "8"):
+        return [topi.cast(results[0], own)]  # to choose between two elements widens them
+    return results
 
 
 @functools.lru_cache(maxsize=4096)

@@ -29,7 +29,7 @@ def pool(
     layout = layout or "NC" + "DHW"[-len(window) :]
     # One axis at a time takes fewer operations where windows overlap, and fewer strided loads.
     # An average counts its taps and divides for each axis, so it must save half of them.
-    rank, is_wide = len(window), x.dtype in ("float32", "float64")
+    rank, dtype, is_wide = len(window), x.dtype, x.dtype in ("float32", "float64")
     pays = kind == "max" or (is_wide and math.prod(window) >= 2 * sum(window))
     overlaps = any(
         n > step * (1 + layout.endswith("C")) for n, step in zip(window, strides, strict=True)
@@ -41,7 +41,7 @@ def pool(
 
         geometry = own(window, 1), own(strides, 1), own(dilations, 1), own(pads, 0)
         x = function(x, *geometry, kind, ceil_mode, layout, counts_padding)
-    return x
+    return x if x.dtype == dtype else topi.cast(x, dtype)  # 4 bits are compared in 8
 
 
 def _taps(window: Window, at: Sequence[Scalar], lengths: Sequence[int]) -> tuple[Any, Any, Scalar]:

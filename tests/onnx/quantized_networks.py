@@ -29,8 +29,9 @@ class Quantized(Network):
         self._random = np.random.default_rng(seed)
 
     def rounded(self, x, scale=2.0**-4, zero=None):
-        zero = self._random.integers(100, 156) if zero is None else zero
-        parameters = scale, np.array(zero + limits(self.activations)[0], self.activations)
+        low, high = limits(self.activations)
+        zero = self._random.integers(100, 156) * (high - low) // 255 if zero is None else zero
+        parameters = scale, np.array(zero + low, self.activations)
         return self.node(
             "DequantizeLinear", self.node("QuantizeLinear", x, *parameters), *parameters
         )

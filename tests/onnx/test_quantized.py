@@ -59,7 +59,8 @@ def test_no_pass_changes_a_quantized_result(disabled):
 
 @pytest.mark.parametrize("seed", [0, *(pytest.param(n, marks=LONG) for n in range(1, 48))])
 def test_random_qdq_networks(seed, cuda_target):
-    dtypes = ["uint8", "int8"][seed % 2], ["int8", "uint8", "int4"][seed % 3]
+    activations = ["uint8", "int8"] if seed < 40 else ["uint4", "int4"]
+    dtypes = activations[seed % len(activations)], ["int8", "uint8", "int4"][seed // 2 % 3]
     proto = random_network(Quantized(*dtypes, has_weight_zeros=seed % 5 < 2, seed=seed))
     sizes = proto.graph.input[0].type.tensor_type.shape.dim
     feeds = {"x": 2 * normal(*(x.dim_value for x in sizes))}
