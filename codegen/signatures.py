@@ -29,7 +29,7 @@ def describe(function: ir.Function) -> abi.Signature:
         described = abi.Parameter(
             parameter.name,
             cast(Any, parameter.role),
-            parameter.declared or target.dtype,
+            target.dtype if isinstance(target, Var) else target.declared or target.dtype,
             tuple(map(restate, shape)),
             tuple(map(str, shape)),
             is_strided=isinstance(target, ir.Buffer) and target.view is not None,

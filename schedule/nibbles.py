@@ -50,14 +50,20 @@ def _packing(function: ir.Function, held: Mapping[ir.Buffer, ir.Buffer]) -> ir.F
     )
     prelude = function.prelude or empty
     kept = [x for x in prelude.parameters if x.role != "output" or x.target not in held]
-    body: list[ir.Stmt] = [ir.Allocate(x) for x in held if x not in function.constants]
+    body: list[ir.Stmt] = []
+    for buffer in (x for x in held if x not in function.constants):
+        # Its padding is packed too, and no stage writes that.
+        place = Var("place")
+        clear = ir.Store(load(buffer, [place]), const(0, buffer.dtype))
+        loop = ir.For(place, ZERO, buffer.size, ir.LoopKind.VECTORIZED, (clear,))
+        body += ir.Allocate(buffer), ir.Produce(f"{buffer.name}.zeros", (loop,))
     body += prelude.body
     for buffer, words in held.items():
         task, word = Var("task"), Var("word")
         fields = []
         for n in range(8):
-            place = make.minimum(make.add(make.mul(word, 8), n), make.sub(buffer.size, 1))
-            bits = _of(make.cast(load(buffer, [place]), "int32"), "bit_and", 15)
+            index = make.minimum(make.add(make.mul(word, 8), n), make.sub(buffer.size, 1))
+            bits = _of(make.cast(load(buffer, [index]), "int32"), "bit_and", 15)
             fields.append(_of(bits, "shift_left", 4 * n))
         packed = functools.reduce(lambda a, b: make.apply("bit_or", a, b), fields)
         begin = make.mul(task, _WORDS_OF_A_TASK)
@@ -92,7 +98,7 @@ def _without_nibbles(
     def stored(buffer: ir.Buffer) -> ir.Buffer:
         if buffer.dtype not in NIBBLES:
             return buffer
-        return storage.setdefault(buffer, replace(buffer, dtype="uint8"))
+        return storage.setdefault(buffer, replace(buffer, dtype="uint8", declared=buffer.dtype))
 
     def widened(expr: Expr, args: list[Expr]) -> Expr:
         if isinstance(expr, Load) and expr.buffer in held:
@@ -140,9 +146,7 @@ def _without_nibbles(
     def parameter(old: ir.Parameter) -> ir.Parameter:
         if not isinstance(old.target, ir.Buffer) or old.target.dtype not in NIBBLES:
             return old
-        if old.target in held:
-            return replace(old, target=held[old.target])
-        return replace(old, target=stored(old.target), declared=old.target.dtype)
+        return replace(old, target=held.get(old.target) or stored(old.target))
 
     return replace(
         function,

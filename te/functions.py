@@ -21,6 +21,8 @@ _MOST_FACTORS = 4  # whose product is as exact as `power`
 
 def _scalar(name: str, dtype: Any, nonnegative: bool) -> Var:
     dtype = dtypes.normalize(dtype)
+    if dtype in dtypes.NIBBLES:
+        raise DefinitionError(f"{dtype} is a dtype for tensors. Give {name} {dtype[:-1]}8.")
     return Var(str(name), INDEX if dtype in ("int32", "int64") else dtype, dtype, nonnegative)
 
 

@@ -118,7 +118,8 @@ class _Machine:
             return self.value(expr)
         assert isinstance(expr, Address)
         memory = self.memories[expr.buffer]
-        return memory.lend().reshape(memory.shape)
+        array = memory.lend().reshape(memory.shape)
+        return array.view(dtypes.to_numpy(expr.buffer.declared or expr.buffer.dtype))
 
     def loop(self, stmt: ir.For) -> None:
         # Threads are left out, since those of a reduction share one accumulator here.

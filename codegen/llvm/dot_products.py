@@ -42,7 +42,8 @@ class DotProducts:
         for start in range(0, lanes, width):
             pieces = [[self._piece(x, start, width) for x in pair] for pair in groups]
             results.append(self._added(instruction, self._piece(total, start, width), pieces))
-        return _joined(f, results, lanes)
+        is_shared = call.variables.isdisjoint(self.values.varying)
+        return f.extract(results[0], 0) if is_shared else _joined(f, results, lanes)
 
     def emit_rows(self, stores: ir.Body) -> Sequence[Value] | None:
         """The values of two rows of a tile, if one of Arm's matrix instructions gives both."""
@@ -195,8 +196,8 @@ class DotProducts:
 
     def _piece(self, value: Value, start: int, width: int) -> Value:
         lanes = value.type.lanes
-        if lanes == width:
-            return value
+        if lanes in (1, width):
+            return self.function.broadcast(value, width)
         return self.function.shuffle(
             value, [min(n, lanes - 1) for n in range(start, start + width)]
         )

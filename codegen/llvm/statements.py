@@ -420,7 +420,9 @@ class Statements:
     def call_python(self, stmt: ir.CallPython) -> None:
         shapes = [x.buffer.shape if isinstance(x, Address) else () for x in stmt.values]
         described = tuple(
-            (x.buffer.dtype, len(shape)) if isinstance(x, Address) else (x.type, None)
+            (x.buffer.declared or x.buffer.dtype, len(shape))
+            if isinstance(x, Address)
+            else (x.type, None)
             for x, shape in zip(stmt.values, shapes, strict=True)
         )
         callbacks = self.unit.callbacks

@@ -68,7 +68,8 @@ class _Grouper:
         if value.op != "add" or value.args[0] is not target or loop.var in target.variables:
             return None
         term, bounds = value.args[1], loop.begin.variables | loop.end.variables
-        reads = walk.memory_nodes([term, *(x for stmt in around for x in ir.expressions(stmt))])
+        controls = (x for stmt in (loop, *around) for x in ir.expressions(stmt))
+        reads = walk.memory_nodes([term, *target.args, *controls])
         if any(
             not isinstance(x, Access) or x.buffer is target.buffer for x in reads if _is_special(x)
         ):

@@ -14,6 +14,7 @@ from te.dtypes import NIBBLES
 from te.errors import ScheduleError
 from te.ir import make, walk
 from te.ir import stmt as ir
+from te.ir.memories import Memory
 from te.ir.rebind import free_variables
 from te.schedule.lowering import limits
 from te.schedule.lowering.arguments import Interface, make_interface
@@ -123,6 +124,8 @@ def _lower(schedule: Schedule, interface: Interface, name: str) -> ir.Function:
         for node in graph.nodes
         if isinstance(node.op, ConstantOp) and node.op.span
     }
+    if prelude:
+        spans = spans_of_buffers(prelude.body, spans, (x for node in early for x in node.buffers))
     function = ir.Function(
         name,
         parameters,
@@ -132,7 +135,7 @@ def _lower(schedule: Schedule, interface: Interface, name: str) -> ir.Function:
         constants,
         prelude,
         interface.args,
-        spans=spans_of_buffers(prelude.body, spans) if prelude else spans,
+        spans=spans,
         meanings={x: _meaning(node, x) for node in early for x in node.buffers},
     )
     dtypes_used = (x.dtype for node in graph.nodes for x in node.op.output_tensors)
@@ -176,6 +179,7 @@ def _known_at_build(nodes: Sequence[Node], nests: Mapping[Node, ir.Body]) -> dic
         own = {stmt.buffer for stmt in ir.statements(nest) if isinstance(stmt, ir.Allocate)}
         inputs = ir.used_buffers(nest).keys() - own
         plain = isinstance(node.op, ComputeOp) and node.scan is None and not node.is_argument
+        plain = plain and not isinstance(node.buffers[0].scope, Memory)
         if plain and inputs and inputs <= known and not _needs_the_call(nest):
             early[node] = None
             known.update(node.buffers)

@@ -1,6 +1,6 @@
 """The range of values that integer data can take, from its dtypes and its arithmetic."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import TypeAlias
 
 from te import dtypes
@@ -46,6 +46,8 @@ def _of_operator(expr: Expr, args: list[Span | None]) -> Span | None:
         return (int(expr.value),) * 2 if is_whole else None
     if dtypes.is_float(expr.type):
         return _of_float(expr.op, args)
+    if expr.type == "bool":
+        return None
     if expr.op == "cast" and args[0] and dtypes.is_float(expr.args[0].type):
         return min(args[0][0], 0), max(args[0][1], 0)
     if expr.op == "select" and expr.args[2].op == "fail":
@@ -89,11 +91,17 @@ def _of_float(op: str, args: list[Span | None]) -> Span | None:
     return args[0] if op in ("round", "floor", "ceil", "trunc") else None
 
 
-def spans_of_buffers(body: ir.Body, given: Mapping[ir.Buffer, Span]) -> dict[ir.Buffer, Span]:
-    """Those that are `given`, and those of the 8-bit and 16-bit buffers that only stores fill."""
+def spans_of_buffers(
+    body: ir.Body, given: Mapping[ir.Buffer, Span], empty: Iterable[ir.Buffer] = ()
+) -> dict[ir.Buffer, Span]:
+    """Those that are `given`, and those of the 8-bit and 16-bit buffers that only stores fill.
+
+    A buffer from outside may hold anything at first, as in place, unless it is known to be `empty`.
+    """
     spans, stores = dict(given), dict[ir.Buffer, list[Expr]]()
+    own = {*empty, *(x.buffer for x in ir.statements(body) if isinstance(x, ir.Allocate))}
     for stmt in ir.statements(body):
-        if isinstance(stmt, ir.Store) and is_narrow(stmt.target.type):
+        if isinstance(stmt, ir.Store) and stmt.target.buffer in own and is_narrow(stmt.target.type):
             stores.setdefault(stmt.target.buffer, []).append(stmt.value)
     if not stores:
         return spans

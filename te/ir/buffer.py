@@ -44,6 +44,7 @@ class Buffer:
     is_cold: bool = False  # rarely used, so it should take none of a GPU thread's registers
     view: View | None = None
     layout: Placement | None = None  # in place of the strides
+    declared: str | None = None  # the dtype of its arrays, if it only holds their bytes
 
     data, access_ptr = Hook(), Hook()
 

@@ -256,7 +256,6 @@ class Parameter:
     target: Buffer | Var
     extents: tuple[Var, ...] = ()  # stand for the sizes of the array that is passed
     alias: int | None = None  # the position of the output whose very memory this input is
-    declared: str | None = None  # the dtype of the arrays, if the buffer only holds their bytes
 
 
 @dataclass(frozen=True, eq=False)

@@ -98,6 +98,24 @@ def test_a_product_that_wraps_is_left_alone():
     np.testing.assert_array_equal(te.build(by_hand(result, 4), [a, b, result])(x, x), expected)
 
 
+def test_in_place_an_input_is_not_bounded_by_the_output():
+    data, x = te.placeholder((3, 8), "uint8"), np.full((3, 8), 255, "uint8")
+    sums = nn.dense(data, te.constant(np.full((8, 8), 127, "int8")), None, "int32")
+    result = te.compute(data.shape, lambda i, j: (sums[i, j] >> 14 & 15).astype("uint8"))
+    schedule = te.create_schedule(result)
+    schedule[sums].reorder(sums.op.reduce_axis[0], sums.op.axis[1])
+    schedule[sums].vectorize(sums.op.axis[1])
+    te.build(schedule, [data, result])(x, x)
+    assert (x == 255 * 127 * 8 >> 14).all()
+
+
+def test_terms_that_all_lanes_share():
+    data, k = te.placeholder((3, 8), "int8"), te.reduce_axis((0, 8))
+    result = te.compute((3, 9), lambda i, j: te.sum(data[i, k].astype("int64"), k))
+    x = extremes((3, 8), -128, 127, "int8")
+    assert (te.build(by_hand(result, 4))(x) == x.sum(1, keepdims=True)).all()
+
+
 @pytest.mark.parametrize("activations", [None, "int8"])
 @pytest.mark.parametrize("dtype", ["int8", "int4"])
 def test_blocks(dtype, activations):

@@ -56,7 +56,33 @@ def test_arguments_are_arrays_of_ml_dtypes(dtype, target):
         kernel(np.zeros(x.shape, dtype[:-1] + "8"))
 
 
+def test_padding_is_set_before_it_is_packed():
+    table = np.arange(15).reshape(3, 5) - 8
+    weights, data = te.constant(table, "int4"), te.placeholder((3, 5), "int8")
+    schedule = te.create_schedule(result := topi.add(weights, data))
+    packed = schedule.cache_read(weights, "global", [result])
+    schedule[packed].transform_layout(lambda i, j: [j // 4, i, j % 4])
+    found = te.build(schedule, target="interpret")(np.zeros((3, 5), "int8"))
+    np.testing.assert_array_equal(found, table)
+
+
+@pytest.mark.parametrize("target", ["llvm", "interpret"])
+def test_python_gets_nibbles_and_sums_are_wide(target):
+    def copy(source, result):
+        np.asarray(result)[...] = np.asarray(source).astype("int8")
+
+    te.register_func("test.nibbles", copy, override=True)
+    data, x = te.placeholder(3, "int4"), np.array([-8, -7, 1], ml_dtypes.int4)
+    wide = te.extern(
+        3, [data], lambda a, b: te.tir.call_packed("test.nibbles", *a, *b), dtype="int8"
+    )
+    found, total = te.build(te.create_schedule([wide, topi.sum(data)]), target=target)(x)
+    assert found.tolist() == [-8, -7, 1] and total == -14
+
+
 def test_a_constant_must_fit():
+    with pytest.raises(te.DefinitionError, match="a dtype for tensors"):
+        te.var("v", "int4")
     with pytest.raises(te.DefinitionError, match="from -8 to 7"):
         te.constant([8], "int4")
 

@@ -12,7 +12,7 @@ from topi._indices import compute, flattened
 Axes: TypeAlias = int | Sequence[int] | None
 
 # Nearly any sum of these would wrap.
-_WIDER = {"int8": "int64", "int16": "int64", "uint8": "uint64", "uint16": "uint64"}
+_WIDER = {f"{kind}{bits}": f"{kind}64" for kind in ("int", "uint") for bits in (4, 8, 16)}
 
 
 def _reduce(
@@ -81,7 +81,7 @@ product = te.comm_reducer(lambda a, b: a * b, lambda dtype: te.const(1, dtype), 
 def sum(data: te.Tensor, axis: Axes = None, keepdims: bool = False, dtype: Any = None) -> te.Tensor:
     """The sum over `axis`, in `dtype`. 16-bit floats are added in float32.
 
-    By default, 8-bit and 16-bit integers give 64 bits, bools int32, and others their own dtype.
+    By default, integers of up to 16 bits give 64 bits, bools int32, and others their own dtype.
     """
     return _total("sum", te.sum, data, axis, keepdims, dtype)
 
