@@ -30,6 +30,12 @@ def place_in_memories(function: ir.Function) -> ir.Function:
             )
     if not _allocated(function.body):
         return function
+    for buffer in _allocated(function.body):
+        if isinstance(scope := buffer.scope, Memory) and integer(buffer.size) is None:
+            raise ScheduleError(
+                f"{buffer.name} has {buffer.size} elements, but {scope.name} needs a fixed size. "
+                "Compute it at a loop over tiles."
+            )
     _check_uses(function.body, None, None)
     body = interleave_virtual_threads(function.body)
     offsets: dict[ir.Buffer, Expr] = {}
@@ -66,7 +72,8 @@ def _check_uses(body: ir.Body, stage: str | None, threads: ir.For | None) -> Non
             )
         for expr in walk.memory_nodes(ir.expressions(stmt)):
             is_whole = isinstance(stmt, ir.CallPython) and any(expr is x for x in stmt.values)
-            is_plain = isinstance(expr, Access) and (is_whole or not isinstance(expr, Address))
+            is_operand = isinstance(expr, Address) and not isinstance(stmt, ir.Prefetch)
+            is_plain = isinstance(expr, Access) and (is_whole or not is_operand)
             if is_plain and is_closed((buffer := expr.payload).scope):
                 raise ScheduleError(
                     f"{buffer.scope.name} allows only intrinsics, but {buffer.name} has a plain "
@@ -89,11 +96,6 @@ def _placed(body: ir.Body, scope: Memory) -> dict[ir.Buffer, Expr]:
         itemsize = dtypes.itemsize(buffer.dtype)
         if repr(buffer.scope) != repr(scope):
             raise ScheduleError(f"Two memories have one name: {scope!r} and {buffer.scope!r}.")
-        if integer(buffer.size) is None:
-            raise ScheduleError(
-                f"{buffer.name} has {buffer.size} elements, but {scope.name} needs a fixed size. "
-                "Compute it at a loop over tiles."
-            )
         alignment = math.lcm(scope.alignment, itemsize)
         requests[buffer] = memory.Request(make.mul(buffer.size, itemsize), life, alignment)
     offsets, total = memory.place(requests)

@@ -48,11 +48,16 @@ class _Expansion:
     def __init__(self, loop: ir.For) -> None:
         self.loop = loop
         allocated = (s.buffer for s in ir.statements(loop.body) if isinstance(s, ir.Allocate))
-        self.private = {buffer for buffer in allocated if buffer.scope not in ir.SHARED}
+        self.private = set(filter(self.is_private, allocated))
         self.repeated: set[ir.Buffer] = set()
 
+    def is_private(self, buffer: ir.Buffer) -> bool:
+        return buffer.scope not in ir.SHARED
+
     def move(self, buffer: ir.Buffer) -> Move:
-        shape = (buffer.size,) if buffer.alignments else buffer.shape
+        # A lone index would be a position, whatever the stride, so a scalar gets a dimension.
+        is_flat = buffer.alignments or (isinstance(buffer.scope, Memory) and not buffer.shape)
+        shape = (buffer.size,) if is_flat else buffer.shape
         aligned: tuple[tuple[int, int, int], ...] = ()
         if isinstance(buffer.scope, Memory):
             itemsize = dtypes.itemsize(buffer.dtype)
@@ -101,6 +106,9 @@ class _Expansion:
 
 class _Turns(_Expansion):
     """A turn is a run of statements between the loops that hold buffers of their own."""
+
+    def is_private(self, buffer: ir.Buffer) -> bool:
+        return True  # outside a GPU, "shared" is only a label
 
     def distribute(self, body: ir.Body) -> ir.Body:
         if any(isinstance(x, ir.Let) and self.differs(x.value) for x in body):

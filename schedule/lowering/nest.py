@@ -181,6 +181,9 @@ class Nest:
         intrinsic: ir.Body | None = None,
     ) -> ir.Body:
         """`body` inside these loops. Only the nest that is `updating` has stages attached."""
+        tile = self.tensorized
+        if intrinsic is not None and tile and all(p < tile.position for p in positions):
+            body = self.or_intrinsic(intrinsic, body, updating)  # the reset of a scalar
         for position in reversed(positions):
             level = self.levels[position]
             before: list[ir.Stmt] = []

@@ -1,5 +1,7 @@
 """`auto_schedule` finds the loops that a user's intrinsic computes."""
 
+import ctypes
+
 import numpy as np
 import pytest
 
@@ -93,3 +95,84 @@ def test_an_intrinsic_that_is_not_used_says_why():
         te.auto_schedule(nn.matmul(*fed((4, 6), (6, 4))), intrinsics=[tile_product()])
     with pytest.raises(te.ArgumentError, match="decl_tensor_intrin"):
         te.auto_schedule(product, intrinsics=["gemm"])
+
+
+CHIP = te.Memory("chip", 256, alignment=16)
+
+
+def on_chip(result, work, scopes=(CHIP, CHIP, CHIP), start=None):
+    """An intrinsic on dense float tiles. With `start`, it adds up what `work` gives."""
+    tensors = [*result.op.input_tensors, result]
+
+    def tile(tensor, scope, address):
+        if scope is CHIP:
+            return np.ndarray(tuple(map(int, tensor.shape)), "float32", on_chip.bytes, address)
+        pointer = ctypes.cast(address, ctypes.POINTER(ctypes.c_float))
+        return np.ctypeslib.as_array(pointer, tuple(map(int, tensor.shape)) or (1,))
+
+    def run(resets, *addresses):
+        if resets:
+            tile(result, CHIP, *addresses)[...] = start
+        else:
+            *inputs, output = map(tile, tensors, scopes, addresses)
+            output[...] = np.reshape(work(*inputs) + (0 if start is None else output), output.shape)
+
+    def issue(ins, outs):
+        addresses = [x.access_ptr("rw") for x in (*ins, *outs)]
+        update = te.tir.call_packed(name, 0, *addresses)
+        reset = te.tir.call_packed(name, 1, addresses[-1])
+        return update if start is None else (None, reset, update)
+
+    te.register_func(name := f"test.chip{id(run)}", run)
+    pairs = zip(tensors, scopes, strict=False)
+    binds = {x: te.tir.decl_buffer(x.shape, scope=scope) for x, scope in pairs}
+    return te.decl_tensor_intrin(result.op, issue, "unit", binds)
+
+
+def machine(*results):
+    ways = ("global", CHIP), (CHIP, "global")
+    shapes = (), (1,), (4,), (2, 2)
+    copies = [
+        on_chip(topi.identity(te.placeholder(x)), np.copy, way) for x in shapes for way in ways
+    ]
+    return [*results, *copies]
+
+
+def on_machine(output, intrinsic, *arrays):
+    on_chip.bytes = np.full(CHIP.capacity, 255, "uint8")
+    schedule = te.auto_schedule(output, intrinsics=machine(intrinsic))
+    assert "memory.chip" in str(te.lower(schedule))
+    return te.build(schedule, target="interpret")(*arrays)
+
+
+@pytest.mark.parametrize("shape", [(), (1,)])
+def test_a_dot_product_in_a_memory(shape):
+    u, v, k = te.placeholder(4), te.placeholder(4), te.reduce_axis((0, 4))
+    dot = on_chip(te.compute(shape, lambda *_: te.sum(u[k] * v[k], k)), np.dot, start=0)
+    a, k, x = te.placeholder((2, 8)), te.reduce_axis((0, 8)), np.float32(np.c_[:2] + np.r_[:8])
+    squares = te.compute(2, lambda i: te.sum(a[i, k] * a[i, k], k))
+    np.testing.assert_array_equal(on_machine(squares, dot, x), (x * x).sum(1))
+    with pytest.warns(te.ScheduleWarning, match="starts from 3"):
+        more = te.compute(2, lambda i: te.sum(a[i, k] * a[i, k], k, init=3.0))
+        te.auto_schedule(more, intrinsics=machine(dot))
+
+
+def test_a_transposition_is_no_transfer():
+    turn = on_chip(topi.transpose(te.placeholder((2, 2))), np.transpose)
+    x = np.float32([[[1, 2], [3, 4]], [[5, 6], [7, 8]]])
+    turned = topi.transpose(te.placeholder(x.shape), (0, 2, 1))
+    for output, reason in ((2, 4), "the strides"), ((0, 2), "shorter"):
+        with pytest.warns(te.ScheduleWarning, match=reason):
+            te.auto_schedule(topi.transpose(te.placeholder(output)), intrinsics=machine(turn))
+    np.testing.assert_array_equal(on_machine(turned, turn, x), x.transpose(0, 2, 1))
+
+
+def test_a_scalar_operand_in_virtual_threads():
+    near = te.Memory("near", 256, alignment=16, accessible=True)
+    factor, v = te.placeholder(()), te.placeholder(4)
+    scale = on_chip(te.compute(4, lambda i: factor() * v[i]), np.multiply, [near] * 3)
+    a, b = te.placeholder(()), te.placeholder(8)
+    schedule = te.auto_schedule(te.compute(8, lambda i: a() * b[i]), intrinsics=[scale])
+    x = np.arange(8, dtype="float32")
+    found = te.build(schedule, target="interpret")(np.array(3, "float32"), x)
+    np.testing.assert_array_equal(found, 3 * x)

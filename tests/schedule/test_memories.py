@@ -59,7 +59,26 @@ def test_an_accessible_memory_has_plain_loads_and_a_capacity():
         te.build(round_trip(4, memory)[0])
 
 
+def test_virtual_threads_share_no_buffer_and_a_constant_may_be_cached():
+    a, k = te.placeholder(2, "int32"), te.reduce_axis((0, 8))
+    table, doubled = te.constant(np.arange(8, dtype="int32")), te.compute(2, lambda i: a[i] * 2)
+    b = te.compute(2, lambda i: te.sum(doubled[i] * table[k], k))
+    s = te.create_schedule(b)
+    s[b].bind(b.op.axis[0], te.thread_axis("vthread"))
+    held = s.cache_read(table, te.Memory("near", 64, accessible=True), [b])
+    s[s.cache_read(held, "local", [b])].compute_at(s[b], k)
+    s[doubled].set_scope("shared")
+    s[doubled].compute_at(s[b], b.op.axis[0])
+    assert te.build(s, target="interpret")(np.int32([1, 10])).tolist() == [56, 560]
+    assert "near" in str(te.explain(s))
+
+
 def test_refusals():
+    s, b = round_trip(size=4)
+    s.stages[1].compute_root()
+    s[b].prefetch(s.stages[1].op.output(0), s[b].leaf_iter_vars[0], 0)
+    with pytest.raises(te.ScheduleError, match="chip allows only intrinsics"):
+        te.build(s)
     with pytest.raises(te.ScheduleError, match="chip holds 128 bytes, and the schedule needs 256"):
         te.build(round_trip(4)[0])
     with pytest.raises(te.ScheduleError, match="chip allows only intrinsics"):

@@ -8,6 +8,7 @@ from te.arith.form import form_of
 from te.codegen.llvm.memory import WIDEST_STRIDE
 from te.codegen.llvm.program import refuse_threads
 from te.codegen.passes import run_cpu_passes
+from te.codegen.passes.place_in_memories import place_in_memories
 from te.codegen.passes.vectorize import find_obstacle
 from te.frontend.notebook.explain.report import Section
 from te.frontend.notebook.explain.sites import Site, most_iterations, sites
@@ -33,11 +34,11 @@ def loop_of_kind(site: Site, kind: LoopKind) -> ir.For | None:
 
 def vector_loops(subject: Subject) -> dict[te.Stage, VectorLoop]:
     """The stages that run as vectors once the passes are through."""
-    body, target = subject.function.body, subject.target
-    refuse_threads(body, target)
+    function, target = place_in_memories(subject.function), subject.target
+    refuse_threads(function.body, target)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", te.ScheduleWarning)  # the explanation says the same
-        body = run_cpu_passes(subject.function, target.processor)
+        body = run_cpu_passes(function, target.processor)
     found: dict[te.Stage, VectorLoop] = {}
     transposing = []
     for site in sites(body):

@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -32,19 +32,31 @@ class Operand(NamedTuple):
 @dataclass
 class Match:
     intrinsic: TensorIntrin
-    axes: dict[IterVar, IterVar]  # the stage's, by the intrinsic's
+    axes: dict[
+        IterVar, IterVar
+    ]  # the stage's, by the intrinsic's, which may lack those of extent 1
     operands: list[Operand]  # the output last
     casts: list[Stage]  # between the operands and the stage
 
     def tiles(self, own: IterVar) -> int | None:
         """How many there are along an axis, if all are whole."""
+        if isinstance(own.bounds.extent, Var):
+            return 1
         extent, size = integer(self.axes[own].bounds.extent), integer(own.bounds.extent)
         return extent // size if extent and size and extent % size == 0 else None
 
 
 def is_transfer(intrinsic: TensorIntrin) -> bool:
-    is_copy = isinstance(intrinsic.op.formula.values[0], Read)
+    op = intrinsic.op
+    value = op.formula.values[0]
+    moving = [x for x in op.axis if integer(x.bounds.extent) != 1]
+    is_copy = isinstance(value, Read) and list(map(id, _indices(value))) == list(map(id, moving))
     return is_copy and any(isinstance(x.scope(), Memory) for x in intrinsic.buffers)
+
+
+def _indices(pattern: Read) -> list[Expr]:
+    """Those of its dimensions that have more than one element."""
+    return [x for x, n in zip(pattern.args, pattern.tensor.shape, strict=True) if integer(n) != 1]
 
 
 def find_matches(schedule: Schedule, stage: Stage, intrinsic: TensorIntrin) -> Iterator[Match]:
@@ -64,18 +76,28 @@ def find_matches(schedule: Schedule, stage: Stage, intrinsic: TensorIntrin) -> I
         if any(x.is_output for x in casts):
             continue
         options = axes_for(pattern, operands, [*op.axis, *op.reduce_axis])
+        for own in pattern.axis:
+            if not options[own] and integer(own.bounds.extent) == 1:
+                del options[own]
         for chosen in itertools.product(*options.values()):
             axes = dict(zip(options, chosen, strict=True))
-            sizes = ((integer(x.bounds.extent), integer(y.bounds.extent)) for x, y in axes.items())
-            if len(set(chosen)) == len(chosen) and all(
-                (a or 0) <= (b or math.inf) for a, b in sizes
-            ):
-                found = [
-                    Operand(a, b, buffers[a.tensor], not _lies_right(a, b, buffers[a.tensor], axes))
-                    for a, b in (operands | output).items()
-                    if isinstance(b, Read)
-                ]
-                yield Match(intrinsic, axes, found, casts)
+            if len(set(chosen)) == len(chosen):
+                yield Match(intrinsic, axes, _operands(operands | output, buffers, axes), casts)
+
+
+def _operands(
+    reads: Mapping[Read, Expr], buffers: Mapping[Tensor, Buffer], axes: dict[IterVar, IterVar]
+) -> list[Operand]:
+    found: dict[object, Operand] = {}
+    for pattern, actual in reads.items():
+        assert isinstance(actual, Read)
+        buffer = buffers[pattern.tensor]
+        in_memory = isinstance(buffer.scope(), Memory)
+        is_copied = in_memory or not _has_strides(pattern, actual, buffer, axes)
+        # One copy serves both operands of `x * x`.
+        key = (actual.serial, *(x.serial for x in pattern.args), buffer.scope(), is_copied)
+        found.setdefault(key, Operand(pattern, actual, buffer, is_copied))
+    return list(found.values())
 
 
 def _between(schedule: Schedule, op: Operation, operands: set[Tensor]) -> list[Stage]:
@@ -102,20 +124,22 @@ def _reduces_alike(op: ComputeOp, pattern: ComputeOp) -> bool:
     )
 
 
-def _lies_right(pattern: Read, actual: Read, buffer: Buffer, axes: dict[IterVar, IterVar]) -> bool:
-    """Whether the operand has the scope and the strides that the intrinsic declares."""
+def _has_strides(pattern: Read, actual: Read, buffer: Buffer, axes: dict[IterVar, IterVar]) -> bool:
+    """Whether a tile of the operand has those that `buffer` declares."""
     indices = list(map(form_of, actual.args))
     steps = ir.Buffer("", actual.type, actual.tensor.shape).offset(actual.args)
     for index, declared in zip(pattern.args, buffer.strides or buffer.storage.strides, strict=True):
         for own in index.variables & axes.keys():
             assert isinstance(own, IterVar)
+            if integer(own.bounds.extent) == 1:
+                continue
             if any(x.slope(axes[own]) is None for x in indices):
                 return False
             if not isinstance(declared, Var) and form_of(steps).slope(axes[own]) != integer(
                 declared
             ):
                 return False
-    return not isinstance(buffer.scope(), Memory)
+    return True
 
 
 def cost_of(match: Match) -> tuple[int, int, int]:
@@ -126,33 +150,44 @@ def cost_of(match: Match) -> tuple[int, int, int]:
 
 def objection_to(match: Match, copies: Sequence[TensorIntrin]) -> str | None:
     intrinsic, output = match.intrinsic, match.operands[-1]
+    for own, axis in match.axes.items():
+        extent = integer(axis.bounds.extent)
+        if extent is not None and extent < (integer(own.bounds.extent) or 1):
+            return f"{axis.name} is shorter than its tiles"
     reduction = output.actual.tensor.op.formula.reduction
     if reduction is not None:
         theirs = intrinsic.op.formula.reduction
         assert theirs is not None
         is_whole = len(reduction.axes) == len(theirs.axes) and all(
-            match.tiles(x) == 1 or isinstance(x.bounds.extent, Var) for x in theirs.axes
+            match.tiles(x) == 1 for x in theirs.axes
         )
         starts_alike = all(a is b for a, b in zip(reduction.initial, theirs.initial, strict=True))
+        if not starts_alike and is_closed(output.buffer.scope()):
+            return f"the reduction starts from {reduction.initial[0]}, which it cannot store"
         if not (is_whole and starts_alike) and intrinsic.update is None:
-            return "the reduction is longer than its own, so it needs (body, reset, update)"
+            return "the reduction is more than its own, so it needs (body, reset, update)"
     for operand in (x for x in match.operands if x.is_copied):
+        name = operand.actual.tensor.name
         alike = (x.actual for x in match.operands if x.actual.variables <= operand.actual.variables)
         is_alone = sum(x.tensor is operand.actual.tensor for x in alike) == 1
-        if not is_alone or not all(isinstance(x, IterVar) for x in operand.pattern.args):
-            return f"{operand.actual.tensor.name} does not have the strides that it needs"
-        if not is_closed(scope := operand.buffer.scope()):
+        if not is_alone or not all(isinstance(x, IterVar) for x in _indices(operand.pattern)):
+            return f"{name} needs a copy, but its tiles overlap"
+        if not isinstance(scope := operand.buffer.scope(), Memory) or scope.accessible:
             continue
         if partial := [axis for own, axis in match.axes.items() if match.tiles(own) is None]:
-            return f"its tiles do not divide {partial[0].name}, and {scope} has no plain loops"
-        if transfer_for(operand, operand is output, copies) is None:
-            return f"no intrinsic copies its tiles {'from' if operand is output else 'to'} {scope}"
+            return f"its tiles do not divide {partial[0].name}, and {scope.name} has no plain loops"
+        if transfer_for(match, operand, copies) is None:
+            way = "from" if operand is output else "to"
+            return f"no intrinsic copies tiles with the strides of {name} {way} {scope.name}"
     return None if fits(match, {}, 1) else "its tiles are larger than their memories"
 
 
 def transfer_for(
-    operand: Operand, is_output: bool, copies: Sequence[TensorIntrin]
+    match: Match, operand: Operand, copies: Sequence[TensorIntrin]
 ) -> TensorIntrin | None:
+    if not operand.actual.variables:  # its copy has no loop to replace
+        return None
+    is_output = operand is match.operands[-1]
     scopes = ["global", operand.buffer.scope()][:: -1 if is_output else 1]
     for copy in copies:
         tile, wanted = copy.op.output(0), operand.pattern.tensor
@@ -162,6 +197,7 @@ def transfer_for(
             and all(
                 a is b or isinstance(a, Var) for a, b in zip(tile.shape, wanted.shape, strict=True)
             )
+            and _has_strides(operand.pattern, operand.actual, copy.buffers[is_output], match.axes)
         ):
             return copy
     return None

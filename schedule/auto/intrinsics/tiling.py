@@ -36,7 +36,8 @@ class _Pieces(NamedTuple):
 class Tiler:
     def __init__(self, schedule: Schedule, match: Match, copies: Sequence[TensorIntrin]) -> None:
         self.schedule, self.match, self.copies = schedule, match, copies
-        self.spatial, self.summed = match.intrinsic.op.axis, match.intrinsic.op.reduce_axis
+        self.spatial = [x for x in match.axes if not x.reduces]
+        self.summed = match.intrinsic.op.reduce_axis
         self.output = match.operands[-1]
         self.has_memories = any(isinstance(x.buffer.scope(), Memory) for x in match.operands)
         self.block = dict.fromkeys(match.axes, 1)
@@ -64,11 +65,10 @@ class Tiler:
         rest, elements = stage.split(axis, size) if size else stage.split(axis, nparts=1)
         return _Pieces(*stage.split(rest, self.block[own]), elements)
 
-    def _tile(self, stage: Stage, positions: Sequence[int]) -> list[_Pieces]:
+    def _tile(self, stage: Stage, positions: Sequence[int]) -> None:
         axes = [_compute_of(stage).axis[n] for n in positions]
         pieces = [self._split(stage, *x) for x in zip(self.spatial, axes, strict=True)]
         arrange(stage, [x[n] for n in range(3) for x in pieces])
-        return pieces
 
     def run(self, root: Stage, is_gpu: bool) -> Stage:
         """Returns the stage that is left at the root."""
@@ -81,12 +81,12 @@ class Tiler:
             cast.compute_inline()
         if op.formula.has_epilogue:
             root = schedule[schedule.cache_write(op.output(0), "global")]
-        stage, pieces = root, self._tile(root, positions)
+        self._tile(stage := root, positions)
         if self.output.is_copied:
             scope = self.output.buffer.scope()
             stage = schedule[schedule.cache_write(root.origin_op.output(0), scope)]
-            pieces = self._tile(root, positions)
-            self._tensorize_copy(root, self.output, pieces[0].elements if pieces else None)
+            self._tile(root, positions)
+            self._tensorize_copy(root, self.output)
         inner = stage.leaf_iter_vars
         inner = [x for x in inner if not x.reduces][len(op.axis) :]
         tiles, elements = inner[:count], inner[count:]
@@ -104,17 +104,15 @@ class Tiler:
         for operand, copy in copies:
             if self.has_memories or is_gpu:
                 copy.compute_at(*((stage, steps[-1]) if steps else (root, task)))
-                self._tensorize_copy(
-                    copy, operand, _compute_of(copy).axis[-operand.pattern.tensor.ndim]
-                )
+                self._tensorize_copy(copy, operand)
             else:
-                copy.parallel(copy.fuse(*_compute_of(copy).axis[: -operand.pattern.tensor.ndim]))
+                copy.parallel(copy.fuse(*_compute_of(copy).axis[: -self._rank(operand)]))
         return root
 
     def _copy(self, stage: Stage, operand: Operand, last: dict[IterVar, IterVar]) -> Stage:
         """In tiles, each of which is dense."""
         tensor: Tensor = operand.actual.tensor
-        own = [last[x] for x in operand.pattern.args if isinstance(x, IterVar)]
+        own = [last[x] for x in operand.pattern.args if isinstance(x, IterVar) and x in last]
         reads = walk.memory_nodes([through_casts(self.schedule, term_of(_compute_of(stage)))])
         moving = (
             descendants(stage.relations, [y for y in x.variables if isinstance(y, IterVar)])
@@ -128,10 +126,14 @@ class Tiler:
             self.schedule.cache_read(tensor, operand.buffer.scope(), [reader], loops)
         ]
 
-    def _tensorize_copy(self, stage: Stage, operand: Operand, loop: IterVar | None) -> None:
-        transfer = transfer_for(operand, operand is self.output, self.copies)
-        if transfer is not None and loop is not None:
-            stage.tensorize(loop, transfer)
+    def _rank(self, operand: Operand) -> int:
+        """The loops over one tile, which are the last of its copy."""
+        return len(operand.pattern.variables & self.match.axes.keys())
+
+    def _tensorize_copy(self, stage: Stage, operand: Operand) -> None:
+        if (transfer := transfer_for(self.match, operand, self.copies)) is not None:
+            loops, rank = stage.leaf_iter_vars, self._rank(operand)
+            stage.tensorize(loops[-rank] if rank else stage.split(loops[-1], 1)[1], transfer)
 
     def _tasks(self, root: Stage, loops: Sequence[IterVar], is_gpu: bool) -> IterVar:
         task = root.fuse(*loops)
