@@ -9,6 +9,7 @@ import contextvars
 import dis
 import functools
 import inspect
+import logging
 import operator
 import os
 import sys
@@ -161,6 +162,8 @@ class Snapshot:
         is_users = _package(kind.__module__) not in _LIBRARIES
         if isinstance(value, str) and value.isidentifier():
             self._strings.add(value)
+        if isinstance(value, logging.Logger):  # which leads to every other logger of the process
+            return
         if isinstance(value, types.FunctionType):
             self._visit_function(value)
         elif isinstance(value, types.ModuleType | type):

@@ -123,7 +123,7 @@ class Jitted:
         self._families: dict[object, Family] = {}
         self._programs: dict[object, Program] = {}
         self._plans: dict[object, _Plan] = {}
-        self.token = torch_calls.register(self)
+        self.token = str(torch_calls.register(self))  # Dynamo may make an int symbolic
 
     def __call__(self, /, *args: Any, **keywords: Any) -> Any:
         torch = _MODULES.get("torch")

@@ -88,13 +88,13 @@ class Number(Operand):
     exact: Expr
     kind: type
 
-    @property
+    @property  # type: ignore[misc]
     def __class__(self) -> type:
         return self.kind if _users_trace(self) else type(self)
 
     def __bool__(self) -> bool:
         trace = _users_trace(self)
-        return trace.decide(self.exact != 0) if trace else bool(self.as_expr())  # type: ignore[no-any-return]
+        return trace.decide(self.exact != 0) if trace else bool(self.as_expr())
 
     def __getattr__(self, name: str) -> Any:
         if trace := _users_trace(self):

@@ -29,6 +29,7 @@ from te.frontend.jit.numbers import number as stand_in
 from te.frontend.jit.places import Described, is_array
 from te.frontend.jit.structures import Structure
 from te.frontend.torch import operator
+from te.frontend.torch.computation import joint_gradient
 from te.frontend.torch.rewriting import as_stages
 from te.ir.expr import Const, Expr, Var
 from te.ir.operand import Operand
@@ -60,6 +61,7 @@ class Program:
     outputs: list[Tensor]
     options: Options
     kernels: dict[Target, Kernel] = field(default_factory=dict)
+    gradients: dict[tuple[int, ...], "Program"] = field(default_factory=dict)
 
     @property
     def args(self) -> list[Any]:
@@ -79,6 +81,20 @@ class Program:
     @functools.cached_property
     def operator(self) -> Callable[..., Any]:
         return operator(self.outputs, self.inputs, name=self.name, schedule=self.options.schedule)
+
+    def gradient(self, wanted: tuple[int, ...]) -> "Program":
+        """Of the inputs at `wanted`. It takes the inputs, and a head for each float output."""
+        if wanted not in self.gradients:
+            floats = [x for x in self.outputs if dtypes.is_float(x.dtype)]
+            heads = [placeholder(x.shape, x.dtype, f"{x.name}.head") for x in floats]
+            found = joint_gradient(floats, heads, [self.inputs[n] for n in wanted])
+            self.gradients[wanted] = Program(
+                f"{self.name}_backward",
+                [*self.inputs, *heads],
+                as_stages(found),
+                self.options._replace(log=None),
+            )
+        return self.gradients[wanted]
 
     def key(self) -> object:
         """It is shared by the programs that may share their kernels."""
@@ -284,7 +300,7 @@ def _holds_tensors(value: object) -> bool:
 def _share_kernels(program: Program, programs: dict[Any, Program]) -> None:
     """A change that the trace does not show, such as a step of an optimizer, compiles nothing."""
     if (earlier := programs.pop(key := program.key(), None)) is not None:
-        program.kernels = earlier.kernels
+        program.kernels, program.gradients = earlier.kernels, earlier.gradients
         if "operator" in vars(earlier):
             program.operator = earlier.operator
     programs[key] = program

@@ -97,12 +97,20 @@ class Computation:
 
     def _gradient(self, heads: Places, wanted: Places) -> list[Tensor]:
         if (heads, wanted) not in self._gradients:
-            # One stage that hands each output its head, so that outputs share a backward pass.
-            root, given = compute((), lambda: 0.0, "root"), [self._heads[n] for n in heads]
-            set_gradient(root, [self.outputs[n] for n in heads], lambda _: given)
-            results = gradient(root, [self.operands[n] for n in wanted], root)
+            outputs, given = [self.outputs[n] for n in heads], [self._heads[n] for n in heads]
+            results = joint_gradient(outputs, given, [self.operands[n] for n in wanted])
             self._gradients.setdefault((heads, wanted), results)
         return self._gradients[heads, wanted]
+
+
+def joint_gradient(
+    outputs: Sequence[Tensor], heads: Sequence[Tensor], inputs: Sequence[Tensor]
+) -> list[Tensor]:
+    # One stage that hands each output its head, so that outputs share a backward pass.
+    root = compute((), lambda: 0.0, "root")
+    set_gradient(root, list(outputs), lambda _: list(heads))
+    results: list[Tensor] = gradient(root, list(inputs), root)
+    return results
 
 
 def _floats(tensors: Sequence[Tensor]) -> Places:

@@ -5,21 +5,27 @@ as it does elsewhere. Other tracers get the operator of one variant, which can b
 """
 
 # mypy: disable-error-code="untyped-decorator"
-import functools
+import itertools
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import torch
 
 import te
 from te.frontend.jit import places, structures
+from te.frontend.jit.captured import Snapshot
 from te.frontend.jit.structures import Structure
+from te.frontend.jit.tracing import evaluate
+from te.frontend.jit.variants import Slot, Variant, slots_of
 from te.frontend.torch import sizes, torch_calls
 from te.frontend.torch.autograd import untraced
+from te.ir.expr import Expr
 
+_KEPT_VARIANTS = 256
 _TENSOR, _NUMBER = "tensor", "number"
 _OPERANDS = "int site, Tensor[] tensors, Scalar[] numbers"
+_serials = itertools.count()
 _SYMBOLS = torch.SymInt, torch.SymFloat
 
 
@@ -65,6 +71,9 @@ class _Site:
     structure: Structure
     kinds: tuple[Any, ...]
     result: Any = None  # the structure and the other leaves of what it returns
+    traced: list[Variant] = field(default_factory=list)  # which told PyTorch the shapes
+    _variants: dict[int, Variant] = field(default_factory=dict)  # that forward passes have run
+    _latest: tuple[Any, Any, int] = None, None, 0
 
     def leaves(self, tensors: Sequence[Any], numbers: Sequence[Any]) -> list[Any]:
         sources = {_TENSOR: iter(tensors), _NUMBER: iter(numbers)}
@@ -74,20 +83,54 @@ class _Site:
         args, keywords = structures.rebuild(self.structure, iter(self.leaves(tensors, numbers)))
         results: list[Any] = []
         structures.flatten(self.function(*args, **keywords), results)
-        return [x for x in results if isinstance(x, torch.Tensor | te.Tensor)]
+        return [x for x in results if isinstance(x, torch.Tensor)]
 
-    @functools.cached_property
-    def gradients(self) -> Any:
-        def backward(tensors: Any, numbers: Any, heads: Any, wanted: Any) -> Any:
-            pairs = zip(self.outputs(tensors, numbers), heads, strict=True)
-            outputs, given = zip(*[pair for pair in pairs if "float" in pair[0].dtype], strict=True)
-            root = te.compute((), lambda: 0.0, "root")
-            te.set_gradient(root, outputs, lambda _: given)
-            return te.gradient(root, [x for x, y in zip(tensors, wanted, strict=True) if y], root)
+    def run(self, tensors: Sequence[Any], numbers: Sequence[Any]) -> tuple[list[Any], int]:
+        """The outputs, and the number by which the backward pass finds what computed them."""
+        key = *[x.shape for x in tensors], repr(numbers)
+        known, snapshot, serial = self._latest
+        if key != known or not snapshot.is_current() or serial not in self._variants:
+            snapshot, serial = self._resolve(self.leaves(tensors, numbers))
+            self._latest = key, snapshot, serial
+        return self.outputs(tensors, numbers), serial
 
-        # The last argument is there so that a change to what the function reads is noticed.
-        traced = te.jit(lambda *args: backward(*args[:-1]))
-        return lambda *args: traced(*args, self.function)
+    def _resolve(self, leaves: list[Any]) -> tuple[Snapshot, int]:
+        described = [places.describe(x, None) if places.is_array(x) else x for x in leaves]
+        call, slots = self.function.resolve(self.structure, leaves, described), slots_of(described)
+        expected = [x for variant in self.traced if (x := _signature(variant, slots))]
+        if expected and _signature(call.variant, slots) not in expected:
+            raise te.ArgumentError(
+                f"{self.function!r} returns other shapes, dtypes or numbers than when PyTorch "
+                "compiled it, since something that it reads has changed. Pass that as an argument."
+            )
+        serial = next((n for n, x in self._variants.items() if x is call.variant), next(_serials))
+        self._variants[serial] = self._variants.pop(serial, call.variant)
+        if len(self._variants) > _KEPT_VARIANTS:
+            del self._variants[next(iter(self._variants))]
+        return call.snapshots[0], serial
+
+    def gradients(self, serial: int, leaves: list[Any], heads: Any, wanted: Any) -> list[Any]:
+        """Of the function as it was in the forward pass. A global may have changed since."""
+        if (variant := self._variants.get(serial)) is None:
+            raise te.Error(f"{self.function!r} has changed too often since this forward pass.")
+        inputs = [leaves[n] for n in variant.picked]
+        tensors = [n for n, x in enumerate(inputs) if isinstance(x, torch.Tensor)]
+        asked = tuple(itertools.compress(tensors, wanted))
+        given = [x for x in heads if x.is_floating_point()]
+        device = heads[0].device
+        made = [torch.empty_like(inputs[n], memory_format=torch.contiguous_format) for n in asked]
+        target = variant.program.options.target or places.Place("torch", device).target
+        variant.program.gradient(asked).kernel(target)(*inputs, *given, *made)
+        return made
+
+
+def _signature(variant: Variant, slots: dict[Slot, Any]) -> object:
+    """What a graph assumes of a call's results, or None if the variant does not serve the call."""
+    if (values := variant.bind(slots)) is None:
+        return None
+    arrays = [(sizes.evaluate(x.shape, values), x.dtype) for x in variant.program.outputs]
+    others = [evaluate(x, values) if isinstance(x, Expr) else x for x in variant.results]
+    return variant.structure, arrays, repr(others)
 
 
 _sites: dict[int, _Site] = {}
@@ -97,48 +140,55 @@ _sites: dict[int, _Site] = {}
 @untraced
 def _forward(site: int, tensors: Sequence[Any], numbers: Sequence[Any]) -> list[Any]:
     with torch.no_grad():
-        return _sites[site].outputs(tensors, numbers)
+        outputs, serial = _sites[site].run(tensors, numbers)
+    return [*outputs, torch.full((), serial, dtype=torch.int64, device="cpu")]
 
 
 @torch.library.custom_op(
     "te::jit_backward",
     mutates_args=(),
-    schema=f"({_OPERANDS}, Tensor[] heads, bool[] wanted) -> Tensor[]",
+    schema=f"({_OPERANDS}, Tensor serial, Tensor[] heads, bool[] wanted) -> Tensor[]",
 )
 @untraced
-def _backward(site: int, tensors: Any, numbers: Any, heads: Any, wanted: Any) -> Any:
+def _backward(site: int, tensors: Any, numbers: Any, serial: Any, heads: Any, wanted: Any) -> Any:
+    own = _sites[site]
     with torch.no_grad():
-        return _sites[site].gradients(tensors, numbers, heads, wanted)
+        return own.gradients(int(serial), own.leaves(tensors, numbers), heads, wanted)
 
 
 @_forward.register_fake
 def _pretend(site: int, tensors: Sequence[Any], numbers: Sequence[Any]) -> list[Any]:
     own = _sites[site]
     variant, values = _variant(own.function, own.structure, own.leaves(tensors, numbers))
+    own.traced.append(variant)
     own.result = (
         variant.structure,
         tuple(_TENSOR if x is te.Tensor else (x,) for x in variant.results),
     )
     device = places.leading(places.Place("torch", x.device) for x in tensors).device
-    return [
+    outputs = [
         torch.empty(sizes.evaluate(x.shape, values), dtype=getattr(torch, x.dtype), device=device)
         for x in variant.program.outputs
     ]
+    return [*outputs, torch.empty((), dtype=torch.int64, device="cpu")]
 
 
 @_backward.register_fake
-def _pretend_back(site: int, tensors: Any, numbers: Any, heads: Any, wanted: Any) -> list[Any]:
+def _pretend_back(
+    site: int, tensors: Any, numbers: Any, serial: Any, heads: Any, wanted: Any
+) -> list[Any]:
     return [x.new_empty(x.shape) for x, y in zip(tensors, wanted, strict=True) if y]
 
 
 def _save(ctx: Any, inputs: Any, output: Any) -> None:
     ctx.site, tensors, ctx.numbers = inputs
     ctx.wanted = [x.requires_grad for x in tensors]
-    ctx.save_for_backward(*tensors)
+    ctx.save_for_backward(*tensors, output[-1])
 
 
 def _differentiate(ctx: Any, heads: Sequence[Any]) -> Any:
-    found = iter(_backward(ctx.site, list(ctx.saved_tensors), ctx.numbers, heads, ctx.wanted))
+    *tensors, serial = ctx.saved_tensors
+    found = iter(_backward(ctx.site, tensors, ctx.numbers, serial, heads[:-1], ctx.wanted))
     return None, [next(found) if x else None for x in ctx.wanted], None if ctx.numbers else []
 
 
@@ -146,8 +196,8 @@ _forward.register_autograd(_differentiate, setup_context=_save)
 
 
 @torch.compiler.assume_constant_result
-def _site_of(token: int, structure: Structure, kinds: tuple[Any, ...]) -> int | None:
-    function = torch_calls.functions[token]
+def _site_of(token: str, structure: Structure, kinds: tuple[Any, ...]) -> int | None:
+    function = torch_calls.functions[int(token)]
     if function.has_learned_tensors():  # the graph would not know of them
         return None
     site = _Site(function, structure, kinds)

@@ -199,7 +199,7 @@ def test_functions_of_one_element_on_special_values():
     def stacked(x, y):
         return torch.stack(functions(x, y, None)), torch.stack(activations(x, y, None)[2:])
 
-    x = torch.tensor([0, -0.0, 0.5, -0.5, 1, -1, 1.5, 2.5, 1e-20, 30, -30, math.inf])
+    x = torch.tensor([0, -0.0, 0.5, -0.5, 1, -1, 1.5, 2.5, 1e-20, 30, -30, math.inf, math.nan])
     assert_alike(compiled(stacked)(x, x.roll(3)), stacked(x, x.roll(3)), 1e-5)
 
 

@@ -64,6 +64,20 @@ def test_it_is_one_node_of_a_compiled_graph_and_never_stale(backend, monkeypatch
     check(compiled, 5, 0.3)
 
 
+def test_a_compiled_graph_survives_a_change_before_its_backward_pass():
+    settings = {"gain": 2.0, "length": 2}
+    cut = te.jit(lambda x: x[: settings["length"]] * settings["gain"])
+    compiled = torch.compile(lambda x: cut(x), backend="aot_eager", fullgraph=True, dynamic=True)
+    x = torch.ones(3, requires_grad=True)
+    first = compiled(x)
+    settings["gain"] = 5.0
+    (first + compiled(x)).sum().backward()
+    assert x.grad.tolist() == [7, 7, 0]
+    settings["length"] = 1
+    with pytest.raises(te.ArgumentError, match="other shapes, dtypes or numbers"):
+        compiled(x)
+
+
 def test_it_is_exported_with_a_symbolic_size():
     class Model(torch.nn.Module):
         def forward(self, x):

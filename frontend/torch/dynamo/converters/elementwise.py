@@ -13,7 +13,7 @@ from te.graph.operators.common import working_dtype
 from te.graph.sizes import is_symbolic
 
 _ARITHMETIC = {
-    "abs": ops.absolute, "neg": ops.negative, "sign": ops.sign, "reciprocal": ops.reciprocal,
+    "abs": ops.absolute, "neg": ops.negative, "reciprocal": ops.reciprocal,
     "exp": ops.exp, "expm1": ops.expm1, "log": ops.log, "log1p": ops.log1p, "log2": ops.log2,
     "log10": ops.log10, "sqrt": ops.sqrt, "rsqrt": ops.rsqrt, "erf": ops.erf,
     "sin": ops.sin, "cos": ops.cos, "tan": ops.tan, "asin": ops.asin, "acos": ops.acos,
@@ -69,6 +69,13 @@ for _names, _operator in _PREDICATES.items():
 
 def scaled(op: Operation, x: Value, factor: Any) -> Value:
     return x if not is_symbolic(factor) and factor == 1 else op.call(ops.multiply, x, factor)
+
+
+@converter("sign")
+def _sign(op: Operation, x: Value) -> Value:
+    """That of NaN is 0."""
+    x = op.widen(x)
+    return op.call(ops.where, op.call(ops.equal, x, x), op.call(ops.sign, x), 0)
 
 
 @converter("add.Tensor add.Scalar")
