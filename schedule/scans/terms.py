@@ -94,6 +94,15 @@ class Masks:
             self._known[expr.serial, value] = self._unless(expr, value)
         return self._known[expr.serial, value]
 
+    def _on_indices(self, condition: Expr) -> Expr:
+        """With its formula for each element of a mask that is computed from indices alone."""
+        if condition.op in ("and", "or", "not"):
+            return make.rebuild(condition, list(map(self._on_indices, condition.args)))
+        if isinstance(condition, Read) and (formula := self._value_of(condition)) is not None:
+            found = self._on_indices(formula)
+            return condition if found.reads_memory else found
+        return condition
+
     def _unless(self, expr: Expr, value: float) -> Expr:
         op, args = expr.op, expr.args
         if isinstance(expr, Const):
@@ -103,10 +112,11 @@ class Masks:
             return TRUE if formula is None else self.unless(formula, value)
         if op == "select":
             then, otherwise = (self.unless(x, value) for x in args[1:])
-            arms = (args[0], then), (make.negate(args[0]), otherwise)
+            test = self._on_indices(args[0])
+            arms = (test, then), (make.negate(test), otherwise)
             return then if then is otherwise else make.any_of(map(make.all_of, arms))
         if op == "cast" and args[0].type == "bool" and value == 0:
-            return args[0]
+            return self._on_indices(args[0])
         if op in ("cast", "neg") and dtypes.is_float(args[0].type):
             return self.unless(args[0], value if op == "cast" else -value)
         if value == 0:

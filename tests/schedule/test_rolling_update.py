@@ -123,10 +123,15 @@ def test_the_storage_does_not_depend_on_the_length():
     assert all(math.prod(map(int, re.findall(r"\w+", x))) <= 64 for x in shapes)
 
 
-def test_hidden_blocks_are_skipped():
-    def window(x, i, j):
-        return te.if_then_else(te.all(j <= i, i - j < 16), x, -INF)
+@pytest.mark.parametrize("is_tensor", [False, True])
+def test_hidden_blocks_are_skipped(is_tensor):
+    def sees(i, j):
+        return te.all(j <= i, i - j < 16)
 
+    def window(x, i, j):
+        return te.if_then_else(mask(i, j), x, -INF)
+
+    mask = te.compute((256, 256), sees) if is_tensor else sees
     s, _ = flash(256, 256, score=window, block=16, rows=16)
     bounds = next(x for x in loops(s) if x.startswith("M_fold_idx")).partition(" in ")[2]
     assert [len(eval(bounds, {"i_outer": tile})) for tile in range(16)] == [1] + [2] * 15
