@@ -1,8 +1,8 @@
 """Processes that compile beside the caller, since Python and llvmlite each have a global lock.
 
-They only ever save time. The caller takes back a job that none has begun by cancelling its future,
-and does itself whatever gave None: that is the result of any failure, so errors and warnings are
-those of a serial build.
+They only ever save time or memory. The caller takes back a job that none has begun by cancelling
+its future, and does itself whatever gave None: that is the result of any failure, so errors and
+warnings are those of a serial build.
 """
 
 import contextlib
@@ -16,7 +16,7 @@ import sys
 import threading
 import warnings
 from collections.abc import Callable
-from concurrent.futures import Future
+from concurrent.futures import Future, wait
 from multiprocessing.connection import Connection
 from typing import Any, NamedTuple
 
@@ -27,6 +27,7 @@ from te.targets import cores
 
 # A worker's imports take as long as a few kernels do.
 LEAST_JOBS, _JOBS_FOR_EACH = 6, 4
+_PATIENCE_SECONDS = 0.1  # between looks at whether the workers have died
 
 
 class _Job(NamedTuple):
@@ -49,15 +50,28 @@ class Workers:
         """Costly jobs go first, so that none is left running alone at the end."""
         future, count = Future[Any](), next(self._numbers)
         self._jobs.put(_Job(-cost, count, future, message))
-        if count >= LEAST_JOBS and len(self._processes) < min(count // _JOBS_FOR_EACH, _most()):
-            self._processes.append(process := WorkerProcess(__name__))
-            with contextlib.suppress(OSError, RuntimeError):  # out of processes, files or threads
-                thread = threading.Thread(
-                    target=self._feed, args=(process.start().pipe,), daemon=True
-                )
-                thread.start()
-                self._threads.append(thread)
+        most = min(count // _JOBS_FOR_EACH, cores.default_count() - 1)  # the caller takes a core
+        if count >= LEAST_JOBS and len(self._processes) < most:
+            self._add()
         return future
+
+    def wait_for(self, future: Future[Any]) -> None:
+        """Leaves the job to a worker, however few jobs there are, unless none can run."""
+        if not self._processes:
+            self._add()
+        while any(thread.is_alive() for thread in self._threads) and not future.done():
+            wait([future], _PATIENCE_SECONDS)
+
+    def _add(self) -> None:
+        # A program that embeds Python may give itself as the executable.
+        is_python = os.path.basename(sys.executable or "").lower().startswith("python")
+        if not is_python or hasattr(sys, "frozen"):
+            return
+        self._processes.append(process := WorkerProcess(__name__))
+        with contextlib.suppress(OSError, RuntimeError):  # out of processes, files or threads
+            thread = threading.Thread(target=self._feed, args=(process.start().pipe,), daemon=True)
+            thread.start()
+            self._threads.append(thread)
 
     def _feed(self, pipe: Connection) -> None:
         with contextlib.suppress(EOFError, OSError):  # the worker has died
@@ -84,12 +98,6 @@ class Workers:
             thread.join()
         for process in processes:
             process.close()
-
-
-def _most() -> int:
-    """The caller takes one core. A program that embeds Python may give itself as the executable."""
-    is_python = os.path.basename(sys.executable or "").lower().startswith("python")
-    return cores.default_count() - 1 if is_python and not hasattr(sys, "frozen") else 0
 
 
 def _attempt(function: Callable[..., object], *arguments: object) -> object:

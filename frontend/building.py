@@ -76,10 +76,12 @@ def auto_build_all(
     *,
     log: _Log = None,
     passes: Iterable[Pass] = (),
+    isolated: bool = False,
 ) -> Generator[Kernel, None, None]:
     """Yields the kernels that `auto_build` would give, in order.
 
-    For a CPU, if many are not in the cache, worker processes compile them on all cores.
+    For a CPU, if many are not in the cache, worker processes compile them on all cores. With
+    `isolated` they compile all, so that this process does not keep the memory which that takes.
     """
     chosen = Target((Target.current() or "llvm") if target is None else target)
     if not isinstance(computations, Iterable) or isinstance(computations, Tensor):
@@ -89,7 +91,8 @@ def auto_build_all(
     if passes or not isinstance(compiler, CpuBackend):
         return _in_turn(_builds(computations, chosen, log), passes)
     # The affinity may change between a key and its schedule.
-    return _by_recipes(_builds(computations, Target(hardware.pinned(chosen)), log), compiler)
+    builds = _builds(computations, Target(hardware.pinned(chosen)), log)
+    return _by_recipes(builds, compiler, isolated)
 
 
 def users_schedule(
@@ -210,7 +213,9 @@ def _in_turn(builds: Iterable[_Build], passes: Iterable[Pass]) -> Generator[Kern
         yield kernel
 
 
-def _by_recipes(builds: Iterable[_Build], compiler: CpuBackend) -> Generator[Kernel, None, None]:
+def _by_recipes(
+    builds: Iterable[_Build], compiler: CpuBackend, isolated: bool
+) -> Generator[Kernel, None, None]:
     listed = []
     with contextlib.closing(_Recipes()) as recipes:
         with driver.collector_paused():
@@ -219,7 +224,7 @@ def _by_recipes(builds: Iterable[_Build], compiler: CpuBackend) -> Generator[Ker
                 listed.append((definition, weights))
         for definition, weights in listed:
             lowered = functools.partial(definition.lowered, weights)
-            recipe = recipes.get(definition)
+            recipe = recipes.get(definition, isolated)
             yield compiler.fill(recipe, lowered, weights, definition.args, definition.target)
 
 
@@ -240,9 +245,11 @@ class _Recipes:
             cost = len(definition.plain.stages)
             self._jobs[key] = definition, self._workers.submit(definition.packed, cost)
 
-    def get(self, definition: _Definition) -> Recipe:
+    def get(self, definition: _Definition, isolated: bool) -> Recipe:
         if (key := definition.key) in self._jobs:
             _, future = self._jobs.pop(key)
+            if isolated:
+                self._workers.wait_for(future)
             if not future.cancel():
                 self._work_until(future)
                 if (recipe := future.result()) is not None:

@@ -77,6 +77,16 @@ def test_a_worker_gives_the_same_kernels_and_errors_without_a_cache(
     assert te.auto_build(layer(5)[0].outputs).get_source() == kernels[1].get_source()
 
 
+def test_an_isolated_build_waits_for_a_worker_if_one_can_run(compiled_here, monkeypatch, tmp_path):
+    monkeypatch.setenv("TE_NUM_THREADS", "1")
+    check(te.auto_build_all([layer(3)[0], layer(5)[0]], isolated=True), [3, 5])
+    assert not compiled_here
+    (program := tmp_path / "python-that-fails").write_text("#!/bin/sh\nexit 1\n")
+    program.chmod(0o700)
+    monkeypatch.setattr(sys, "executable", str(program))
+    check(te.auto_build_all([layer(4)[0]], isolated=True), [4])
+
+
 def test_the_job_of_a_worker_that_dies_is_done_by_the_caller(
     compiled_here, left_to_the_worker, monkeypatch
 ):
