@@ -21,6 +21,9 @@ class CpuKernel(Kernel):
         runner = NativeRunner(program.signature, program.constants, code, program.variants)
         super().__init__(runner, args, replace(program, constants=runner.constants))
 
+    def stripped(self) -> Kernel:
+        return kernel_of(replace(self.program, variants=None), metadata.stand_ins(self.signature))
+
     def _emit(self, form: str) -> bytes:
         return standalone.for_cpu(self.program, form)
 

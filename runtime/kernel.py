@@ -79,6 +79,13 @@ class Kernel(ShownAsHtml):
     __getitem__ = get_function
     __iter__ = None  # or else `in` and `for` would ask `__getitem__` for the function 0
 
+    def stripped(self) -> "Kernel":
+        """The same code and constants without the definition, which holds the unpacked weights.
+
+        As with a loaded kernel, its `args` are new placeholders, and it copies views.
+        """
+        return self  # a loaded kernel has no definition, and an interpreted one nothing else
+
     def export_library(
         self,
         path: str | os.PathLike[str],

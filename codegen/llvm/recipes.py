@@ -2,6 +2,7 @@
 
 import functools
 import os
+import weakref
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -22,6 +23,9 @@ from te.runtime.native.compiler import Source
 from te.runtime.program import Program
 from te.targets.hardware import Processor
 from te.targets.target import Target
+
+# Layers that are built one by one would each hold a copy of their text, a megabyte or so.
+_sources: weakref.WeakValueDictionary[object, Source] = weakref.WeakValueDictionary()
 
 
 @dataclass(frozen=True)
@@ -96,7 +100,7 @@ class Recipe:
         described, texts = entry[0], entry[1].decode().split("\0")
         processors = processor, Target("llvm").processor
         sources = [
-            Source(text, symbol, own, (), calls)
+            _sources.setdefault((key, symbol), Source(text, symbol, own, (), calls))
             for (_, symbol, calls), text, own in zip(
                 described["parts"], texts, processors, strict=False
             )

@@ -51,6 +51,12 @@ class CudaKernel(Kernel):
         code = self.program.device_code
         return resources.read(code.functions, code.compiled(self.device_code.arch).report)
 
+    def stripped(self) -> Kernel:
+        if self.program.variants is None:  # it was loaded, or is stripped already
+            return self
+        program = replace(self.program, variants=None, host_function=None)
+        return kernel_of(program, metadata.stand_ins(self.signature))
+
     def prepare(self) -> None:
         self.runner.load(discovery.find(0, self.runner.is_emulated))
 

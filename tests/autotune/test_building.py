@@ -1,5 +1,8 @@
 """`te.auto_build`: its cache must serve other weights, and never another computation."""
 
+import gc
+import weakref
+
 import numpy as np
 import pytest
 
@@ -34,6 +37,25 @@ def test_other_weights_use_the_same_code(lowered, tmp_path):
     for entry in (tmp_path / "cache").glob("*/*"):
         entry.write_bytes(entry.read_bytes()[:-9])
     np.testing.assert_array_equal(te.auto_build(Y)(x), kernel(x))
+
+
+@pytest.mark.parametrize("target", ["llvm", "cuda -emulate"])
+def test_a_stripped_kernel_lets_the_unpacked_weights_go(target):
+    x, w = small(20, 60), small(40, 30)
+    W = te.constant(w) * 2
+    original = weakref.ref(W.op.input_tensors[0].op)
+    kernel = te.auto_build(topi.nn.dense(te.placeholder((20, 30), name="X"), W), target).stripped()
+    del W
+    gc.collect()
+    assert original() is None
+    np.testing.assert_array_equal(kernel(X=x[:, :30]), x[:, :30] @ (2 * w).T)
+    assert te.compose([(kernel, kernel.args)], kernel.args).stripped().arena_bytes == 0
+
+
+def test_layers_that_are_built_one_by_one_share_their_code():
+    X = te.placeholder((20, 30))
+    kernels = [te.auto_build(topi.nn.dense(X, te.constant(small(9, 30) + n))) for n in range(3)]
+    assert kernels[1].program.host is kernels[2].program.host
 
 
 def test_what_a_kernel_depends_on_is_in_the_key():
