@@ -66,6 +66,7 @@ benchmarks: .venv/installed-benchmarks
 	$(BIN)/python -m benchmarks.torch_compile
 	$(BIN)/python -m benchmarks.any_size
 	$(BIN)/python -m benchmarks.loop_state
+	$(BIN)/python -m benchmarks.llama
 	$(BIN)/python -m benchmarks.tuning
 
 $(BIN)/python:

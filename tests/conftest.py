@@ -19,6 +19,7 @@ SLOWEST_FILES = [
     "tests/test_docs.py",
     "tests/test_project.py",
     "tests/test_tutorials.py",
+    "tests/tutorials/test_llama.py",
     "tests/gpu_runtime/test_stand_in.py",
     "tests/schedule/test_scale.py",
     "tests/autotune/test_measuring.py",

@@ -1,6 +1,7 @@
 """Every lesson runs as a notebook, from top to bottom."""
 
 import re
+import shutil
 from pathlib import Path
 
 import nbclient
@@ -21,6 +22,7 @@ def test_a_lesson_runs_with_no_error_or_warning(lesson, request, tmp_path):
     notebook = nbformat.read(lesson, as_version=4)
     nbformat.validate(notebook)
     assert not any(cell.get("outputs") for cell in notebook.cells), "outputs are not kept"
+    shutil.copy(FOLDER / "llama.py", tmp_path)
     nbclient.execute(notebook, cwd=str(tmp_path), timeout=300)
     outputs = [output for cell in notebook.cells for output in cell.get("outputs", ())]
     assert not [output.text for output in outputs if output.get("name") == "stderr"]
