@@ -18,7 +18,7 @@ from te.errors import DefinitionError
 from te.ir import arrays, make, walk
 from te.ir import stmt as ir
 from te.ir.dialect import Hook, overridable
-from te.ir.expr import ZERO, Const, Expr, Failure, IterVar, Range, Read, Var, read
+from te.ir.expr import ZERO, Expr, Failure, IterVar, Range, Read, Var, read
 from te.ir.operand import Indexable, Operand, is_element, is_tracing
 from te.reduction import Reduction
 
@@ -89,7 +89,7 @@ class Tensor(Indexable, arrays.ArrayMethods, ShownAsLatex):
     def shape(self) -> Shape:
         if arrays.active.trace is None or is_tracing() or not arrays.is_users_call():
             return self._shape
-        return tuple(x.value if isinstance(x, Const) else x for x in self._shape)
+        return tuple(map(arrays.active.trace.number, self._shape))
 
     @property
     def dtype(self) -> str:
@@ -154,7 +154,7 @@ class Tensor(Indexable, arrays.ArrayMethods, ShownAsLatex):
     def __iter__(self) -> Iterator[Any]:
         if arrays.active.trace is None:
             raise DefinitionError(f"{self.name} is one tensor, and cannot be iterated or unpacked.")
-        return (self[n] for n in range(len(self)))
+        return (arrays.library().getitem(self, n) for n in range(len(self)))
 
     def same_as(self, other: object) -> bool:
         return self is other

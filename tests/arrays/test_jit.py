@@ -153,6 +153,17 @@ def test_a_symbolic_size_is_looked_up_squeezed_and_returned():
         assert shape == (n,) and type(shape[0]) is int
 
 
+def test_a_shape_holds_integers_and_a_vector_yields_arrays():
+    def function(y):
+        (n,) = y.shape
+        return y * (1 / n) + {5: 2}.get(n, 1) + is_number(n), y / np.prod(y.shape), sum(y[:2])
+
+    jitted = interpreted(function)
+    for n in 6, 7, 5:
+        for a, b in zip(jitted(np.ones(n, "int8")), function(np.ones(n, "int8")), strict=True):
+            np.testing.assert_array_equal(a, b, strict=True)
+
+
 def test_a_size_that_is_needed_as_a_number_warns_in_the_end():
     jitted = interpreted(lambda x: sum(x[n] for n in range(x.shape[0])))
     with pytest.warns(UserWarning, match=r"compiles again for each size.*test_jit.py, line"):
