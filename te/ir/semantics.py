@@ -24,7 +24,7 @@ MATH: dict[str, Callable[..., Any]] = {
     "asin": np.arcsin, "acos": np.arccos, "atan": np.arctan,
     "asinh": np.arcsinh, "acosh": np.arccosh, "atanh": np.arctanh,
     "floor": np.floor, "ceil": np.ceil, "trunc": np.trunc, "round": np.rint, "abs": abs,
-    "power": np.power, "fmod": np.fmod, "atan2": np.arctan2, "hypot": np.hypot,
+    "power": np.float_power, "fmod": np.fmod, "atan2": np.arctan2, "hypot": np.hypot,
     "copysign": math.copysign, "nextafter": math.nextafter,
     "ldexp": lambda x, n: np.ldexp(x, int(max(-9999, min(n, 9999)))),
 }  # fmt: skip

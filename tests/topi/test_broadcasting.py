@@ -75,3 +75,14 @@ def test_symbolic_sizes_that_agree_add_no_stage():
     A, B = te.placeholder((n + 1, 1)), te.placeholder((1 + n, m))
     out = topi.add(A, B)
     assert out.op.input_tensors == [A, B] and out.shape == B.shape
+
+
+@pytest.mark.parametrize("target", ["llvm", "interpret"])
+def test_zeros_of_floor_division_and_powers_have_the_signs_of_numpy(batch):
+    x, y = np.float32([-0.0, 0, 4, -4, -1, -0.0]), np.float32([2, -2, -2, 2, -3, 0.5])
+    a, b = batch.input(x), batch.input(y)
+    for ours, theirs in (topi.floor_mod, np.mod), (topi.floor_divide, np.floor_divide):
+        batch.expect(topi.reinterpret(ours(a, b), "int32"), theirs(x, y).view("int32"))
+    roots = topi.power(batch.input(np.float32([-np.inf, -0.0])), batch.input(np.float32([0.5])))
+    batch.expect(topi.reinterpret(roots, "int32"), np.float32([np.inf, 0]).view("int32"))
+    batch.check()

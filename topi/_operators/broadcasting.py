@@ -92,7 +92,9 @@ def _floor_mod(a: Scalar, b: Scalar) -> Scalar:
         return te.floormod(a, b)
     a, b = _promoted(a, b)
     remainder = te.fmod(a, b)
-    return te.if_then_else(_rounds_up(remainder, b), remainder + b, remainder)
+    result = te.if_then_else(_rounds_up(remainder, b), remainder + b, remainder)
+    # A zero has the sign of b too. Unlike copysign, this keeps the slope there.
+    return te.if_then_else(b < 0, -(0 - result), result + 0)
 
 
 def _trunc_divide(a: Scalar, b: Scalar) -> Scalar:
@@ -108,7 +110,7 @@ def _floor_divide(a: Scalar, b: Scalar) -> Scalar:
     remainder = te.fmod(x, y)
     truncated = te.round((x - remainder) / y)
     floored = te.if_then_else(_rounds_up(remainder, y), truncated - 1, truncated)
-    return te.if_then_else(y == 0, x / y, floored).astype(a.dtype)
+    return te.if_then_else(y == 0, x / y, te.tir.copysign(floored, x / y)).astype(a.dtype)
 
 
 add = _binary("add", operator.add, "lhs + rhs")
