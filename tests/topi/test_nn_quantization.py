@@ -95,3 +95,19 @@ def test_refusals():
     }.items():
         with pytest.raises(te.DefinitionError, match=problem):
             call()
+
+
+@pytest.mark.parametrize("tile", [2, 4])
+def test_winograd_on_bytes_is_exact_at_any_size(tile):
+    random = np.random.default_rng(tile)
+    data = te.placeholder((1, te.var("height"), te.var("width"), 5), "int8")
+    taps = random.choice(np.int8([-128, 127]), (3, 3, 5, 4))
+    result = nn.quantized_conv2d_winograd(data, te.constant(taps), 127, 1, tile)
+    kernel = te.build(te.create_schedule(result.op), [data, result])
+    for shape in (1, 1), (9, 14):
+        x = random.choice(np.int8([-128, 127]), (1, *shape, 5))
+        padded = np.pad(x.astype("int32") - 127, [(0, 0), (1, 1), (1, 1), (0, 0)])
+        windows = np.lib.stride_tricks.sliding_window_view(padded, (3, 3), (1, 2))
+        np.testing.assert_array_equal(kernel(x), np.einsum("nyxcrs,rscf->nyxf", windows, taps))
+    with pytest.raises(te.Error, match="dtype of kernel"):
+        nn.quantized_conv2d_winograd(data, te.constant(taps.astype("uint8")))
