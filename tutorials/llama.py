@@ -239,22 +239,24 @@ def link(c: Checkpoint, form: str, dtype: str) -> Kernel:
     for number in range(c.layers):
         project, feed_forward = layer(c, f"model.layers.{number}", form)
         gc.collect()  # frees the definitions, and with them the weights as they were read
-        qkv, y = rows((c.heads + 2 * c.kv_heads) * c.depth), rows(c.width)
-        attended = rows(c.heads * c.depth)
+        qkv, attended = rows((c.heads + 2 * c.kv_heads) * c.depth), rows(c.heads * c.depth)
         q, first = te.placeholder((c.heads, n, c.depth)), number * c.kv_heads
         new = Part(q, (group, n, c.depth), i * group * n * c.depth), *cached(first + i, past, 1, n)
         seen = cached(first, 0, c.kv_heads, capacity)
         operands = [past + n, q, *seen, (attended, (n, c.heads, c.depth))]
+        kept = n if number + 1 < c.layers else wanted  # no later layer needs the other tokens
+        last = [Part(z, (kept, z.shape[1]), (n - kept) * z.shape[1]) for z in (x, attended)]
+        y = te.placeholder((kept, c.width))
         steps += [
             (project, [x, qkv]),
             Loop(i, c.kv_heads, [(turn, [i, qkv, cos, sin, *new])]),
             If(n < 2, [(single, operands)], [(several, operands)]),
-            (feed_forward, [x, attended, y]),
+            (feed_forward, [*last, y]),
         ]
         x = y
     if not c.config.get("tie_word_embeddings"):
         words = table(c, "lm_head", form)
-    row = Part(x, (1, c.width), (n - wanted + i) * c.width)
+    row = Part(x, (1, c.width), i * c.width)
     results = Part(logits, (c.vocabulary,), i * c.vocabulary), Part(best, (1,), i)
     steps.append(Loop(i, wanted, [(head(c, words), [row, *words, *results])]))
     return te.compose(steps, [tokens, past, *cache, logits, best], name="step")
