@@ -61,6 +61,7 @@ class Checkpoint:
         check("num_attention_heads % num_key_value_heads", self.heads % self.kv_heads, 0)
         self.depth = config.get("head_dim") or self.width // self.heads
         self.window = config["model_type"] == "mistral" and config.get("sliding_window", 4096)
+        self.frequencies = self._frequencies()
         self.files: dict[str, Path] = {}
         for path in sorted(self.folder.glob("*.safetensors")):
             try:
@@ -87,7 +88,7 @@ class Checkpoint:
             check(f"The shape of {name}", tuple(file.get_slice(name).get_shape()), shape)
             return file.get_tensor(name).astype("float32", copy=False)
 
-    def frequencies(self) -> np.ndarray:
+    def _frequencies(self) -> np.ndarray:
         """The angle by which each pair of a head's elements turns from one position to the next."""
         rope = self.config.get("rope_scaling") or self.config.get("rope_parameters") or {}
         rope = self.config | rope
@@ -190,7 +191,7 @@ def table(c: Checkpoint, name: str, form: str) -> list[te.Tensor]:
 def embed(c: Checkpoint, words: list[te.Tensor]) -> Kernel:
     """Each token's vector, and the cosines and sines of its position."""
     n, past, parts = te.var("n"), te.var("past"), [te.placeholder(x.shape, x.dtype) for x in words]
-    ids, speed = te.placeholder((n,), "int32", "ids"), te.constant(c.frequencies(), "float32")
+    ids, speed = te.placeholder((n,), "int32", "ids"), te.constant(c.frequencies, "float32")
     panels = nn.dequantize(*parts, axis=1, block_size=BLOCK) if parts[1:] else parts[0]
     x = te.compute((n, c.width), lambda i, k: panels[ids[i] // PANEL, k, ids[i] % PANEL], "x")
     angles = te.compute((n, c.depth // 2), lambda i, k: (past + i) * speed[k], "angles")
