@@ -104,6 +104,9 @@ def _apply(group: Group, plans: Plans, far: set[object], machine: Machine) -> It
             and (loop := reduction_blocks.get(info.consumers[0])) is not None
         ):
             stage.compute_at(info.consumers[0].stage, loop)
+        elif stage in plans.nested and isinstance(plans[info.consumers[0]], Tile):
+            reader = info.consumers[0].stage
+            stage.compute_at(reader, [x for x in reader.leaf_iter_vars if x.reduces][-1])
         elif task is not None:
             stage.compute_at(root.stage, task)
         reduction_blocks[info] = _inner_loops(info, plans, block, parts, streams.get(info, ()))

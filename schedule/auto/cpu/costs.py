@@ -137,7 +137,7 @@ class Costs:
 
     def held_bytes(self, info: StageInfo, regions: dict[StageInfo, Extents]) -> float:
         size = math.prod(regions[info]) * info.itemsize * info.op.num_outputs
-        if self.plans.packs_by_block(info):
+        if self.plans.packs_by_block(info) or info.stage in self.plans.nested:
             return 0  # `reloading` counts it, one reduction block at a time
         return size
 

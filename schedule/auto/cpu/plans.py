@@ -2,9 +2,10 @@
 
 import math
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TypeAlias
 
+from te.ir import make
 from te.ir.expr import Var
 from te.schedule import reassociation
 from te.schedule.auto.cpu import dots, tile_search
@@ -44,6 +45,8 @@ class Plans:
     machine: Machine
     inner: dict[Stage, Plan] = field(default_factory=dict)
     layouts: dict[Stage, Packing] = field(default_factory=dict)
+    # Sums of which each tile is one term of its reader's tile, and so can stay in registers.
+    nested: set[Stage] = field(default_factory=set)
 
     def __getitem__(self, info: StageInfo) -> Plan:
         return self.inner[info.stage]
@@ -120,6 +123,7 @@ def _plan_reduction(info: StageInfo, plans: Plans, machine: Machine) -> None:
         plans.inner[stage] = plain
         return
     tiles = tile_search.list_tiles(info, pipeline, machine)
+    tiles = _around_inner_sum(info, tiles, plans) or tiles
     may_regroup = stage not in pipeline.decisions.in_order
     dot_choices = dots.list_dots(info, pipeline, machine) if may_regroup else []
     costs = {"plain": plain.cost * info.size}
@@ -144,6 +148,35 @@ def _plan_reduction(info: StageInfo, plans: Plans, machine: Machine) -> None:
         order = [n for n in range(len(info.axes)) if n not in chosen.vector]
         plans.layouts[stage] = Packing((*order, *chosen.vector))
     plans.inner[stage] = chosen
+
+
+def _around_inner_sum(
+    info: StageInfo, tiles: Sequence[tile_search.Choice], plans: Plans
+) -> list[tile_search.Choice]:
+    """If each term takes a sum of its own, as of a quantized block: tiles of its shape."""
+    axes = {*long_axes(info, [*info.axes, *info.reduce_axes])}
+    for read in info.operands:
+        inner, indices = plans.pipeline.producer(read), [x.expr() for x in read.indices]
+        if inner is None or not isinstance(tile := plans.inner.get(inner.stage), Tile):
+            continue
+        is_once = len(plans.pipeline.sites_of(inner.stage)) == 1 and axes <= {*indices}
+        if not is_once or inner.size != info.size * info.iterations or inner.pinned or tile.depth:
+            continue
+        wanted = [[indices[n] for n in part] for part in (tile.vector, tile.rows)]
+        shape = {"height": tile.height, "columns_outer": tile.columns_outer, "most_unrolled": 1}
+        found = [
+            x._replace(tile=replace(x.tile, depth=0, **shape), tallest=tile.height)  # type: ignore[arg-type]
+            for x in tiles
+            if x.tile.width == tile.width
+            and all(
+                make.same([info.axes[n] for n in part], same)
+                for part, same in zip((x.tile.vector, x.tile.rows), wanted, strict=True)
+            )
+        ]
+        if found and not tile.transposed and info.decide.whether("nested", True):
+            plans.nested.add(inner.stage)
+            return found
+    return []
 
 
 def _note_large_sizes(

@@ -208,11 +208,12 @@ class _Lanes:
                 math.gcd(self.period, self.lanes)
             ]
         # A tile that cannot be the best only serves a search.
+        is_outer_sum = any(map(self.is_read_once, self.along))  # it may take the inner one's shape
         is_searching, best = self.info.decide.is_searching, math.inf
         least = self.info.size / self.lanes * self.info.iterations / self.machine.arithmetic_ports
         least /= self.group * 2 if self.instruction else 1
         for axes, width in itertools.product(rows, widths):
-            if is_searching or self.can_fill(axes, width, best / least):
+            if is_searching or is_outer_sum or self.can_fill(axes, width, best / least):
                 for choice in (x for n in range(3) for x in self.shapes(axes, shared, width, n)):
                     best = min(best, choice.cycles)
                     yield choice
