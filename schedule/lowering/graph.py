@@ -151,6 +151,7 @@ def build_graph(
     schedule: Schedule, arguments: Sequence[Tensor], demand: Demand, facts: Facts
 ) -> Graph:
     graph = Graph(schedule)
+    given = set(arguments)
     passed = {schedule[tensor] for tensor in arguments if tensor.op in schedule.stage_by_op}
     _check_dense(schedule, passed)
     scans = [stage for stage in schedule._stages if isinstance(stage.op, ScanOp)]
@@ -164,7 +165,7 @@ def build_graph(
         if not stage.is_inlined and stage not in states:
             node = graph.add(_make_node(stage, stage in passed, demand))
             outputs = stage.origin_op.output_tensors
-            node.passed = frozenset(x.value_index for x in arguments if x in outputs)
+            node.passed = frozenset(x.value_index for x in outputs if x in given)
 
     expand = _Expander(graph, states, demand)
     for node in list(graph.by_stage.values()):

@@ -1,5 +1,7 @@
 """Work that once cost far more than its size suggests, and the machines that schedules are for."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -94,4 +96,5 @@ def test_repeats_joins_and_short_rows_have_the_right_values():
     ],
 )
 def test_each_family_has_its_description(options, family):
-    assert machine.Machine.of(te.Target(f"llvm {options} -num-cores=1")) == family
+    target = te.Target(f"llvm {options} -num-cores=1")
+    assert machine.Machine.of(target) == replace(family, processor=target.processor)

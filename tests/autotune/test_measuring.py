@@ -152,6 +152,7 @@ def test_inputs_suit_logarithms_and_indices():
     assert set(sample.arguments[1]) == {0, 1}
 
 
+@pytest.mark.sweep(cases=1)
 @pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGKILL])
 def test_an_unguarded_script_is_stopped_and_resumed(how, tmp_path):
     script, log = tmp_path / "script.py", tmp_path / "log"

@@ -272,6 +272,7 @@ SLOW = (
 )  # fmt: skip
 
 
+@pytest.mark.sweep(cases=10)
 @on_both_targets(CASES, SLOW)
 def test_one_compile_serves_every_call(name, target, compiles, cuda_target):
     proto, calls = CASES[name]

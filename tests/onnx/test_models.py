@@ -112,7 +112,10 @@ A = normal(3, 2)
         (lambda: compile(PAIR, shapes=[1]), "shapes must map"),
         (lambda: compile(PAIR, disable=["fusion"]), "fuse_operators"),
         (lambda: compile(PAIR, "interpret"), "not interpreted"),
-        (lambda: compile(transformer()[0]).run(np.int64([[50]])), "50.*the nodes '"),
+        (
+            lambda: compile(transformer()[0], shapes={"length": 1}).run(np.int64([[50]])),
+            "50.*the nodes '",
+        ),
     ],
 )
 def test_a_mistake_gets_a_clear_error(call, words):

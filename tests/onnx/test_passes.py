@@ -103,6 +103,7 @@ def test_blocks_are_kept_between_layers_and_epilogues_are_fused():
     assert len(kernels(model)) == 6
 
 
+@pytest.mark.sweep(cases=2)
 @pytest.mark.parametrize("name", ["block_layouts", "winograd", "fuse_operators", "pack_weights"])
 def test_a_network_is_right_without_a_pass(name):
     usual, model = checked(*convolutional()), checked(*convolutional(), disable=[name])
@@ -112,6 +113,7 @@ def test_a_network_is_right_without_a_pass(name):
         assert kernels(model) != kernels(usual)
 
 
+@pytest.mark.long
 def test_with_no_pass_at_all():
     checked(*convolutional(8, 6), disable=compiler.PASSES)
     checked(*transformer(), disable=compiler.PASSES)

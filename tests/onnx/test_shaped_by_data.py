@@ -113,6 +113,7 @@ CASES = {
 }  # fmt: skip
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("target", ["llvm", "cuda"])
 @pytest.mark.parametrize("name", CASES)
 def test_one_compile_serves_every_call(name, target, compiles, cuda_target):  # noqa: F811

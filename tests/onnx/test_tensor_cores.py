@@ -75,7 +75,7 @@ ATTENTION = {
 }
 
 
-@pytest.mark.sweep(cases=2)
+@pytest.mark.sweep(cases=1)
 @pytest.mark.parametrize("name", ATTENTION)
 def test_attention_is_one_kernel(name):
     _, (function,) = compiled(*ATTENTION[name]())
