@@ -122,6 +122,15 @@ def test_blocks(dtype, activations):
     check_blocks("llvm", dtype, activations)
 
 
+@pytest.mark.parametrize("dtype", ["int8", "int4"])
+def test_the_sum_of_a_block_is_computed_inside_the_tile_that_scales_it(dtype):
+    weights = te.constant(np.ones((96, 256), "int8"), dtype)
+    scales = te.constant(np.ones((96, 8), "float16"))
+    result = nn.block_dense(te.placeholder((37, 256)), weights, scales, activations="int8")
+    assert "compute_at(s[block_dense], block)" in te.auto_schedule(result, HASWELL).as_python()
+    check_blocks("llvm", dtype, "int8", rows=37)
+
+
 def test_dp4a(cuda_target):
     check_product(f"{cuda_target} -arch=sm_75", "uint8", "int8", shape=(16, 32, 64))
     check_blocks(cuda_target, "int4", None)

@@ -123,8 +123,8 @@ def _plan_reduction(info: StageInfo, plans: Plans, machine: Machine) -> None:
         plans.inner[stage] = plain
         return
     tiles = tile_search.list_tiles(info, pipeline, machine)
-    tiles = _around_inner_sum(info, tiles, plans) or tiles
-    may_regroup = stage not in pipeline.decisions.in_order
+    around = _around_inner_sum(info, tiles, plans)
+    tiles, may_regroup = around or tiles, not around and stage not in pipeline.decisions.in_order
     dot_choices = dots.list_dots(info, pipeline, machine) if may_regroup else []
     costs = {"plain": plain.cost * info.size}
     costs |= {"tile": min(x.cycles for x in tiles)} if tiles else {}
