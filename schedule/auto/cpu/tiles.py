@@ -114,7 +114,8 @@ class Tile:
         is_far = (
             accumulator_bytes > self.machine.caches[1] / 2 and is_long and not self.columns_outer
         )
-        if self.prefetches and is_far and column_tiles is not None:
+        is_box = max(len(self.rows), len(self.vector)) == 1  # or else whole rows would be fetched
+        if self.prefetches and is_far and is_box and column_tiles is not None:
             # The prefetch of the accumulators overlaps with the tile's reduction loop.
             block.stage.prefetch(info.tensor, column_tiles, 0)
         return blocks
