@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Sequence
 from typing import Any
 
 from te import dtypes
 from te.displayed import ShownAsHtml
 from te.errors import ScheduleError
+from te.ir import stmt as ir
+from te.ir import walk
 from te.ir.dialect import Hook
-from te.ir.expr import IterVar
+from te.ir.expr import Expr, IterVar, Var
 from te.schedule import rewrites
 from te.schedule.calls import Call, checked_scope, describe_call
 from te.schedule.gathers import compute_gathered
@@ -17,11 +20,22 @@ from te.schedule.loop_caches import cache_by_loops
 from te.schedule.scans.rolling_update import Fold, rolling_update
 from te.schedule.stage import Stage
 from te.schedule.trace import Trace
-from te.tensor import Operation, ScanOp, Tensor, producers_first
+from te.tensor import ComputeOp, ExternOp, Operation, ScanOp, Tensor, producers_first
 
 
 def _listed(value: Any) -> list[Any]:
     return list(value) if isinstance(value, list | tuple) else [value]
+
+
+def _expressions(op: Operation) -> Sequence[Expr]:
+    shapes = [extent for tensor in op.output_tensors for extent in tensor.shape]
+    if isinstance(op, ComputeOp):
+        return [*shapes, *op.axis, *op.reduce_axis, *op.formula.operands]
+    return [*shapes, *(ir.all_expressions(op.body) if isinstance(op, ExternOp) else ())]
+
+
+def _after(*unpickled: object) -> Schedule:
+    return object.__new__(Schedule)
 
 
 class Schedule(ShownAsHtml):
@@ -61,6 +75,26 @@ class Schedule(ShownAsHtml):
         if len(names) > 12:
             names[10:-1] = [f"... {len(names) - 11} more"]
         return f"Schedule({', '.join(names)})"
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Schedule:
+        """It shares the tensors and axes of the original, so the user's variables apply to it."""
+        shared: list[object] = [*self.trace.steps]
+        for stage in self._stages:
+            shared += [stage.intrinsic, stage.layout, *stage.relations, *stage.calls.values()]
+        made = memo[id(self)] = object.__new__(type(self))
+        memo.update((id(thing), thing) for thing in shared)
+        vars(made).update(copy.deepcopy(vars(self), memo))
+        return made
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Each thing precedes what refers to it, so that pickle need not recurse along the graph.
+        ordered: list[Any] = []
+        for stage in self._stages:
+            for op in dict.fromkeys([stage.origin_op, stage.op]):
+                ordered += [*walk.postorder(_expressions(op)), op]
+        # Sums are sorted by the age of their variables, and the code should stay the same.
+        variables = sorted({x for x in ordered if isinstance(x, Var)}, key=lambda var: var.serial)
+        return _after, (variables, ordered), vars(self)
 
     def __getitem__(self, key: Tensor | Operation) -> Stage:
         return self._stage_of(key, Call(f"s[{getattr(key, 'name', key)}]", ""))

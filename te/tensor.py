@@ -108,6 +108,9 @@ class Tensor(Indexable, arrays.ArrayMethods, ShownAsLatex):
     def __repr__(self) -> str:
         return f"Tensor({self.name}, shape={self.shape}, dtype={self.dtype})"
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Operation.output, (self.op, self.value_index)
+
     def __call__(self, *indices: Any) -> Expr:
         if len(indices) != self.ndim:
             raise DefinitionError(
@@ -298,6 +301,24 @@ class Operation:
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.name})"
+
+    def __deepcopy__(self, memo: object) -> Operation:
+        return self
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        outputs = [(tensor.shape, tensor.dtype) for tensor in self.output_tensors]
+        state = {name: x for name, x in vars(self).items() if not name.endswith("_tensors")}
+        return _operation, (type(self), outputs, self.serial), state
+
+
+def _operation(kind: type[Operation], outputs: Any, serial: int) -> Operation:
+    """An unpickled one keeps its serial, which orders a kernel's inputs. Later ones follow it."""
+    global _serials
+    made = object.__new__(kind)
+    Operation.__init__(made, "", "", None, outputs)
+    if made.serial < serial:
+        _serials = itertools.count(serial + 1)
+    return made
 
 
 class PlaceholderOp(Operation):

@@ -23,7 +23,7 @@ import itertools
 import weakref
 import zlib
 from collections.abc import Hashable, Sequence
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeVar, cast
 
 from te import displayed, dtypes
 from te.dtypes import HANDLE, INDEX
@@ -116,6 +116,10 @@ class Expr(Operand):
     def __deepcopy__(self, memo: object) -> Expr:
         return self
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """It is built anew, since a serial from elsewhere would stand for another node."""
+        return node, (type(self), self.op, self.type, self.args, self.payload, self.dtype)
+
 
 def node(
     kind: type[_Node],
@@ -171,6 +175,18 @@ class Var(Expr):
         self.variables = frozenset([self])
         self.name = name
         self.nonnegative = nonnegative
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        attributes, slots = cast(Any, object.__getstate__(self))
+        own = {name: x for name, x in slots.items() if name not in Expr.__slots__}
+        state = attributes, own | {"reads_memory": self.reads_memory}
+        return _variable, (type(self), self.name, self.type, self.dtype), state
+
+
+def _variable(kind: type[Var], *parts: Any) -> Var:
+    made = object.__new__(kind)
+    Var.__init__(made, *parts)
+    return made
 
 
 class Range(NamedTuple):

@@ -46,7 +46,7 @@ class Vocabulary:
 
     def tried(self, step: Suggestion) -> te.Schedule:
         """A copy of the schedule, after the step."""
-        scope = {**self._variables, "te": te, self.name: _copy_of(self.schedule)}
+        scope = {**self._variables, "te": te, self.name: copy.deepcopy(self.schedule)}
         exec(step.source, scope)
         return scope[self.name]  # type: ignore[no-any-return]
 
@@ -94,13 +94,3 @@ class Draft:
 
     def step(self, reason: str) -> Suggestion:
         return Suggestion(reason, "\n".join(self.lines))
-
-
-def _copy_of(schedule: te.Schedule) -> te.Schedule:
-    """It shares the tensors and axes of the original, so the user's variables apply to it."""
-    kept = [stage.op for stage in schedule.stages] + list(schedule.stage_by_op)
-    shared: list[object] = [*kept, *(tensor for op in kept for tensor in op.output_tensors)]
-    for stage in schedule.stages:
-        shared += [stage.intrinsic, stage.layout, *stage.relations, *stage.calls.values()]
-    memo: dict[int, Any] = {id(thing): thing for thing in [*shared, *schedule.trace.steps]}
-    return copy.deepcopy(schedule, memo)
