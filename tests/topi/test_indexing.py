@@ -270,6 +270,7 @@ def test_unique_agrees_with_numpy(target, is_sorted):
         ),
         (lambda X, Ids: topi.unravel_index(Ids, X.shape), [6], "position 6, but the shape has 6"),
         (lambda X, Ids: topi.argwhere((1, 1), Ids), [1, 0, 1], "found 2 elements"),
+        (lambda X, Ids: topi.argwhere((0, 1), Ids), [1, 0, 1], "has 0 rows"),
     ],
 )
 def test_a_bad_index_is_a_bounds_error(target, define, bad, message):
@@ -287,6 +288,8 @@ def test_bad_arguments_are_named():
         (lambda: topi.scatter_nd(X, Pairs, Line, "mean"), "mode must be one of"),
         (lambda: topi.scatter_nd(Pairs, Pairs, Line), "updates is float32"),
         (lambda: topi.sparse_to_dense(Pairs, (4, 4), Line), "no indices into"),
+        (lambda: topi.ravel_index(Pairs, (2**40, 2**40)), "than int64 can count"),
+        (lambda: topi.unravel_index(Pairs, (2**32, 2**32)), "than int64 can count"),
         (lambda: topi.one_hot(X, 1, 0, 3, 0, "int8"), "indices must hold integers"),
         (lambda: topi.one_hot(Pairs, 300, 0, 3, 0, "int8"), "on_value is 300"),
         (lambda: topi.sequence_mask(X, Line, axis=2), "axis must be one of"),

@@ -175,6 +175,22 @@ def test_grid_sample(target):
 
 
 @on_each_target
+def test_grid_sample_of_integers_and_at_nan(target):
+    batch = Batch(target)
+
+    def check(pixels, x, expected, *options):
+        grid = batch.input(np.float32([x, 0]).reshape(1, 2, 1, 1))
+        found = image.grid_sample(batch.input(pixels.reshape(1, 1, 1, -1)), grid, *options)
+        batch.expect(found, np.full((1, 1, 1, 1), expected, pixels.dtype))
+
+    check(np.uint8([0, 255, 255, 0]), 0, 255, "bicubic", "NCHW", "border")
+    check(np.uint8([255, 0, 0, 255]), 0, 0, "bicubic", "NCHW", "border")
+    check(np.int32([2**24 + 1, 3]), -1, 2**24 + 1)
+    check(np.float32([1, 2]), np.nan, 0, "nearest")
+    batch.check()
+
+
+@on_each_target
 def test_resize_under_its_classic_names(target):
     batch, x = Batch(target), normal(1, 3, 4, 1)
     X = batch.input(x)
@@ -197,11 +213,11 @@ def test_regions(target):
     batch, x = Batch(target), normal(2, 1, 4, 5)
     rois = np.float32([[1, 0.7, 1.1, 8.4, 5.3], [0, -5.2, 3.3, 2.1, 12.4], [0, 4.2, 4.2, 3.1, 4.3]])
     X, Rois = batch.input(x, (2, 1, n, 5)), batch.input(rois, (m, 5))
-    for mode, samples, is_aligned in (b"max", 2, False), ("avg", -1, True), (0, -1, False):
+    for mode, samples, is_aligned in (b"max", 2, False), ("avg", -1, True), (0, -1, None):
         Out = vision.roi_align_nchw(X, Rois, (2, 1), 0.5, mode, samples, is_aligned)
         batch.expect(
             Out,
-            testing.roi_align_nchw_python(x, rois, (2, 1), 0.5, samples, mode, is_aligned),
+            testing.roi_align_nchw_python(x, rois, (2, 1), 0.5, samples, mode, bool(is_aligned)),
             1e-5,
         )
     batch.expect_gradients(
@@ -219,6 +235,17 @@ def test_regions(target):
     batch.check()
     with pytest.raises(te.BoundsError):
         run(Out, target, batch.values | {Rois: rois * 2})
+
+
+@on_each_target
+@pytest.mark.parametrize("operator", [vision.roi_align_nchw, vision.roi_pool_nchw])
+def test_the_image_of_a_region_must_exist(target, operator):
+    X, Rois = te.placeholder((1, 1, 2, 2)), te.placeholder((1, 5))
+    Out = operator(X, Rois, 1, 1.0)
+    kernel = te.build(te.auto_schedule(Out, target), [X, Rois, Out], target)
+    for region in [np.nan, 0, 0, 1, 1], [-0.5, 0, 0, 1, 1], [1, 9, 9, 9, 9]:
+        with pytest.raises(te.BoundsError, match="there are 1 images"):
+            kernel(normal(1, 1, 2, 2), np.float32([region]))
 
 
 def detections(images, count):
@@ -281,6 +308,7 @@ def test_bad_arguments_are_named():
         te.placeholder((1, 9, 5)),
         te.placeholder((3,), "int32"),
     )
+    Blocks = te.placeholder((3, 1, 0))
     for define, message in [
         (lambda: nn.space_to_depth(X, 2), "size 5, which is no multiple of 2"),
         (lambda: nn.depth_to_space(X, 2, mode="RCD"), "mode must be one of"),
@@ -291,6 +319,7 @@ def test_bad_arguments_are_named():
         (lambda: nn.deformable_conv2d_nchw(X, X, X, 1, 0, 1, 1, 1), "offset must have shape"),
         (lambda: nn.deformable_conv2d_nchw(X, X, X, 1, 0, 1, 4, 1), "must divide 6 channels"),
         (lambda: nn.sparse_dense(topi.sum(Boxes, 0), X, Ids, Ids), "rank 1 or 3"),
+        (lambda: nn.sparse_dense(topi.sum(Boxes, 0), Blocks, Ids, Ids), "blocks of 0"),
         (lambda: image.grid_sample(X, X), "grid must have shape"),
         (lambda: image.grid_sample(X, X, "linear"), "method must be one of"),
         (lambda: vision.roi_align_nchw(X, Boxes, 2, 1.0), "rois must have rank 2"),

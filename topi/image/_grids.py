@@ -57,6 +57,9 @@ def grid_sample(
     wanted = shape[batch], len(axes), *[None] * len(axes)
     grid = _checks.shaped(name, "grid", _checks.floats(name, "grid", grid), wanted)
     lengths, dtype = [shape[axis] for axis in axes], _sampling.working_dtype(data, grid)
+    mixes_integers = method != "nearest" and "int" in data.dtype
+    if mixes_integers and not _checks.holds(dtype, data.dtype):
+        dtype = "float64"
 
     def held(index: Scalar, size: Size) -> Scalar:
         if padding_mode == "reflection":
@@ -69,9 +72,14 @@ def grid_sample(
         for n, size in enumerate(lengths):
             unit = grid(at[batch], len(axes) - 1 - n, *(at[x] for x in axes)).astype(dtype) + 1
             place = unit / 2 * (size - 1) if align_corners else (unit * size - 1) / 2
+            if method == "nearest" and padding_mode == "zeros":  # a cast would take NaN for 0
+                place = te.if_then_else(te.isnan(place), -1, place)
             taps.append([(held(i, size), x) for i, x in _sampling.taps(place, _METHODS[method])])
         terms = _sampling.terms(lambda *place: data(*replaced(at, axes, place)), lengths, taps)
         total: Scalar = sum(terms)
+        if mixes_integers:  # a cubic overshoots, and the cast would wrap
+            low, high = (te.const(float(x), dtype) for x in _checks.whole_range(data.dtype))
+            total = te.min(te.max(total, low), high)
         return total.astype(data.dtype)
 
     return compute(replaced(shape, axes, grid.shape[2:]), element, "T_grid_sample")

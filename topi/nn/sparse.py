@@ -33,7 +33,7 @@ def sparse_dense(
     height, width = stored[1:] or (1, 1)
     if checks.fixed(pointers) == 0:
         raise checks.error(operator, "sparse_indptr must have an entry for each row, and one more")
-    if checks.fixed(depth % width):
+    if checks.fixed(width) == 0 or checks.fixed(depth % width):
         raise checks.error(operator, f"dense_data has {depth} columns, for blocks of {width}")
     # With the batch last, each stored element meets a contiguous run of the dense matrix.
     columns = transpose(dense_data)

@@ -5,7 +5,7 @@ from typing import Any
 import te
 from topi import _checks, _sampling
 from topi._checks import Scalar
-from topi._indices import compute
+from topi._indices import compute, widened
 from topi.nn._layout import replaced, spatial_axes
 
 __all__ = ["roi_align_nchw", "roi_align_nhwc", "roi_pool_nchw"]
@@ -51,6 +51,14 @@ def roi_align_nhwc(
     return _roi_align("NHWC", data, rois, *arguments)
 
 
+def _image(operator: str, given: Scalar, data: te.Tensor) -> Scalar:
+    """The index of a region's image, which must exist even if none of its pixels is read."""
+    index, count = widened(given), data.shape[0]
+    message = f"topi.{operator} got a region of image {{}}, but there are {{}} images."
+    index = te.if_then_else(given >= 0, index, te.min(index, -1))  # a cast would take NaN for 0
+    return te.tir.check_index(index, te.all(index >= 0, index < count), message, index, count)
+
+
 @te.tag_scope("roi_align")
 def _roi_align(
     layout: str,
@@ -80,7 +88,7 @@ def _roi_align(
     def extent(r: Scalar, axis: int) -> tuple[Scalar, Scalar]:
         """The start of a region, and the size of its bins."""
         corners = (rois(r, columns - k - axis).astype(dtype) for k in (3, 1))
-        start, end = (x * scale - 0.5 * aligned for x in corners)
+        start, end = (x * scale - (0.5 if aligned else 0.0) for x in corners)
         return start, (end - start if aligned else te.max(end - start, 1)) / bins[axis]
 
     def sample_count(r: Scalar, axis: Scalar) -> Scalar:
@@ -90,7 +98,7 @@ def _roi_align(
     counts = compute((count, 2), sample_count, "T_roi_samples")
 
     def element(r: Scalar, *rest: Scalar) -> Scalar:
-        at = (rois(r, 0) if images is None else images(r)).astype("int64"), *rest
+        at = _image(name, rois(r, 0) if images is None else images(r), data), *rest
         sizes = [samples or counts(r, axis) for axis in (0, 1)]
         points, taps, inside = [te.reduce_axis((0, n), "sample") for n in sizes], [], []
         for axis, length in enumerate(lengths):
@@ -102,7 +110,7 @@ def _roi_align(
         value = te.max(*terms) if mode == "max_term" else sum(terms)
         value, total = te.if_then_else(te.all(*inside), value, 0), sizes[0] * sizes[1]
         found = te.sum(value, points) / te.max(total, 1) if mode == "avg" else te.max(value, points)
-        return te.if_then_else(total > 0, found, 0).astype(data.dtype)
+        return te.if_then_else(te.all(at[0] >= 0, total > 0), found, 0).astype(data.dtype)
 
     return compute(replaced(data.shape, [0, *axes], [count, *bins]), element, "T_roi_align")
 
@@ -145,8 +153,11 @@ def roi_pool_nchw(
     def element(r: Scalar, c: Scalar, i: Scalar, j: Scalar) -> Scalar:
         height, width = rows(r, i, 1), columns(r, j, 1)
         down, across = te.reduce_axis((0, height), "down"), te.reduce_axis((0, width), "across")
-        pixel = data(rois(r, 0).astype("int64"), c, rows(r, i, 0) + down, columns(r, j, 0) + across)
+        image = _image(name, rois(r, 0), data)
+        pixel = data(image, c, rows(r, i, 0) + down, columns(r, j, 0) + across)
         largest = te.max(pixel, [down, across])
-        return te.if_then_else(height * width > 0, largest, te.const(0, data.dtype))
+        return te.if_then_else(
+            te.all(image >= 0, height * width > 0), largest, te.const(0, data.dtype)
+        )
 
     return compute((count, channels, *bins), element, "T_roi_pool")

@@ -45,6 +45,18 @@ class Chosen:
         self.places = te.extern([mask.shape], [mask, totals], body, "T_true_places", "int64")
 
 
+def _always_computed(value: Scalar, name: str) -> Scalar:
+    """An integer in a stage that cannot be inlined, so it is checked even for an empty result."""
+
+    def body(ins: list[Any], outs: list[Any]) -> Any:
+        builder = te.tir.ir_builder.create()
+        builder.buffer_ptr(outs[0])[0] = ins[0][0]
+        return builder.get()
+
+    given = compute([1], lambda _: value.astype("int64"), f"{name}_checked")
+    return te.extern([(1,)], [given], body, name, "int64")(0)
+
+
 @te.tag_scope("argwhere")
 def argwhere(
     output_shape: te.Tensor | Sequence[Size], condition: te.Tensor, dtype: Any = "int32"
@@ -65,13 +77,14 @@ def argwhere(
     chosen = Chosen(reshape(cast(condition, "bool"), (1, size)))
     count, rows = chosen.counts(0), wanted[0]
     message = "topi.argwhere found {} elements, but output_shape has {} rows."
+    count = te.tir.check_index(count, count <= rows, message, count, rows)
+    count = _always_computed(count, "T_argwhere_count")
 
     def element(row: Scalar, axis: Scalar) -> Scalar:
         found = te.const(-1, "int64")
         for n, index in enumerate(unflattened(chosen.places(0, row), shape)):
             found = te.if_then_else(axis.equal(n), index, found)
-        is_used = row < te.tir.check_index(count, count <= rows, message, count, rows)
-        return te.if_then_else(te.all(is_used, row < size), found, -1).astype(name)
+        return te.if_then_else(te.all(row < count, row < size), found, -1).astype(name)
 
     result = compute(wanted, element, "T_argwhere")
     return _checks.require_held(

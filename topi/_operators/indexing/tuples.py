@@ -53,6 +53,13 @@ def gather_nd(a: te.Tensor, indices: te.Tensor, batch_dims: int = 0) -> te.Tenso
     return compute((*outer, *shape[batch + depth :]), element, "T_gather_nd")
 
 
+def _countable(operator: str, sizes: Sequence[Size]) -> Sequence[Size]:
+    """`sizes`, within which every position must be an int64."""
+    if math.prod(size for size in map(_checks.fixed, sizes) if size is not None) >= 2**63:
+        raise _checks.error(operator, f"shape {sizes} has more elements than int64 can count")
+    return sizes
+
+
 def _positions(
     operator: str, indices: te.Tensor, sizes: Sequence[Size], wraps: bool = True
 ) -> te.Tensor:
@@ -77,7 +84,7 @@ def ravel_index(indices: te.Tensor, shape: Sequence[Size], wraps: bool = True) -
 
     If it `wraps`, a negative index counts from the back. One out of range raises `te.BoundsError`.
     """
-    sizes = _checks.sizes("ravel_index", "shape", shape, least=0)
+    sizes = _countable("ravel_index", _checks.sizes("ravel_index", "shape", shape, least=0))
     wanted = len(sizes), *_checks.indices("ravel_index", "indices", indices).shape[1:]
     indices = _checks.shaped("ravel_index", "indices", indices, wanted)
     return _positions("ravel_index", indices, sizes, wraps)
@@ -169,7 +176,7 @@ def unravel_index(indices: te.Tensor, shape: te.Tensor | Sequence[Size]) -> te.T
     """
     name = "unravel_index"
     _checks.indices(name, "indices", indices)
-    sizes = _checks.entries(name, "shape", shape)
+    sizes = _countable(name, _checks.entries(name, "shape", shape))
     total = math.prod(te.max(size, 0) for size in sizes)
     message = "topi.unravel_index got the position {}, but the shape has {} elements."
 
