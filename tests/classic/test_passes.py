@@ -58,6 +58,19 @@ def test_loops_that_a_visit_finds_are_split_and_vectorized(tvm):
     assert "vectorized" not in str(tvm.lower(*increment()))
 
 
+def test_a_lone_index_is_taken_and_a_lone_name_is_refused(tvm):
+    def zero(store):
+        return tvm.tir.BufferStore(store.buffer, 0.0, store.indices[0])
+
+    with adding(tvm, (1, transforming(tvm, None, zero, ["tir.BufferStore"]))):
+        assert result(tvm.build(*increment())) == [0] * 32
+    with (
+        adding(tvm, (1, transforming(tvm, None, zero, "tir.BufferStore"))),
+        pytest.raises(te.ArgumentError, match="a list of names"),
+    ):
+        tvm.lower(*increment())
+
+
 def test_the_spellings_before_0_7(tvm):
     def parallel(stmt):
         def change(x):

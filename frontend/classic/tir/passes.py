@@ -27,6 +27,8 @@ def ir_transform(
     stmt: Any, preorder: _Callback, postorder: _Callback, only_enable: Sequence[str] | None = None
 ) -> Any:
     """A callback returns a node's replacement, or None. One from `preorder` is not entered."""
+    if isinstance(only_enable, str):
+        raise ArgumentError(f"only_enable must be a list of names, such as [{only_enable!r}].")
     classes = nodes.CLASSES | statements.CLASSES
     named = (classes.get(name.removeprefix("tir.")) for name in only_enable or ())
     wanted = tuple(x for x in named if isinstance(x, type)) if only_enable else object

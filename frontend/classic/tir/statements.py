@@ -7,7 +7,7 @@ pragmas are `AttrStmt`s. The `Produce` around a stage has no node.
 from __future__ import annotations
 
 import enum
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterable
 from dataclasses import replace
 from typing import Any
 
@@ -211,9 +211,10 @@ class While(Node):
 def _element(buffer: Any, indices: Any) -> Load:
     if isinstance(buffer, Buffer):
         return buffer.element(indices)
+    indices = list(indices) if isinstance(indices, Iterable) else [indices]
     if isinstance(buffer, ir.Buffer) and len(indices) == 1:  # a position, as in a flat buffer
         return load(buffer, [operators.as_index(indices[0], f"An index of {buffer.name}")])
-    return loops.load(buffer, list(indices))
+    return loops.load(buffer, indices)
 
 
 class BufferStore(Node):
