@@ -11,6 +11,7 @@ from te.arith.facts import Facts
 from te.arith.form import Form, form_of
 from te.arith.simplify import simplify
 from te.declare import spatial_axis
+from te.dtypes import INDEX
 from te.ir import make, walk
 from te.ir import stmt as ir
 from te.ir.expr import ONE, Expr, IterVar, Load, Range, Read, Var, const, fail, integer, load, read
@@ -218,6 +219,14 @@ def _make_node(stage: Stage, is_argument: bool, demand: Demand) -> Node:
     return node
 
 
+def _sizes_of(schedule: Schedule) -> frozenset[Var]:
+    """The variables in its shapes and in the ranges of its reductions."""
+    ops = [stage.op for stage in schedule._stages]
+    ends = [size for op in ops for tensor in op.output_tensors for size in tensor.shape]
+    ends += [x for op in ops if isinstance(op, ComputeOp) for k in op.reduce_axis for x in k.bounds]
+    return frozenset().union(*(x.variables for x in ends))
+
+
 class _Expander:
     """Turns reads into loads, and reads of inlined stages into their formulas."""
 
@@ -228,6 +237,7 @@ class _Expander:
         self.formulas: dict[Stage, Formula] = {}
         self.memo: dict[int, Expr] = {}
         self.plain = Facts()
+        self.sizes = _sizes_of(graph.schedule)
 
     def define(self, node: Node) -> None:
         stage = node.stage
@@ -288,6 +298,11 @@ class _Expander:
         return self.formulas[stage]
 
     def expand(self, expr: Expr) -> Expr | walk.Again:
+        if expr.op in ("lt", "le") and expr.args[0].type == INDEX:
+            scalars = (x for x in expr.variables - self.sizes if type(x) is Var and x.type == INDEX)
+            if any(x.dtype == "int64" and not x.nonnegative for x in scalars):
+                # It may be near the ends of int64, so it is compared as data is.
+                return make.apply(expr.op, *(make.cast(x, "int64") for x in expr.args))
         if not isinstance(expr, Read):
             return expr
         stage, slot = self.graph.schedule[expr.tensor], expr.tensor.value_index

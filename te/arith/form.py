@@ -6,7 +6,7 @@ division. Equal forms give the same expression.
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import reduce
 
 from te.dtypes import INDEX
@@ -16,6 +16,7 @@ from te.ir.expr import Const, Expr, Var, const, node
 # Larger products stay unexpanded, which keeps repeated squaring from exploding.
 _MOST_PRODUCT_TERMS = 24
 _TALLEST_FACTOR = 40  # which bounds the degree, and has room for the index of a deep fuse
+_WIDE = "int64", "uint64"
 
 
 class Form:
@@ -178,13 +179,26 @@ def weighted_sum(pairs: Iterable[tuple[Expr, int]]) -> Form:
     return Form({atom: total for atom, total in terms.items() if total}, constant)
 
 
-def margin(condition: Expr) -> Form | None:
+def exact_margin(condition: Expr) -> Form | None:
     """For an inequality of indices, the form that is at least 0 just when it holds."""
     if condition.op not in ("lt", "le") or condition.args[0].type != INDEX:
         return None
-    form = form_of(condition.args[1]) - form_of(condition.args[0]) - (condition.op == "lt")
-    # With a limit near that of int64, moving terms across the comparison would overflow.
-    return form if abs(form.constant) < 1 << 62 else None
+    return form_of(condition.args[1]) - form_of(condition.args[0]) - (condition.op == "lt")
+
+
+def margin(condition: Expr) -> Form | None:
+    """That form, if it may be computed. Near the ends of int64, moving a term would overflow."""
+    if (form := exact_margin(condition)) is None or abs(form.constant) >= 1 << 62:
+        return None
+    has_data = condition.reads_memory or any(x.type in _WIDE for x in condition.variables)
+    return None if has_data and any(map(_may_be_any_int64, form.terms)) else form
+
+
+def _may_be_any_int64(atom: Expr) -> bool:
+    def operands(expr: Expr) -> Sequence[Expr]:
+        return expr.args[expr.op in ("floormod", "select") :] if expr.type == INDEX else ()
+
+    return any(x.type in _WIDE for x in walk.postorder([atom], operands))
 
 
 def at_least_zero(form: Form) -> Expr:

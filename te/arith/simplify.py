@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from te import dtypes
 from te.arith import divmod as division
 from te.arith.facts import DEEPEST_ATOM, Facts, tightened
-from te.arith.form import Form, at_least_zero, atom_form, form_of, margin
+from te.arith.form import Form, at_least_zero, atom_form, exact_margin, form_of, margin
 from te.dtypes import INDEX
 from te.ir import make, walk
 from te.ir.expr import FALSE, TRUE, Expr, const, integer
@@ -125,13 +125,12 @@ def maximum(a: Form, b: Form, facts: Facts) -> Form:
 
 
 def _simplify_comparison(expr: Expr, facts: Facts) -> Expr:
-    form = margin(expr)
-    if form is not None:
+    if (form := exact_margin(expr)) is not None:
         if facts.nonnegative(form):
             return TRUE
-        return FALSE if facts.nonnegative(-form - 1) else at_least_zero(tightened(form))
-    if expr.op in ("lt", "le"):
-        return expr
+        if facts.nonnegative(-form - 1):
+            return FALSE
+        return expr if margin(expr) is None else at_least_zero(tightened(form))
     difference = form_of(expr.args[0]) - form_of(expr.args[1])
     if facts.nonnegative(difference) and facts.nonnegative(-difference):
         return TRUE if expr.op == "eq" else FALSE
