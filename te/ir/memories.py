@@ -25,7 +25,9 @@ class Memory(str):
             raise DefinitionError(f"The name of a memory must be an identifier, got {name!r}.")
         for what, value in ("capacity", capacity), ("alignment", alignment):
             if not hasattr(value, "__index__") or value <= 0:
-                raise DefinitionError(f"The {what} of {name} must be positive, got {value!r}.")
+                raise DefinitionError(
+                    f"The {what} of {name} must be a positive integer, got {value!r}."
+                )
         if accessible and _HOST_ALIGNMENT % alignment:
             raise DefinitionError(
                 f"{name} is accessible, so its alignment must divide {_HOST_ALIGNMENT}."

@@ -185,6 +185,8 @@ def _misused(stmt: ir.Stmt) -> str | None:
             found, wanted = [stmt.value.type], [stmt.target.buffer.dtype]
         case ir.Let():
             found, wanted = [stmt.value.type], [stmt.var.type]
+        case ir.For() if not all(type(x) is tuple and len(x) == 2 for x in stmt.pragmas):
+            return f"a For has the pragmas {stmt.pragmas!r}, expected pairs of a name and a value"
         case ir.For():
             found, wanted = [stmt.begin.type, stmt.end.type], [dtypes.INDEX] * 2
         case ir.If() | ir.While():

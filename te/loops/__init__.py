@@ -43,7 +43,9 @@ def buffer(
     shape: Any, dtype: Any = "float32", name: str = "buffer", scope: str = "global"
 ) -> Buffer:
     """New memory, for an `Allocate`."""
-    return Buffer(str(name), dtypes.normalize(dtype), as_shape(shape, name), str(scope))
+    if not isinstance(scope, str):
+        raise DefinitionError(f"The scope of {name} must be a name or a te.Memory, got {scope!r}.")
+    return Buffer(str(name), dtypes.normalize(dtype), as_shape(shape, name), scope)
 
 
 def load(buffer: Buffer, indices: Any) -> Load:

@@ -176,3 +176,42 @@ def test_a_scalar_operand_in_virtual_threads():
     x = np.arange(8, dtype="float32")
     found = te.build(schedule, target="interpret")(np.array(3, "float32"), x)
     np.testing.assert_array_equal(found, 3 * x)
+
+
+def test_an_intrinsic_with_no_update_takes_a_reduction_of_just_its_length():
+    A, B = te.placeholder((4, 3), "int8"), te.placeholder((3, 8), "int8")
+    C = topi.nn.matmul(A, B, None, "int32")
+    s = te.auto_schedule(C, intrinsics=[tile_product(updates=False)])
+    a, b = np.arange(12, dtype="int8").reshape(4, 3), np.arange(24, dtype="int8").reshape(3, 8)
+    assert "tensorize" in s.as_python()
+    np.testing.assert_array_equal(te.build(s)(a, b), a.astype("int32") @ b)
+
+
+def elementwise_intrinsic(size, element):
+    a = te.placeholder(size)
+
+    def body(inputs, outputs):
+        builder = te.tir.ir_builder.create()
+        with builder.for_range(0, 4) as i:
+            builder.buffer_ptr(outputs[0])[i] = element(inputs[0], i)
+        return builder.get()
+
+    return te.decl_tensor_intrin(te.compute(4, lambda i: element(a, i)).op, body)
+
+
+@pytest.mark.parametrize(
+    ("size", "pattern", "other"),
+    [
+        (5, lambda a, i: a[i + 1] - a[i], lambda a, i: a[i + 2] - a[i]),
+        (8, lambda a, i: a[2 * i] * 2, lambda a, i: a[i] * 2),
+    ],
+)
+def test_an_intrinsic_is_used_only_where_the_indices_are_its_own(size, pattern, other):
+    X, x = te.placeholder(16), np.arange(16, dtype="float32") ** 2
+    intrinsics = [elementwise_intrinsic(size, pattern)]
+    used = te.auto_schedule(te.compute(8, lambda i: pattern(X, i)), intrinsics=intrinsics)
+    with pytest.warns(te.ScheduleWarning, match="is not used"):
+        plain = te.auto_schedule(te.compute(8, lambda i: other(X, i)), intrinsics=intrinsics)
+    assert "tensorize" in used.as_python()
+    for s, element in (used, pattern), (plain, other):
+        np.testing.assert_array_equal(te.build(s)(x), element(x, np.arange(8)))

@@ -219,3 +219,15 @@ def test_the_interpreter_finds_what_the_verifier_cannot():
     beyond = each(For, lambda x, A: replace(x, end=x.end + 1))
     with pytest.raises(te.BoundsError, match=r"reads A\[24\]"):
         te.build(schedule(), target="interpret", passes=[beyond])(X)
+
+
+def test_a_new_buffer_keeps_the_rules_of_its_memory():
+    X = te.placeholder(64)
+    B = te.compute(64, lambda i: X[i] * 2)
+
+    def move(function):
+        found = (x.buffer for x in loops.statements(function) if isinstance(x, loops.Allocate))
+        return loops.redirect(function, next(found), loops.buffer(64, scope=te.Memory("tiny", 16)))
+
+    with pytest.raises(te.ScheduleError, match="tiny allows only intrinsics"):
+        te.build(te.create_schedule(te.compute(64, lambda i: B[63 - i])), passes=[move])

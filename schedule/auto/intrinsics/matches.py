@@ -135,9 +135,8 @@ def _has_strides(pattern: Read, actual: Read, buffer: Buffer, axes: dict[IterVar
                 continue
             if any(x.slope(axes[own]) is None for x in indices):
                 return False
-            if not isinstance(declared, Var) and form_of(steps).slope(axes[own]) != integer(
-                declared
-            ):
+            wanted = (form_of(index) * form_of(declared)).slope(own)
+            if not isinstance(declared, Var) and form_of(steps).slope(axes[own]) != wanted:
                 return False
     return True
 

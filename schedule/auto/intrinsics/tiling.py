@@ -90,10 +90,14 @@ class Tiler:
         inner = stage.leaf_iter_vars
         inner = [x for x in inner if not x.reduces][len(op.axis) :]
         tiles, elements = inner[:count], inner[count:]
-        terms = [self._split(stage, x, match.axes[x]) for x in self.summed]
-        others = [x for x in op.reduce_axis if x not in {*match.axes.values()}]
-        steps = [*others, *(x.blocks for x in terms)]
-        tiles, elements = tiles + [x.tiles for x in terms], elements + [x.elements for x in terms]
+        steps = [x for x in op.reduce_axis if x not in {*match.axes.values()}]
+        if match.intrinsic.update is None:  # it takes the whole reduction, with no loop around
+            elements += [match.axes[x] for x in self.summed]
+        else:
+            terms = [self._split(stage, x, match.axes[x]) for x in self.summed]
+            steps += [x.blocks for x in terms]
+            tiles += [x.tiles for x in terms]
+            elements += [x.elements for x in terms]
         arrange(stage, [*steps, *tiles, *elements])
         last = dict(zip((*self.spatial, *self.summed), elements, strict=True))
         copies = [(x, self._copy(stage, x, last)) for x in match.operands[:-1] if x.is_copied]
