@@ -126,6 +126,11 @@ def plan_map(info: StageInfo, machine: Machine, orders: Orders) -> Map:
     )
     extents = tuple(info.extents[axis] for axis in info.axes)
     vector = tuple(position[axis] for axis in run)
+    # A core sees too little of a long chain, as of exp, to overlap iterations by itself.
+    is_chain = machine.latency * machine.arithmetic_ports < info.element_cost
+    is_long = all(map(info.is_exact, run)) and math.prod(extents[n] for n in vector) >= 8 * lanes
+    if is_chain and is_long and vectors == 2 and across is None and not info.fallback_axes:
+        vectors = 4 if 4 * info.element_cost <= machine.loop_operations else 2
     vectors = info.decide("vectors", (1, 2, 4), min(vectors, WIDEST_VECTOR // lanes))
     inside = () if across is None else order[order.index(across) + 1 :]
     is_exact = all(info.is_exact(info.axes[n]) for n in inside)
