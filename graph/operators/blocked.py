@@ -11,6 +11,8 @@ import topi
 from te.graph.ir import Kind, Shape, operator
 from te.graph.operators.common import Window, compute, shape_of
 
+_PADDING_TO_SKIP = 1 / 9  # of the rows under a window
+
 
 @operator(Kind.CONTRACTION)
 def blocked_conv(
@@ -48,16 +50,28 @@ def _convolved(
     blocks, *taps, lanes = shape_of(weight)
     axes = [te.reduce_axis((0, n), f"k{position}") for position, n in enumerate(taps)]
     shape = shape_of(x)[0], blocks, *window.positions(shape_of(x)[2:4]), lanes
+    height, skips = shape_of(x)[2], _many_rows_are_padding(window, shape_of(x)[2], shape[2])
     if any(amount != 0 for amount in window.pads):
         x = topi.nn.pad(x, (0, 0, *window.pads[:2], 0), (0, 0, *window.pads[2:], 0))
 
     def element(n: Any, block: Any, y: Any, z: Any, lane: Any) -> Any:
         terms = zip((y, z), window.strides, axes[-3:-1], window.dilations, strict=True)
         outer, inner = channel(block, lane, axes)
-        pixel = x(n, outer, *(i * stride + tap * step for i, stride, tap, step in terms), inner)
-        return te.sum(pixel * weight(block, *axes, lane), axis=axes)
+        row, column = (i * stride + tap * step for i, stride, tap, step in terms)
+        product = x(n, outer, row, column, inner) * weight(block, *axes, lane)
+        is_inside = te.all(window.pads[0] <= row, row < window.pads[0] + height)
+        return te.sum(product, axis=axes, where=is_inside if skips else None)
 
     return compute(shape, element, "conv")
+
+
+def _many_rows_are_padding(window: Window, height: Any, positions: Any) -> bool:
+    """As with a wide dilation. Skipping them costs a test, and keeps a tile within one row."""
+    size, stride, dilation, before = (x[0] for x in window)
+    if not all(isinstance(x, int) for x in (height, positions, before)):
+        return False
+    rows = [y * stride + tap * dilation for y in range(positions) for tap in range(size)]
+    return sum(not 0 <= row - before < height for row in rows) > _PADDING_TO_SKIP * len(rows)
 
 
 @operator(Kind.OPAQUE)

@@ -1,12 +1,13 @@
 """What a reduction's term costs in a tile, and which dot-product instruction takes it."""
 
+import itertools
 import math
 from collections.abc import Collection
 from typing import NamedTuple
 
 from te import dtypes
 from te.arith.value_ranges import within
-from te.ir import walk
+from te.ir import make, walk
 from te.ir.expr import Expr, IterVar, Read, Var
 from te.schedule.auto.cpu.machine import Machine
 from te.schedule.auto.cpu.strides import long_axes, stride
@@ -17,6 +18,7 @@ from te.targets import dot_products
 from te.targets.dot_products import DotProduct
 from te.tensor import ComputeOp
 
+_MOST_POINTS = 1024  # at which a condition is tried
 NIBBLES_OF_A_WORD = 8
 CONVERSION = 0.5  # of an operation, since conversions and shuffles also run on other ports
 
@@ -35,6 +37,7 @@ class Term:
         assert reduction is not None
         self.info, self.pipeline, self.machine = info, pipeline, machine
         self.sources = [self._composed(x) for x in reduction.sources]
+        self.where, self._shares = reduction.where, dict[int, float]()
         self.is_sum = reduction.combiner.builtin and reduction.combiner.results[0].op == "add"
         is_plain = self.is_sum and not reduction.where.variables and not info.range_axes
         self.factors = dot_products.factors(self.sources[0], span) if is_plain else None
@@ -77,7 +80,7 @@ class Term:
     def work(self, rows: Collection[Var], lanes: Collection[Var]) -> Work:
         """What depends on the rows or on the lanes alone, several accumulators share."""
         by_row = by_vector = shared = 0.0
-        for expr in walk.postorder(self.sources):
+        for expr in walk.postorder([*self.sources, self.where]):
             has_lanes, cost = not expr.variables.isdisjoint(lanes), own_cost(expr)
             has_rows = (
                 not expr.variables.isdisjoint(rows) if rows else expr.reads_memory or has_lanes
@@ -90,6 +93,25 @@ class Term:
         source = self.sources[0]
         fuses = self.is_sum and source.op == "mul" and dtypes.is_float(source.type)
         return Work(max(self.info.iteration_cost - shared - fuses, 1), by_row, by_vector)
+
+    def outer_test(self, inner: Collection[Var]) -> Expr:
+        """The part of the condition that is the same for a whole tile over the axes `inner`."""
+        tests = (x for x in make.conjuncts(self.where) if x.variables.isdisjoint(inner))
+        return make.all_of(x for x in tests if not x.reads_memory)
+
+    def share(self, test: Expr) -> float:
+        """Of the terms that pass it."""
+        info, axes = self.info, list(test.variables)
+        is_fixed = all(
+            isinstance(x, IterVar) and x in info.extents and info.is_exact(x) for x in axes
+        )
+        if not is_fixed or not 1 < math.prod(info.extents[x] for x in axes) <= _MOST_POINTS:
+            return 1
+        if test.serial not in self._shares:
+            points = itertools.product(*(range(info.extents[x]) for x in axes))
+            taken = [walk.evaluate([test], dict(zip(axes, x, strict=True)))[0] for x in points]
+            self._shares[test.serial] = sum(map(bool, taken)) / len(taken)
+        return self._shares[test.serial]
 
     def is_narrow_constant(self, read: Access) -> bool:
         is_narrow = dtypes.itemsize(read.tensor.dtype) < min(self.info.itemsize, 4)

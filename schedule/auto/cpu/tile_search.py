@@ -93,6 +93,7 @@ class _Lanes:
         self.period = 0  # if not 0, some operand stays the same for this many lanes at a time
         self.along = [read for read in info.operands if self.moves(read)]
         self.reduce_axes = long_axes(info, info.reduce_axes)
+        self.can_reorder = reduction_of(info).combiner.builtin and not info.range_axes
         self.term, self.instruction = term, term.instruction(vector[-1])
         self.group = self.instruction.group if self.instruction else 1
         self.terms = self.instruction.terms if self.instruction else 1
@@ -181,8 +182,8 @@ class _Lanes:
         return {axis for index in indices for axis in self.reduce_axes if axis in index.variables}
 
     def reduction_order(self, rows: Sequence[IterVar]) -> list[IterVar]:
-        axes, reduction = self.info.reduce_axes, self.info.op.formula.reduction
-        if reduction is None or not reduction.combiner.builtin or self.info.range_axes:
+        axes = self.info.reduce_axes
+        if not self.can_reorder:
             return axes
         # Putting those innermost shortens the live range of a shared vector.
         last = self.slides(rows) if len(self.reduce_axes) <= 2 else set()
@@ -211,6 +212,7 @@ class _Lanes:
         is_outer_sum = any(map(self.is_read_once, self.along))  # it may take the inner one's shape
         is_searching, best = self.info.decide.is_searching, math.inf
         least = self.info.size / self.lanes * self.info.iterations / self.machine.arithmetic_ports
+        least *= self.term.share(self.term.outer_test(self.vector))
         least /= self.group * 2 if self.instruction else 1
         for axes, width in itertools.product(rows, widths):
             if is_searching or is_outer_sum or self.can_fill(axes, width, best / least):
@@ -396,6 +398,13 @@ class _Lanes:
         columns_outer, depth = self.traversal(packings, width, is_reused)
         position = {axis: n for n, axis in enumerate(info.axes)}
         numbers = {axis: n for n, axis in enumerate(info.reduce_axes)}
+        test = self.term.outer_test([*rows, *self.vector])
+        order = self.reduction_order(rows)
+        # A test that skips terms goes around as many of them as it can.
+        tested = [
+            x for x in order[1:] if x in test.variables and self.can_reorder and self.terms == 1
+        ]
+        order = [order[0], *tested, *(x for x in order[1:] if x not in set(tested))]
         base = Tile(
             machine=machine,
             vector=tuple(position[axis] for axis in self.vector),
@@ -408,12 +417,14 @@ class _Lanes:
             work=self.work(rows, packings),
             finish=1 / machine.store_ports + info.element_cost / machine.arithmetic_ports,
             iterations=info.iterations,
+            share=self.term.share(test),
             extents=tuple(info.extents[axis] for axis in info.axes),
             transposed=self.vector[-1] is not long_axes(info, info.axes)[-1],
             depth=depth,
             columns_outer=columns_outer,
-            order=tuple(numbers[x] for x in self.reduction_order(rows)),
-            kept_rolled=frozenset(numbers[x] for x in self.repeats(rows)),
+            order=tuple(numbers[x] for x in order),
+            kept_rolled=frozenset(numbers[x] for x in (*self.repeats(rows), *tested)),
+            tested=len(tested),
             aligned=bool(self.period) or any(packing.width for packing in packings.values()),
             store_cycles=self.store_cycles(),
             most_unrolled=machine.loop_operations,

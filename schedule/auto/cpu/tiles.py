@@ -40,12 +40,14 @@ class Tile:
     work: Work
     finish: float  # the cycles of an accumulator's epilogue
     iterations: int
+    share: float  # of those that no condition skips
     extents: tuple[int, ...]
     transposed: bool  # the result is stored with the vector axis last, and then copied out
     depth: int = 0  # the reduction iterations between spills of the accumulators to memory
     columns_outer: bool = False
     order: tuple[int, ...] = ()  # of the reduction's axes
     kept_rolled: frozenset[int] = frozenset()  # those of them that must not be unrolled
+    tested: int = 0  # so many after the first have a condition, and go outside its block
     aligned: bool = False  # a block must start at a multiple of `width`
     store_cycles: float = 0  # that a result waits for memory, if several rows are written by turns
     most_unrolled: int  # operations, in the body of the innermost plain loop
@@ -87,7 +89,7 @@ class Tile:
             edge = ((height < self.height < rows) + bool(width % self.lanes)) / machine.load_ports
             addresses = machine.latency * (len(self.rows) > 1)
             setup = passes * (machine.drain + height * (vectors / machine.store_ports + addresses))
-            steps = self.iterations * (self.step(height, vectors) + edge)
+            steps = self.iterations * self.share * (self.step(height, vectors) + edge)
             if height > 1:
                 steps = overlapped(steps, height * width * self.store_cycles)
             total += m * n * (steps + setup + height * vectors * self.finish)
@@ -169,4 +171,6 @@ class Tile:
         if self.prefetches and self.columns_outer and len(rolled) == 1 and self.streams == 1:
             for tensor in dict.fromkeys(streamed):
                 block.stage.prefetch(tensor, rolled[0], steps)
+        if self.tested:
+            rolled.insert(self.tested, rolled.pop(0))
         return blocks, rolled, unrolled
