@@ -3,7 +3,7 @@
 import math
 from collections.abc import Container, Sequence
 
-from te import functions
+from te import dtypes, functions
 from te import reduction as reducers
 from te.arith.facts import Facts
 from te.arith.form import form_of
@@ -64,7 +64,8 @@ def gathered(
         elif sum(not _is_finite_constant(x) for x in _factors(value)) == 1:
             value = reducers.sum(padded, over)
         else:
-            value, reduces = _repaired(name, axes, reducers.sum(padded, over), exact), False
+            fast = reducers.sum(padded, over, where=_has_tap(value, conditions, solution, over))
+            value, reduces = _repaired(name, axes, fast, exact), False
     if all(axis is index for axis, index in solution.axes.items()):
         return value, reduces
     if not (isinstance(value, Read) and is_whole_read(value, axes)):
@@ -102,6 +103,17 @@ def _factors(value: Expr) -> list[Expr]:
 
 def _is_finite_constant(value: Expr) -> bool:
     return isinstance(value, Const) and math.isfinite(value.value)
+
+
+def _has_tap(
+    value: Expr, conditions: Sequence[Expr], solution: Solution, over: Sequence[IterVar]
+) -> Expr:
+    """Skips the taps that a phase of a stride lacks, but in 16 bits: tensor cores take no test."""
+    if any(isinstance(x, Read) and dtypes.BITS[x.type] <= 16 for x in _factors(value)):
+        return TRUE
+    phases = {axis for axis, index in solution.axes.items() if index.op == "floormod"}
+    tests = (x for x in conditions if x.variables & phases and x.variables <= {*phases, *over})
+    return make.all_of(x for x in tests if not x.reads_memory)
 
 
 def _repaired(name: str, axes: Sequence[IterVar], padded: Expr, exact: Expr) -> Read:

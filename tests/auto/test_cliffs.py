@@ -98,3 +98,17 @@ def test_repeats_joins_and_short_rows_have_the_right_values():
 def test_each_family_has_its_description(options, family):
     target = te.Target(f"llvm {options} -num-cores=1")
     assert machine.Machine.of(target) == replace(family, processor=target.processor)
+
+
+def test_a_condition_that_skips_whole_tiles_goes_around_their_terms():
+    X, W = te.placeholder((3, 64, 16, 16)), te.placeholder((32, 64, 3, 3))
+    Y = topi.nn.conv2d_nchw(X, W, 2, 1, 1)
+    (gradient,) = te.gradient(Y, [X], Head := te.placeholder(Y.shape))
+    s = te.auto_schedule(gradient, "llvm -mtriple=x86_64-linux-gnu -mcpu=haswell")
+    stage = next(x for x in s.stages if ".sum" in x.name and x.op.reduce_axis)
+    assert [x.name[:2] for x in stage.leaf_iter_vars if x.reduces][-1] == "ff"
+    arrays = small(32, 64, 3, 3), small(3, 32, 8, 8)
+    plain, chosen = te.create_schedule(gradient), te.auto_schedule(gradient)
+    np.testing.assert_array_equal(
+        *(te.build(x, [W, Head, gradient])(*arrays) for x in (plain, chosen))
+    )

@@ -131,6 +131,22 @@ def test_odd_channels_are_padded_to_blocks():
     assert {"winograd_conv", "blocked_conv"} <= set(names) and "conv" not in names
 
 
+@pytest.mark.sweep(cases=2)
+@pytest.mark.parametrize("groups", [1, 2, 32])
+@pytest.mark.parametrize(("stride", "pads"), [(1, [6, 6, 6, 6]), (2, [15, 0, 7, 9])])
+def test_rows_of_padding_are_skipped(groups, stride, pads):
+    options = f"dilations = [6, 3], strides = [{stride}, 1], pads = {pads}, group = {groups}"
+    text = f"""(float[2, 32, 9, 7] x) => (float[] y) {{
+        a = Conv (x, mixing)
+        y = Conv <{options}> (a, w)
+    }}"""
+    proto = network(text, mixing=(32, 32, 1, 1), w=(32, 32 // groups, 3, 3))
+    model = checked(proto, {"x": normal(2, 32, 9, 7)})
+    node = [x for x in model.graph.nodes if x.operator.name.endswith("_conv")][-1]
+    inputs = [te.placeholder(x.shape) for x in node.inputs]
+    assert node.operator.define(*inputs, **node.attributes).op.formula.reduction.where.variables
+
+
 def test_a_filter_with_an_outlier_is_not_left_to_winograd():
     text = "(float[1, 32, 16, 16] x) => (float[] y) { y = Conv <pads = [1, 1, 1, 1]> (x, w) }"
     weights = normal(32, 32, 3, 3)
