@@ -27,7 +27,6 @@ SLOWEST_FILES = [
     "tests/auto/test_cpu.py",
     "tests/cuda/test_nvcc.py",
     "tests/gpu_report/test_command.py",
-    "tests/onnx/test_conformance.py",
     "tests/fuzz/test_random_schedules.py",
     "tests/classic/test_scripts.py",
 ]

@@ -39,6 +39,7 @@ def client(tmp_path):
         yield client
 
 
+@pytest.mark.long
 def test_only_matching_workers_measure_and_one_may_die(client, tmp_path, monkeypatch):
     small, victim, other = sorted(client.nthreads())
     pids, add = client.run(os.getpid), Log.add

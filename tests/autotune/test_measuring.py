@@ -48,6 +48,7 @@ def troubled(knobs, first="fine"):
     return s
 
 
+@pytest.mark.long
 def test_a_candidate_that_fails_is_recorded_and_the_search_goes_on():
     result = Tuner(troubled, timeout=4, progress=False).run()
     trials = {trial.knobs["kind"]: trial for trial in result.history}

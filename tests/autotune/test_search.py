@@ -156,6 +156,7 @@ def test_a_knob_may_choose_only_the_body_of_an_intrinsic():
     assert len(pretend(template, Pretence()).history) == 2
 
 
+@pytest.mark.long
 def test_the_last_trial_of_a_budget_is_not_given_up():
     task = Task(topi.nn.relu(matmul(48, 48, 48)))
     for seed in range(8):

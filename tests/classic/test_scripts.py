@@ -12,7 +12,13 @@ SCRIPTS = Path(__file__).parent / "scripts"
 
 
 @pytest.mark.filterwarnings("ignore:.*It runs as built for this CPU")
-@pytest.mark.parametrize("name", sorted(path.stem for path in SCRIPTS.glob("*.py")))
+@pytest.mark.parametrize(
+    "name",
+    [
+        pytest.param(path.stem, marks=[pytest.mark.long] * (path.stem == "tuning_workload"))
+        for path in sorted(SCRIPTS.glob("*.py"))
+    ],
+)
 def test_a_script_runs_to_its_end(name, tvm, cuda_target, capsys):
     runpy.run_path(str(SCRIPTS / f"{name}.py"), run_name="__main__")
     assert capsys.readouterr().out.endswith("done\n")

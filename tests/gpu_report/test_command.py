@@ -42,16 +42,14 @@ def report(tmp_path):
     return run
 
 
-def test_every_part_runs_in_the_emulator_with_labels_and_no_ratio(report, sweep_size):
-    names = {part.name for part in PARTS}
-    # These repeat other tests, or sweep over kernels of the kinds that those run in the emulator.
-    left_out = sweep_size({"semantics", "operators", "interop", "large"}, set())
-    status, text = report(f"--parts {' '.join(names - left_out)}" if left_out else "")
+@pytest.mark.long
+def test_every_part_runs_in_the_emulator_with_labels_and_no_ratio(report):
+    status, text = report()
     assert status == 0, text
     assert all(line.startswith("[emulated]") for line in text.splitlines())
     assert not re.search(r"\bratio\b|\d [mµn]s\b", text)
     passed = set(re.findall(r"\] ok +(\w+):", text))
-    assert passed == names - left_out - {"sanitizer"}
+    assert passed == {part.name for part in PARTS} - {"sanitizer"}
     assert all("needs a GPU" in line for line in re.findall(r"\] skipped .*", text))
 
 

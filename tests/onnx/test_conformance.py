@@ -1,4 +1,4 @@
-"""A quick part of ONNX's node tests. `python -m tests.onnx.conformance` runs them all."""
+"""A part of ONNX's node tests. `python -m tests.onnx.conformance` runs them all."""
 
 import dataclasses
 from collections import defaultdict
@@ -7,6 +7,8 @@ import numpy as np
 import pytest
 
 from tests.onnx.conformance import node_tests, outcome
+
+pytestmark = pytest.mark.long  # ONNX takes many seconds to compute its cases
 
 
 def is_outdated(case):

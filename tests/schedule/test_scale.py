@@ -205,6 +205,7 @@ def test_the_deepest_nest_that_is_allowed_builds():
     assert te.build(nest(59))(np.array([5], "int32"), *[1] * 59).tolist() == [5]
 
 
+@pytest.mark.long
 def test_a_tile_that_vector_lanes_multiply_leaves_the_stack():
     A, k = te.placeholder((5, 64, 40), "int32", "A"), te.reduce_axis((0, 5))
     B = te.compute((64, 40), lambda i, j: te.sum(A[k, i, j], k), "B")

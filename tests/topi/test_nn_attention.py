@@ -60,6 +60,7 @@ def test_half_precision_scores_do_not_overflow(batch):
     batch.check()
 
 
+@pytest.mark.long
 def test_symbolic_sizes(batch):
     n, queries, keys, depth = map(te.var, "nlse")
     shapes = (n, 4, queries, depth), (n, 2, keys, depth), (n, 2, keys, 3), (n, 1, 1, keys)

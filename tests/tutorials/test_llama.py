@@ -161,16 +161,12 @@ def test_float32_gives_the_logits_of_the_formulas(odd):
     ("form", "config", "dtype", "biases"),
     [
         ("int4", ODD | {"tie_word_embeddings": True}, "float16", "qkv"),
-        *(
-            pytest.param(*case, marks=pytest.mark.long)
-            for form in llama.FORMS
-            for case in [(form, PLAIN, "float32", ()), (form, WINDOWED, "float32", BIASES)]
-        ),
-        pytest.param(
-            "int8", ODD | {"model_type": "qwen2"}, "float32", "qkv", marks=pytest.mark.long
-        ),
+        *((form, PLAIN, "float32", ()) for form in llama.FORMS),
+        *((form, WINDOWED, "float32", BIASES) for form in llama.FORMS),
+        ("int8", ODD | {"model_type": "qwen2"}, "float32", "qkv"),
     ],
 )
+@pytest.mark.long
 def test_each_form_gives_the_logits_of_its_weights(tmp_path, form, config, dtype, biases):
     weights, model = write(tmp_path, config, dtype, tuple(biases)), llama.load(tmp_path, form)
     if form == "float32":
