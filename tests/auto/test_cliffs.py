@@ -112,3 +112,9 @@ def test_a_condition_that_skips_whole_tiles_goes_around_their_terms():
     np.testing.assert_array_equal(
         *(te.build(x, [W, Head, gradient])(*arrays) for x in (plain, chosen))
     )
+
+
+def test_a_condition_that_no_term_passes():
+    X, k = te.placeholder((8, 40)), te.reduce_axis((0, 8))
+    Y = te.compute(40, lambda j: te.sum(X[k, j], k, where=k * k == 5))
+    assert not te.auto_build(Y, [X, Y])(small(8, 40)).any()

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from te import dtypes
 from te.arith.value_ranges import within
 from te.ir import make, walk
-from te.ir.expr import Expr, IterVar, Read, Var
+from te.ir.expr import Expr, IterVar, Read, Var, integer
 from te.schedule.auto.cpu.machine import Machine
 from te.schedule.auto.cpu.strides import long_axes, stride
 from te.schedule.auto.matching import DOT_PRODUCT, axes_for, reads_of
@@ -102,15 +102,17 @@ class Term:
     def share(self, test: Expr) -> float:
         """Of the terms that pass it."""
         info, axes = self.info, list(test.variables)
+        # Inside a scan, an extent may be that of one step.
         is_fixed = all(
-            isinstance(x, IterVar) and x in info.extents and info.is_exact(x) for x in axes
+            isinstance(x, IterVar) and [*map(integer, x.bounds)] == [0, info.extents.get(x, -1)]
+            for x in axes
         )
         if not is_fixed or not 1 < math.prod(info.extents[x] for x in axes) <= _MOST_POINTS:
             return 1
         if test.serial not in self._shares:
             points = itertools.product(*(range(info.extents[x]) for x in axes))
             taken = [walk.evaluate([test], dict(zip(axes, x, strict=True)))[0] for x in points]
-            self._shares[test.serial] = sum(map(bool, taken)) / len(taken)
+            self._shares[test.serial] = max(sum(map(bool, taken)), 1) / len(taken)
         return self._shares[test.serial]
 
     def is_narrow_constant(self, read: Access) -> bool:
