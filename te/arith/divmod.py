@@ -142,10 +142,13 @@ def _joined(form: Form, atom: Expr, coefficient: int, facts: Facts) -> Form | No
         if carried.terms and cancels and facts.nonnegative(divisor - 1):
             return form.without(atom) - carried + numerator * scale
     # A remainder may have lost multiples of the divisor that its quotient still has.
-    if (step := _by_constant(atom, "floordiv")) and coefficient % step == 0:
-        whole, times = form_of(atom.args[0]), coefficient // step
-        if any(_by_constant(a, "floormod") == step and c == times for a, c in form.terms.items()):
-            rest = floormod(whole, step, facts) * times
+    if (step := _by_constant(atom, "floordiv")) is None:
+        return None
+    for other, times in form.terms.items():
+        modulus = _by_constant(other, "floormod")
+        if modulus and step % modulus == 0 and coefficient == times * modulus:
+            whole = floordiv(form_of(atom.args[0]), step // modulus, facts)
+            rest = floormod(whole, modulus, facts) * times
             if rest.terms and all(form.terms.get(a) == c for a, c in rest.terms.items()):
                 return form.without(atom) - rest + whole * times
     return None

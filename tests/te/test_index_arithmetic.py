@@ -166,3 +166,11 @@ def test_what_schedules_make_is_simplified(expr, facts, text):
 def test_a_sum_of_products_is_written_one_way_whatever_came_first():
     a, b, c = map(te.var, "abc")
     assert form_of(a * c + b * c).expr() is form_of(b * c + a * c).expr()
+
+
+def test_three_digits_join_though_the_middle_one_lost_its_carry():
+    block, inner = te.var("block"), te.var("inner")
+    x = block % 9 * 64 + inner
+    digits = [simplify(digit, Facts()) for digit in (x // 288, x // 16 % 18, x % 16)]
+    joined = simplify(digits[0] * 288 + digits[1] * 16 + digits[2], Facts())
+    assert joined is simplify(x, Facts())
