@@ -13,7 +13,7 @@ from te import dtypes
 from te.schedule.auto.cpu.costs import Extents, Group
 from te.schedule.auto.cpu.groups import Search
 from te.schedule.auto.pipeline import StageInfo
-from te.tensor import Tensor, topological
+from te.tensor import ScanOp, Tensor, topological
 
 
 class Pair(NamedTuple):
@@ -51,6 +51,9 @@ def _far_inputs(group: Group, search: Search) -> list[Tensor]:
     """What the group reads from outside that does not stay in a core's cache."""
     root, pipeline = group.members[0], search.plans.pipeline
     if root.in_scan or root.is_constant or root.scattered or not search.can_lead(root):
+        return []
+    firsts = (x for scan in pipeline.scans if isinstance(scan.op, ScanOp) for x in scan.op.init)
+    if any(pipeline.schedule[x] is root.stage for x in firsts):  # it writes the scan's storage
         return []
     reads = (x for info in group.members for x in info.reads)
     return [
