@@ -223,7 +223,7 @@ def run_product_by_hand(rng, show=False):
         copy = s[s.cache_read(read.tensor, "shared", [sums.origin_op], loops)]
         copies.append((copy, (extent, depth)[::order][1]))
     for copy, _ in copies:
-        if rng.random() < 0.25:
+        if rng.random() < 0.25 and (depth % 16 == 0 or copy is not copies[0][0]):
             fragments.append(s[s.cache_read(copy.op.output(0), "fragment", [sums.origin_op])])
     _inline_the_rest(s, out)
 
