@@ -13,7 +13,7 @@ demo: .venv/installed
 test: .venv/installed-dev
 	$(BIN)/python -m pytest -q -n auto --maxprocesses=8 --dist=loadfile $(PYTEST_OPTIONS)
 
-# The sweeps: about an hour on two cores.
+# The sweeps: over an hour on two cores.
 test-long: .venv/installed-dev
 	$(BIN)/python -m pytest -q --long -n auto --maxprocesses=4 $(PYTEST_OPTIONS)
 	$(BIN)/python -m tests.fuzz $(FUZZ_OPTIONS)
