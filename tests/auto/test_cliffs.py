@@ -118,3 +118,11 @@ def test_a_condition_that_no_term_passes():
     X, k = te.placeholder((8, 40)), te.reduce_axis((0, 8))
     Y = te.compute(40, lambda j: te.sum(X[k, j], k, where=k * k == 5))
     assert not te.auto_build(Y, [X, Y])(small(8, 40)).any()
+
+
+def test_a_long_strided_signal_is_convolved_in_pieces_that_stay_in_cache():
+    X, W = te.placeholder((1, 384, 1, 9001)), te.constant(np.ones((448, 384, 1, 3), "float32"))
+    Y = topi.nn.conv2d_nchw(X, W, (1, 2), 0, 1)
+    s = te.auto_schedule(Y, "llvm -mtriple=x86_64-linux-gnu -mcpu=haswell -num-cores=1")
+    made = (x for x in te.loops.statements(te.lower(s)) if isinstance(x, te.loops.Allocate))
+    assert max(np.prod([*map(int, x.buffer.shape)]) for x in made) < 448 * 4500 / 4

@@ -161,6 +161,9 @@ class Costs:
         itemsize = info.itemsize / tile.group  # of the operands
         loading = streamed * itemsize * cost(resident * itemsize)
         cycles = overlapped(own, loading) - own if own < math.inf else 0
+        is_far = tile.columns_outer and resident * itemsize > self.machine.caches[1]
+        if is_far and any(x.hops for x in tile.operands):  # each of its lines is then a miss
+            cycles += streamed * itemsize / self.machine.line_bytes * self.machine.line_cycles.far
         if tile.columns_outer and size * info.itemsize > self.machine.caches[1]:
             cycles += size / tile.width * self.machine.line_cycles.far  # stores go by columns
         return cycles + passes * size * info.itemsize * cost(accumulators * info.itemsize)

@@ -271,7 +271,10 @@ class _Lanes:
         loads = 1.0 + read.guarded
         if self.group > 1 and not self.is_word(read):  # it is put together piece by piece
             loads *= self.machine.loads(self.group, self.lanes)
-        return Operand(any(map(read.uses, rows)), False, loads, stall, is_apart)
+        runs = (self.info.extents[x] for x in self.reduce_axes if self.jump(read, [x]) >= line)
+        is_short = 0 < self.jump(read, rows) < self.machine.vector_bytes
+        hops = is_short and math.prod(runs) > self.machine.prefetch_streams
+        return Operand(any(map(read.uses, rows)), False, loads, stall, is_apart, hops)
 
     def is_word(self, read: Access) -> bool:
         """Whether the terms of a group lie in memory as the instruction takes them."""

@@ -25,6 +25,7 @@ class Operand(NamedTuple):
     cost: float  # of loading one vector, in plain loads
     stall: float  # the cycles that it loses to the caches in an iteration
     stalls_by_row: bool  # whether each row adds that
+    hops: bool = False  # whether a tile takes a few bytes from more runs than a prefetcher follows
 
 
 @dataclass(frozen=True, kw_only=True)
