@@ -163,9 +163,14 @@ def _around_inner_sum(
         if not is_once or inner.size != info.size * info.iterations or inner.pinned or tile.depth:
             continue
         wanted = [[indices[n] for n in part] for part in (tile.vector, tile.rows)]
-        shape = {"height": tile.height, "columns_outer": tile.columns_outer, "most_unrolled": 1}
+        height, columns_outer = tile.height, tile.columns_outer
         found = [
-            x._replace(tile=replace(x.tile, depth=0, **shape), tallest=tile.height)  # type: ignore[arg-type]
+            x._replace(
+                tile=replace(
+                    x.tile, depth=0, height=height, columns_outer=columns_outer, most_unrolled=1
+                ),
+                tallest=height,
+            )
             for x in tiles
             if x.tile.width == tile.width
             and all(

@@ -37,7 +37,8 @@ class Term:
         assert reduction is not None
         self.info, self.pipeline, self.machine = info, pipeline, machine
         self.sources = [self._composed(x) for x in reduction.sources]
-        self.where, self._shares = reduction.where, dict[int, float]()
+        self.where = reduction.where
+        self._shares: dict[Expr, float] = {}
         self.is_sum = reduction.combiner.builtin and reduction.combiner.results[0].op == "add"
         is_plain = self.is_sum and not reduction.where.variables and not info.range_axes
         self.factors = dot_products.factors(self.sources[0], span) if is_plain else None
@@ -109,11 +110,11 @@ class Term:
         )
         if not is_fixed or not 1 < math.prod(info.extents[x] for x in axes) <= _MOST_POINTS:
             return 1
-        if test.serial not in self._shares:
+        if test not in self._shares:
             points = itertools.product(*(range(info.extents[x]) for x in axes))
             taken = [walk.evaluate([test], dict(zip(axes, x, strict=True)))[0] for x in points]
-            self._shares[test.serial] = max(sum(map(bool, taken)), 1) / len(taken)
-        return self._shares[test.serial]
+            self._shares[test] = max(sum(map(bool, taken)), 1) / len(taken)
+        return self._shares[test]
 
     def is_narrow_constant(self, read: Access) -> bool:
         is_narrow = dtypes.itemsize(read.tensor.dtype) < min(self.info.itemsize, 4)

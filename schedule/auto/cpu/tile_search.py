@@ -208,8 +208,8 @@ class _Lanes:
             widths = [n for n in widths if self.period % n == 0] or [
                 math.gcd(self.period, self.lanes)
             ]
-        # A tile that cannot be the best only serves a search.
         is_outer_sum = any(map(self.is_read_once, self.along))  # it may take the inner one's shape
+        # A tile that cannot be the best only serves a search.
         is_searching, best = self.info.decide.is_searching, math.inf
         least = self.info.size / self.lanes * self.info.iterations / self.machine.arithmetic_ports
         least *= self.term.share(self.term.outer_test(self.vector))
